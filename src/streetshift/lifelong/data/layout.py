@@ -1,0 +1,24 @@
+"""Where the data stages leave their outputs."""
+
+from pathlib import Path
+
+DEMO = Path("data/demo/lifelong")
+
+RATED = Path("data/prepared/ratings")
+RATED_IMAGES = RATED / "images.parquet"
+RATED_VOTES = RATED / "votes.parquet"
+
+PREPARED = Path("data/prepared/lifelong")
+IMAGES = PREPARED / "images.parquet"
+VOTES = PREPARED / "votes.parquet"
+MANIFEST = PREPARED / "manifest.parquet"
+DATASET = PREPARED / "dataset.json"
+
+REPORTS = Path("metrics/photos")
+RATINGS_SUMMARY = REPORTS / "ratings.json"
+SPLIT_SUMMARY = REPORTS / "split.json"
+JUNK_VOTES = RATED / "junk_votes.csv"
+LEFT_OUT = PREPARED / "left_out.csv"
+
+PARTITIONS = ("train", "val", "test")
+VOTE_FIELDS = ["left", "right", "dimension", "outcome"]

@@ -1,0 +1,116 @@
+"""The fate of every row: left out with a reason, merged into its twin, or placed in a partition."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from streetshift.lifelong.data.inspection import inspect_photos
+from streetshift.lifelong.data.layout import PARTITIONS, VOTE_FIELDS
+from streetshift.lifelong.data.split import split_images
+from streetshift.settings.photos import Caps, Minimums, PhotoSettings
+from streetshift.sources.perception.dimensions import sd_column
+from streetshift.spatial.partition import sampling_keys, within_cap
+
+_DESCRIPTION = ["image_id", "city", "path", "sha256", "lat", "lon", "sequence_id", "year", "partition"]
+
+
+@dataclass(frozen=True)
+class Prepared:
+    images: pd.DataFrame
+    votes: pd.DataFrame
+    # Every source row, with a `partition` or a `reason`.
+    manifest: pd.DataFrame
+
+
+def prepare_population(rated: pd.DataFrame, votes: pd.DataFrame, settings: PhotoSettings) -> Prepared:
+    rows = rated.sort_values("image_id", ignore_index=True)
+    rows["year"] = np.floor(rows["year"]).astype("Int64")
+    rows["path"] = rows["path"].map(_from_project_root, na_action="ignore").astype("str")
+    rows = rows.join(inspect_photos(rows["path"]))
+    _leave_out(rows, rows["city"].isna(), "no_city")
+    _leave_out(rows, rows[list(settings.bounds)].isna().all(axis=1), "no_score")
+
+    usable = rows[rows["reason"].isna()]
+    first_twin = usable.groupby("pixels")["image_id"].transform("first").reindex(rows.index)
+    rows["merged_into"] = first_twin.where(first_twin != rows["image_id"])
+    _leave_out(rows, rows["merged_into"].notna(), "identical_image")
+
+    fates = split_images(rows[rows["reason"].isna()], settings.split).reindex(rows.index)
+    rows["partition"] = fates.where(fates.isin(PARTITIONS))
+    _leave_out(rows, rows["partition"].isna(), fates)
+    _leave_out(rows, _over_cap(rows, settings.caps, settings.split.seed), "over_cap")
+    shortfalls = rows["city"].map(_shortfalls(rows, settings.minimums)).astype("str")
+    rows["detail"] = rows["detail"].mask(rows["reason"].isna(), shortfalls)
+    _leave_out(rows, shortfalls.notna(), "city_too_small")
+    rows["partition"] = rows["partition"].where(rows["reason"].isna())
+
+    images = rows.loc[rows["reason"].isna(), _DESCRIPTION]
+    images = images.join(_merged_labels(usable, first_twin, settings.bounds), on="image_id")
+    kept_as = first_twin.where(first_twin.isin(images["image_id"])).set_axis(rows["image_id"])
+    return Prepared(
+        images.sort_values(["city", "image_id"], ignore_index=True),
+        _votes_between_kept(votes, kept_as),
+        rows[[*_DESCRIPTION, "reason", "detail", "merged_into"]],
+    )
+
+
+def _from_project_root(path: str) -> str:
+    return os.path.relpath(path).replace(os.sep, "/") if os.path.isabs(path) else path  # noqa: PTH117
+
+
+def _leave_out(rows: pd.DataFrame, which: pd.Series, reason: str | pd.Series) -> None:
+    """A row keeps the first reason that it meets."""
+    rows["reason"] = rows["reason"].mask(which & rows["reason"].isna(), reason)
+
+
+def _over_cap(rows: pd.DataFrame, caps: Caps, seed: int) -> pd.Series:
+    limits = rows["partition"].map(caps.model_dump()).astype(float).fillna(np.inf)
+    kept = within_cap(sampling_keys(rows["image_id"], seed), rows[["city", "partition"]], limits)
+    return pd.Series(~kept, index=rows.index)
+
+
+def _shortfalls(rows: pd.DataFrame, minimums: Minimums) -> dict[str, str]:
+    """For each city that is too small, what it lacks."""
+    counts = rows[rows["reason"].isna()].value_counts(["city", "partition"]).to_dict()
+    shortfalls = {}
+    for city in rows["city"].dropna().unique():
+        lacks = [
+            f"{found} {partition} images of the {needed} needed"
+            for partition, needed in minimums
+            if (found := counts.get((city, partition), 0)) < needed
+        ]
+        if lacks:
+            shortfalls[city] = ", ".join(lacks)
+    return shortfalls
+
+
+def _merged_labels(
+    rows: pd.DataFrame, first_twin: pd.Series, bounds: Mapping[str, tuple[float, float]]
+) -> pd.DataFrame:
+    """The mean over each set of identical images, of the labels that they have, scaled to [0, 1]."""
+    labels = {}
+    for dimension, (low, high) in bounds.items():
+        scores = rows[dimension].groupby(first_twin)
+        # The scores lie within the bounds; their mean can pass them by a rounding error.
+        labels[dimension] = ((scores.mean() - low) / (high - low)).clip(0, 1)
+        if sd_column(dimension) in rows:
+            variances = (rows[sd_column(dimension)].where(rows[dimension].notna()) ** 2).groupby(first_twin)
+            labels[sd_column(dimension)] = np.sqrt(variances.mean() / scores.count()) / (high - low)
+    if "indicator" in rows:
+        labels["indicator"] = rows["indicator"].groupby(first_twin).mean()
+    return pd.DataFrame(labels)
+
+
+def _votes_between_kept(votes: pd.DataFrame, kept_as: pd.Series) -> pd.DataFrame:
+    votes = votes.assign(left=votes["left"].map(kept_as), right=votes["right"].map(kept_as)).dropna()
+    votes = votes.loc[votes["left"] != votes["right"], VOTE_FIELDS].astype("str")
+    return votes.sort_values(VOTE_FIELDS, ignore_index=True)
+
+
+def stream_order(rated: pd.DataFrame, kept: pd.DataFrame) -> list[str]:
+    """Cities by their earliest imagery, and otherwise as the source lists them."""
+    earliest = rated.groupby("city", sort=False)["year"].min().sort_values(kind="stable")
+    return [city for city in earliest.index if city in set(kept["city"].unique())]

@@ -1,0 +1,50 @@
+"""Stage: merge identical photos, split each city, and record the fate of every row."""
+
+import pandas as pd
+
+from streetshift.errors import UserError
+from streetshift.lifelong.data import layout
+from streetshift.lifelong.data.population import prepare_population, stream_order
+from streetshift.runtime.files import write_csv, write_json, write_parquet
+from streetshift.settings.photos import PhotoSettings
+from streetshift.sources.synthetic import is_synthetic, synthetic_mark
+
+
+def run() -> None:
+    settings = PhotoSettings.load()
+    rated = pd.read_parquet(layout.RATED_IMAGES)
+    prepared = prepare_population(rated, pd.read_parquet(layout.RATED_VOTES), settings)
+    manifest, cities = prepared.manifest, stream_order(rated, prepared.images)
+
+    fates = _count_fates(manifest)
+    for city, counts in fates.items():
+        print(f"{city}: {', '.join(f'{count:,} {fate}' for fate, count in counts.items())}")
+    too_small = manifest[manifest["reason"] == "city_too_small"].groupby("city")["detail"].first().to_dict()
+    left_out = {city: too_small.get(city, "no image can be used") for city in fates if city not in cities}
+    for city, why in left_out.items():
+        print(f"{city} is left out: {why}.")
+    if not cities:
+        raise UserError(
+            "No city has enough images to train, validate and test on; the counts are above. Add images, "
+            "lower photos.minimums, narrow photos.split.buffer_m, or set photos.split.method to random."
+        )
+
+    synthetic = is_synthetic(cities)
+    write_parquet(layout.IMAGES, prepared.images)
+    write_parquet(layout.VOTES, prepared.votes)
+    write_parquet(layout.MANIFEST, manifest)
+    listed = ["image_id", "city", "path", "reason", "detail", "merged_into"]
+    write_csv(layout.LEFT_OUT, manifest.loc[manifest["reason"].notna(), listed])
+    dataset = {"dimensions": list(settings.bounds), "bounds": settings.bounds, "cities": cities}
+    write_json(layout.DATASET, dataset | {"synthetic": synthetic})
+    write_json(
+        layout.SPLIT_SUMMARY, synthetic_mark(synthetic) | {"cities": fates, "cities_left_out": left_out}
+    )
+    print(f"{len(prepared.images):,} of {len(manifest):,} images are used; {layout.LEFT_OUT} lists the rest.")
+
+
+def _count_fates(manifest: pd.DataFrame) -> dict[str, dict[str, int]]:
+    fates = manifest["partition"].fillna(manifest["reason"])
+    order = [*layout.PARTITIONS, *sorted(manifest["reason"].dropna().unique())]
+    counts = pd.crosstab(manifest["city"].fillna("(no city)"), fates).reindex(columns=order, fill_value=0)
+    return {city: {fate: int(n) for fate, n in row.items() if n} for city, row in counts.iterrows()}

@@ -1,0 +1,40 @@
+"""Stage: read the source, and rate the dimensions that have only votes."""
+
+from pathlib import Path
+
+from streetshift.lifelong.data import layout
+from streetshift.lifelong.data.labels import add_indicator, check_labels, label_images, screen_votes
+from streetshift.lifelong.data.ratings import count_junk, describe_votes, list_junk
+from streetshift.runtime.files import write_csv, write_json, write_parquet
+from streetshift.settings.photos import PhotoSettings
+from streetshift.sources.perception.collection import Wanted
+from streetshift.sources.perception.formats import read_collection
+from streetshift.sources.synthetic import is_synthetic, synthetic_mark
+
+
+def run() -> None:
+    settings = PhotoSettings.load()
+    collection = read_collection(Path(settings.source), Wanted.by(settings))
+    votes = screen_votes(collection)
+    usable = votes.loc[votes["reason"].isna(), layout.VOTE_FIELDS]
+    images = add_indicator(label_images(collection, usable, settings.ratings), settings.indicator)
+    check_labels(images, settings.bounds)
+
+    write_parquet(layout.RATED_IMAGES, images)
+    write_parquet(layout.RATED_VOTES, usable)
+    write_csv(layout.JUNK_VOTES, list_junk(votes))
+    cast = usable["dimension"].value_counts()
+    dimensions = {
+        name: {
+            "scores_from": "source" if name in collection.scored else settings.ratings.method,
+            "votes": int(cast.get(name, 0)),
+            "scored": int(images[name].notna().sum()),
+            "missing": int(images[name].isna().sum()),
+        }
+        for name in settings.bounds
+    }
+    mark = synthetic_mark(is_synthetic(images["city"].dropna().unique()))
+    write_json(layout.RATINGS_SUMMARY, mark | {"dimensions": dimensions, "junk_votes": count_junk(votes)})
+    print(f"{len(images):,} images" + (f"; {describe_votes(votes)}." if len(votes) else "."))
+    if len(usable) < len(votes):
+        print(f"{layout.JUNK_VOTES} lists the junk rows.")

@@ -1,0 +1,39 @@
+"""Data sets that come as a zip."""
+
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from streetshift.errors import UserError
+from streetshift.runtime.progress import track
+
+# Place Pulse 2.0 unpacks to a few gigabytes.
+MAX_UNPACKED_BYTES = 20 * 10**9
+
+
+def is_archive(path: Path) -> bool:
+    return path.is_file() and path.suffix.lower() == ".zip"
+
+
+@contextmanager
+def unpacked(data: Path, suffixes: tuple[str, ...] = ("",)) -> Iterator[Path]:
+    """`data` itself, or for a zip a temporary folder with its files that end in one of `suffixes`."""
+    if not is_archive(data):
+        yield data
+        return
+    with tempfile.TemporaryDirectory(prefix=f"{data.stem}-") as folder:
+        try:
+            with zipfile.ZipFile(data) as archive:
+                members = [
+                    member for member in archive.infolist() if member.filename.lower().endswith(suffixes)
+                ]
+                if sum(member.file_size for member in members) > MAX_UNPACKED_BYTES:
+                    raise UserError(f"{data} holds over {MAX_UNPACKED_BYTES / 1e9:g} GB. Unpack it yourself.")
+                for member in track(members, "Unpacking", len(members)):
+                    archive.extract(member, folder)
+        except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:
+            raise UserError(f"{data} cannot be unpacked: {error}") from error
+        yield Path(folder)

@@ -1,0 +1,100 @@
+"""What every reader of rated photos is asked for, and what it returns."""
+
+from dataclasses import dataclass, field, replace
+
+import pandas as pd
+
+from streetshift.settings.photos import PhotoColumns, PhotoSettings
+from streetshift.sources.perception.dimensions import sd_column
+from streetshift.sources.tables import Table
+
+IMAGE_COLUMNS = {
+    "image_id": "str",
+    "city": "str",
+    "path": "str",
+    "lat": "float",
+    "lon": "float",
+    "sequence_id": "str",
+    "year": "float",
+    "indicator": "float",
+}
+# `reason` is missing for a usable vote. A junk row keeps only its place: its cells could hold anything,
+# a voter's id included.
+VOTE_COLUMNS = {
+    "file": "str",
+    "row": "int64",
+    "left": "str",
+    "right": "str",
+    "dimension": "str",
+    "outcome": "str",
+    "reason": "str",
+}
+
+
+def no_votes() -> pd.DataFrame:
+    return pd.DataFrame(columns=list(VOTE_COLUMNS)).astype(VOTE_COLUMNS)
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """No `dimensions` means every one that the source has, less `exclude`."""
+
+    columns: PhotoColumns
+    dimensions: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    indicator: str | None = None
+
+    @classmethod
+    def by(cls, settings: PhotoSettings) -> "Wanted":
+        column = settings.indicator if isinstance(settings.indicator, str) else None
+        return cls(settings.columns, tuple(settings.bounds), indicator=column)
+
+    def includes(self, dimension: str) -> bool:
+        return dimension not in self.exclude and (not self.dimensions or dimension in self.dimensions)
+
+    def read_indicator(self, table: Table) -> pd.Series | None:
+        if self.indicator is None:
+            return None
+        return table.numbers(table.require(self.indicator, fix="Correct photos.indicator, or make it null."))
+
+
+@dataclass(frozen=True)
+class Collection:
+    """`images` has IMAGE_COLUMNS, then for each scored dimension `<name>` and perhaps `<name>_sd`.
+
+    A `path` opens from the working folder; it is missing where the reader found no file.
+    `votes` has VOTE_COLUMNS, in the order cast.
+    """
+
+    kind: str
+    images: pd.DataFrame
+    votes: pd.DataFrame = field(default_factory=no_votes)
+
+    def __post_init__(self) -> None:
+        scores = [name for name in self.images if name not in IMAGE_COLUMNS]
+        images = self.images.reindex(columns=[*IMAGE_COLUMNS, *scores]).astype(IMAGE_COLUMNS)
+        object.__setattr__(self, "images", images.reset_index(drop=True))
+
+    @property
+    def scored(self) -> list[str]:
+        others = {*IMAGE_COLUMNS, *map(sd_column, self.images)}
+        return [name for name in self.images if name not in others and self.images[name].notna().any()]
+
+    @property
+    def only_voted(self) -> list[str]:
+        """The dimensions whose scores must come from rating the votes."""
+        return sorted(set(self.votes["dimension"].dropna().unique()) - set(self.scored))
+
+    @property
+    def dimensions(self) -> list[str]:
+        return self.scored + self.only_voted
+
+    def narrowed(self, wanted: Wanted) -> "Collection":
+        scored = [name for name in self.scored if wanted.includes(name)]
+        kept = {*IMAGE_COLUMNS, *scored, *map(sd_column, scored)}
+        unwanted = [name for name in self.dimensions if not wanted.includes(name)]
+        return replace(
+            self,
+            images=self.images[[name for name in self.images if name in kept]],
+            votes=self.votes[~self.votes["dimension"].isin(unwanted)],
+        )

@@ -1,0 +1,67 @@
+"""Telling the formats of rated photos apart."""
+
+from pathlib import Path
+
+from streetshift.errors import UserError
+from streetshift.sources.perception import place_pulse_1, place_pulse_2, snapshot, specs
+from streetshift.sources.perception.collection import Collection, Wanted
+from streetshift.sources.perception.manifest import read_manifest
+from streetshift.sources.perception.votes import LEFT, read_vote_table
+from streetshift.sources.tables import TABLE_SUFFIXES, read_table
+
+
+def read_collection(source: Path, wanted: Wanted) -> Collection:
+    """Read a manifest, a public data set's table, or a folder that holds one."""
+    if source.name in place_pulse_2.ARCHIVE_TABLES and source.with_name("locations.tsv").is_file():
+        source = source.parent
+    if not source.exists():
+        raise UserError(f"{source} does not exist. Run `dvc pull`, or correct photos.source.")
+    collection = _read_folder(source, wanted) if source.is_dir() else _read_file(source, wanted)
+    return collection.narrowed(wanted)
+
+
+def _read_folder(folder: Path, wanted: Wanted) -> Collection:
+    if (folder / snapshot.IMAGES).is_file():
+        return snapshot.read_snapshot(folder)
+    if (folder / specs.METADATA).is_file():
+        return specs.read_specs(folder, wanted)
+    if (folder / "locations.tsv").is_file():
+        return place_pulse_2.read_archive(folder, wanted)
+
+    entries = [path for path in sorted(folder.iterdir()) if not path.name.startswith((".", "__MACOSX"))]
+    tables = [path for path in entries if path.suffix.lower() in TABLE_SUFFIXES]
+    if manifest := _named(tables, "manifest"):
+        return read_manifest(read_table(manifest), wanted, votes=_named(tables, "votes"))
+    if located_votes := _named(tables, "votes_clean", "final_data", "votes"):
+        return _read_file(located_votes, wanted)
+    if len(tables) == 1:
+        return _read_file(tables[0], wanted)
+    if len(entries) == 1 and entries[0].is_dir():
+        return _read_folder(entries[0], wanted)
+    raise UserError(
+        f"{folder} holds no manifest.csv, and is not a Place Pulse or SPECS download. Name the table to read."
+    )
+
+
+def _named(tables: list[Path], *stems: str) -> Path | None:
+    for stem in stems:
+        matches = [path for path in tables if path.stem.lower() == stem]
+        if len(matches) > 1:
+            raise UserError(f"Both {matches[0]} and {matches[1]} could be meant. Move one away.")
+        if matches:
+            return matches[0]
+    return None
+
+
+def _read_file(path: Path, wanted: Wanted) -> Collection:
+    table = read_vote_table(path)
+    if place_pulse_1.is_score_table(table):
+        return place_pulse_1.read_score_table(table, wanted)
+    if place_pulse_2.is_located_votes(table):
+        return place_pulse_2.read_located_votes(table, wanted)
+    if table.find(*LEFT) and not table.find("city"):
+        raise UserError(
+            f"{path} holds votes but no cities or photos. Put it, as votes{path.suffix}, in a folder with a "
+            "manifest.csv, and name that folder."
+        )
+    return read_manifest(table, wanted)

@@ -1,0 +1,128 @@
+"""The three distributions of Place Pulse 2.0 (Dubey et al. 2016)."""
+
+import re
+from pathlib import Path
+
+import pandas as pd
+
+from streetshift.errors import UserError
+from streetshift.sources.perception.collection import Collection, Wanted
+from streetshift.sources.perception.dimensions import PLACE_PULSE_STUDIES
+from streetshift.sources.perception.photo_files import photos_by_stem
+from streetshift.sources.perception.settlements import name_settlements
+from streetshift.sources.perception.votes import LEFT, RIGHT, read_votes
+from streetshift.sources.tables import Table, read_table
+
+ARCHIVE_TABLES = ("locations.tsv", "places.tsv", "votes.tsv", "qscores.tsv")
+
+_LONG_PHOTO_NAME = re.compile(r"-?[\d.]+_-?[\d.]+_(?P<image_id>[^_]+)_(?P<city>.+)")
+# Street View has no city south of 60 degrees, so a "latitude" beyond that is a longitude too.
+_LATITUDES = (-60, 90)
+
+
+def read_archive(folder: Path, wanted: Wanted) -> Collection:
+    """The tab-separated tables of the zip. Its published scores are used only if its votes are absent."""
+    locations, places = read_table(folder / "locations.tsv"), read_table(folder / "places.tsv")
+    cities = dict(zip(*(places.text(places.require(name)) for name in ("_id", "place_name")), strict=True))
+    ids = locations.text(locations.require("_id"))
+    locations.refuse(locations.require("_id"), ids.isna() | ids.duplicated(), "is not a new image id.")
+    images = pd.DataFrame(
+        {
+            "image_id": ids,
+            "city": locations.text(locations.require("place_id")).map(cities),
+            "path": ids.map(_photos(folder)["path"]),
+            "lat": locations.numbers(locations.require("loc.0")),
+            "lon": locations.numbers(locations.require("loc.1")),
+            "indicator": wanted.read_indicator(locations),
+        }
+    )
+    kind = "Place Pulse 2.0, as in its zip"
+    if (folder / "votes.tsv").is_file():
+        return Collection(kind, images, read_votes(read_table(folder / "votes.tsv")))
+    if (folder / "qscores.tsv").is_file():
+        return Collection(
+            kind, images.join(_published_scores(read_table(folder / "qscores.tsv")), on="image_id")
+        )
+    raise UserError(f"{folder} has neither votes.tsv nor qscores.tsv, so its photos have no labels.")
+
+
+def _published_scores(table: Table) -> pd.DataFrame:
+    image = table.require("location_id")
+    scores = pd.DataFrame(
+        {
+            "image_id": table.text(image),
+            "dimension": table.text(table.require("study_id")).map(PLACE_PULSE_STUDIES),
+            "": table.numbers(table.require("trueskill.score")),
+            "_sd": table.numbers(table.require("trueskill.stds.-1")),
+        }
+    ).dropna(subset=["image_id", "dimension"])
+    table.refuse(image, scores.duplicated(["image_id", "dimension"]), "has two scores in one study.")
+    wide = scores.pivot(index="image_id", columns="dimension")
+    return wide.set_axis([dimension + suffix for suffix, dimension in wide.columns], axis=1)
+
+
+def is_located_votes(table: Table) -> bool:
+    return bool(table.find(*LEFT) and table.find(*_spellings("lat", "left")))
+
+
+def read_located_votes(table: Table, wanted: Wanted) -> Collection:
+    """votes_clean.csv, votes.csv or final_data.csv, which describe each image within its votes."""
+    if wanted.indicator:
+        raise UserError(
+            f"{table.path} has no row an image, so give photos.indicator as {{city: value, ...}}."
+        )
+    votes = read_votes(table)
+    usable = votes.loc[votes["reason"].isna(), "row"]
+    sides = [_mentions(table, side, ids).loc[usable] for side, ids in (("left", LEFT), ("right", RIGHT))]
+    images = _most_common_description(pd.concat(sides))
+    if _impossible(images["lon"]) < _impossible(images["lat"]):
+        # The original votes_clean.csv has these two names the wrong way round; some copies mend it.
+        images = images.rename(columns={"lat": "lon", "lon": "lat"})
+    off_the_globe = ~(images["lat"].abs() <= 90) | ~(images["lon"].abs() <= 180)
+    images.loc[off_the_globe, ["lat", "lon"]] = float("nan")
+
+    photos = _photos(table.path.parent).reindex(images["image_id"]).set_axis(images.index)
+    images["path"] = photos["path"]
+    if images["city"].isna().all():
+        images["city"] = name_settlements(images["lat"], images["lon"], photos["city"])
+    return Collection("Place Pulse 2.0 votes with positions", images, votes)
+
+
+def _spellings(field: str, side: str) -> tuple[str, str]:
+    return f"{field}_{side}", f"{side}_{field}"
+
+
+def _mentions(table: Table, side: str, id_spellings: tuple[str, ...]) -> pd.DataFrame:
+    city = table.find(*_spellings("place_name", side))
+    return pd.DataFrame(
+        {
+            "image_id": table.text(table.require(*id_spellings)),
+            "city": table.text(city) if city else "",
+            "lat": table.text(table.require(*_spellings("lat", side))),
+            "lon": table.text(table.require(*_spellings("long", side), *_spellings("lon", side))),
+        }
+    )
+
+
+def _most_common_description(mentions: pd.DataFrame) -> pd.DataFrame:
+    """One row an image. Some rows hold junk, so the mentions vote, and one with a position wins."""
+    described = mentions.groupby(list(mentions.columns), dropna=False).size().reset_index(name="mentions")
+    for name in ("lat", "lon"):
+        described[name] = pd.to_numeric(described[name].str.replace(",", "."), errors="coerce")
+    described["located"] = described[["lat", "lon"]].notna().all(axis=1)
+    best = described.sort_values(["located", "mentions"], ascending=False).drop_duplicates("image_id")
+    return best.sort_index()[list(mentions.columns)].replace({"city": {"": None}})
+
+
+def _impossible(latitudes: pd.Series) -> int:
+    return int((~latitudes.dropna().between(*_LATITUDES)).sum())
+
+
+def _photos(folder: Path) -> pd.DataFrame:
+    """`path` and `city` by image id, from files named <id> or <lat>_<lon>_<id>_<City>."""
+    rows = []
+    for stem, path in photos_by_stem(folder).items():
+        match = _LONG_PHOTO_NAME.fullmatch(stem)
+        rows.append((match["image_id"], path, match["city"]) if match else (stem, path, None))
+    photos = pd.DataFrame(rows, columns=["image_id", "path", "city"], dtype="str")
+    return photos.drop_duplicates("image_id").set_index("image_id")

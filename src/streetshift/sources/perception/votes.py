@@ -1,0 +1,88 @@
+"""Pairwise votes, in any of the public layouts or a plain table of left, right and winner."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from streetshift.sources.perception.collection import VOTE_COLUMNS
+from streetshift.sources.perception.dimensions import PLACE_PULSE_STUDIES, dimension_name
+from streetshift.sources.tables import Table, read_table
+
+LEFT = ("left", "left_id", "left_image")
+RIGHT = ("right", "right_id", "right_image")
+_OUTCOME = ("winner", "choice", "outcome", "score")
+_QUESTION = ("dimension", "category", "question", "study_question")
+_OUTCOME_WORDS = {"left": "left", "right": "right", "equal": "equal", "tie": "equal", "draw": "equal"}
+
+# The dimension of votes that do not say what was asked.
+UNNAMED = "score"
+
+
+def read_vote_table(path: Path) -> Table:
+    table = read_table(path)
+    first_row = table.columns
+    if len(first_row) == 3 and not table.find(*_OUTCOME) and first_row[2].lower() in _OUTCOME_WORDS:
+        return read_table(path, header=["left", "right", "winner"])
+    return table
+
+
+def read_votes(table: Table, *, unnamed: str = UNNAMED, by_time: bool = True) -> pd.DataFrame:
+    """Every row of `table` as VOTE_COLUMNS: by time where it gives times, else in file order."""
+    fix = "Votes need the columns left, right and winner."
+    left, right = (table.text(table.require(*side, fix=fix)) for side in (LEFT, RIGHT))
+    winner = table.text(table.require(*_OUTCOME, fix=fix))
+    outcome = winner.str.lower().map(_OUTCOME_WORDS)
+    outcome = outcome.astype("str").fillna(_side_of(winner, left, right))
+    votes = pd.DataFrame({"left": left, "right": right, "outcome": outcome})
+    votes["dimension"] = _dimensions(table, unnamed)
+
+    faults = {
+        "missing_image_id": left.isna() | right.isna(),
+        "invalid_outcome": outcome.isna(),
+        "unknown_question": votes["dimension"].isna(),
+        "image_against_itself": left == right,
+    }
+    reason = pd.Series(None, index=votes.index, dtype="str")
+    for fault, found in faults.items():
+        reason = reason.mask(found & reason.isna(), fault)
+    votes = votes.mask(reason.notna(), axis=0).assign(file=table.path.name, row=votes.index, reason=reason)
+
+    if by_time and (times := vote_times(table)) is not None:
+        # Votes cast in the same instant are ordered by content, so that row order never matters.
+        votes = votes.assign(time=times).sort_values(["time", "left", "right", "dimension", "outcome"])
+    return votes[list(VOTE_COLUMNS)].astype(VOTE_COLUMNS).reset_index(drop=True)
+
+
+def _side_of(winner: pd.Series, left: pd.Series, right: pd.Series) -> pd.Series:
+    """Some tables give the winner's id in place of its side."""
+    return (
+        pd.Series(None, index=winner.index, dtype="str")
+        .mask(winner == left, "left")
+        .mask(winner == right, "right")
+    )
+
+
+def _dimensions(table: Table, unnamed: str) -> pd.Series | str:
+    if study := table.find("study_id"):
+        known = table.text(study).map(PLACE_PULSE_STUDIES)
+        if known.notna().any():
+            return known
+    if question := table.find(*_QUESTION, "study_id"):
+        wordings = table.labels(question)
+        return wordings.map({text: dimension_name(text) or None for text in wordings.dropna().unique()})
+    return unnamed
+
+
+def vote_times(table: Table) -> pd.Series | None:
+    """Sortable times, from ISO 8601 text or from numbers such as Unix time."""
+    names = [table.find("timestamp", "datetime")]
+    if not names[0]:
+        names = [table.find("day", "date"), table.find("time")]
+    parts = [table.text(name) for name in names if name]
+    if not parts:
+        return None
+    text = parts[0] if len(parts) == 1 else parts[0] + " " + parts[1]
+    if text.str.fullmatch(r"\d+(\.\d+)?").mean() > 0.5:
+        return pd.to_numeric(text, errors="coerce")
+    times = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True)
+    return times if times.notna().mean() > 0.5 else None
