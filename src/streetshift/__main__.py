@@ -1,0 +1,3 @@
+from streetshift.cli import main
+
+main()

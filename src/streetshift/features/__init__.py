@@ -1,0 +1,1 @@
+"""Turning descriptor columns into model inputs."""

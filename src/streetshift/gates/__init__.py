@@ -1,0 +1,1 @@
+"""Checks that stand between prepared data and training."""

@@ -1,0 +1,86 @@
+"""Facts that every study's gate checks, recomputed from prepared rows without the partitioner's code."""
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+import pandas as pd
+from sklearn.neighbors import BallTree
+
+from streetshift.spatial.sphere import EARTH_RADIUS_M
+
+
+def partition_counts(rows: pd.DataFrame, limits: pd.DataFrame, label: str = "") -> pd.DataFrame:
+    """Rows by city and partition, beside their limits.
+
+    `limits` has one row for each pair that should exist: `city`, `partition`, `minimum`, and optionally
+    `cap` and `exact`, which may be missing. The city "*" stands for a partition's total.
+    """
+    keys = ["city", "partition"]
+    rows = rows[keys].astype("str").fillna("(none)")
+    totals = rows[rows["partition"].isin(limits.loc[limits["city"] == "*", "partition"])].assign(city="*")
+    counts = pd.concat([rows, totals]).value_counts().rename("rows").reset_index()
+    limits = limits.reindex(columns=[*keys, "minimum", "cap", "exact"])
+    facts = counts.merge(limits.astype(dict.fromkeys(keys, "str")), how="outer", on=keys)
+    found = facts["rows"].fillna(0).astype(int)
+    return pd.DataFrame(
+        {
+            "subject": label + facts["city"].replace("*", "all cities") + ", " + facts["partition"],
+            "rows": found,
+            "planned": facts["minimum"].notna(),
+            "minimum": facts["minimum"].fillna(0).astype(int),
+            "cap": facts["cap"].fillna(found).astype(int),
+            "exact": facts["exact"].fillna(found).astype(int),
+        }
+    )
+
+
+def missing_targets(used: pd.Series, recorded_missing: pd.Series, subject: str) -> pd.DataFrame:
+    """Compare one target, as it will be trained and scored on, with what its source recorded as missing.
+
+    Both are indexed by image id. `recorded_missing` is boolean and may cover more rows.
+    """
+    recorded = recorded_missing[~recorded_missing.index.duplicated()].astype("boolean").reindex(used.index)
+    missing_at_source = recorded.fillna(False).to_numpy(dtype=bool)
+    filled = missing_at_source & used.notna().to_numpy()
+    suspects = used.index[filled | (used.isna().to_numpy() & ~missing_at_source) | recorded.isna().to_numpy()]
+    examples = f", rows {', '.join(map(str, suspects[:3]))}" if len(suspects) else ""
+    fact = {
+        "subject": subject + examples,
+        "filled_in": int(filled.sum()),
+        "labelled": int(used.notna().sum()),
+        "labelled_at_source": int((~recorded).sum()),
+        "distinct_values": int(used.nunique()),
+    }
+    return pd.DataFrame([fact])
+
+
+def split_leakage(
+    rows: pd.DataFrame, separated: Mapping[str, Collection[str]], buffer_m: float, label: str = ""
+) -> pd.DataFrame:
+    """One fact a row. `separated` maps a partition to those that it must be kept apart from.
+
+    `sequence_id`, `sha256` and positions are checked where rows have them.
+    """
+    rows = rows.reset_index(drop=True)
+    facts = pd.DataFrame(
+        {
+            "subject": label + rows["image_id"].astype("str") + " in " + rows["partition"].astype("str"),
+            "repeated_id": rows["image_id"].duplicated(keep=False),
+            "shared_sequence": False,
+            "identical_image": False,
+            "metres_inside_buffer": 0.0,
+        }
+    )
+    radians = np.radians(rows.reindex(columns=["lat", "lon"]).astype(float)).dropna()
+    for partition, others in separated.items():
+        own, other = rows["partition"] == partition, rows["partition"].isin(others)
+        for column, fact in (("sequence_id", "shared_sequence"), ("sha256", "identical_image")):
+            if column in rows:
+                facts[fact] |= own & rows[column].isin(rows.loc[other, column].dropna().unique())
+        near, far = radians[own[radians.index]], radians[other[radians.index]]
+        if len(near) and len(far):
+            angles, _ = BallTree(far.to_numpy(), metric="haversine").query(near.to_numpy())
+            # Half a millimetre more, so that a shared location breaks even a buffer of zero.
+            inside = buffer_m + 5e-4 - angles[:, 0] * EARTH_RADIUS_M
+            facts.loc[near.index, "metres_inside_buffer"] = np.maximum(inside, 0)
+    return facts

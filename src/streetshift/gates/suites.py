@@ -1,0 +1,81 @@
+"""Running the Great Expectations suites in expectations/ over tables of facts."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import great_expectations as gx
+import pandas as pd
+from great_expectations.data_context.types.base import ProgressBarsConfig
+
+from streetshift.errors import UserError
+from streetshift.gates.receipt import SUITES, checked_content, receipt_path
+from streetshift.runtime.files import read_json, write_json
+from streetshift.sources.synthetic import synthetic_mark
+
+_EXAMPLES = 3
+
+
+def pass_gate(study: str, facts: Mapping[str, pd.DataFrame], *, synthetic: bool) -> None:
+    """Validate each table against the suite of its name; leave a receipt only if every rule holds.
+
+    Each table has a `subject` column that tells the user which row, city or feature a fact is about.
+    """
+    receipt_path(study).unlink(missing_ok=True)
+    context = gx.get_context(mode="ephemeral")
+    context.variables.progress_bars = ProgressBarsConfig(globally=False)
+    asset = context.data_sources.add_pandas("facts").add_dataframe_asset("facts")
+    whole_table = asset.add_batch_definition_whole_dataframe("facts")
+
+    failures, passed = [], {}
+    for name, table in facts.items():
+        table = table.reset_index(drop=True)
+        definitions = read_json(SUITES / f"{name}.json")["expectations"]
+        suite = gx.ExpectationSuite(name=name, expectations=definitions)
+        results = whole_table.get_batch({"dataframe": table}).validate(suite, result_format="SUMMARY").results
+        failures += [_explain(name, result, table) for result in results if not result.success]
+        failures += _undefined_facts(name, table)
+        passed[name] = {"facts": len(table), "rules": {_rule(d): "passed" for d in definitions}}
+    if failures:
+        raise UserError("\n".join([f"The {study} gate failed, so nothing was trained.", *sorted(failures)]))
+    receipt = {"checked_sha256": checked_content(study, list(facts)), "suites": passed}
+    write_json(receipt_path(study), synthetic_mark(synthetic) | receipt)
+    print(f"The {study} gate passed: {sum(len(suite['rules']) for suite in passed.values())} rules.")
+
+
+def _rule(definition: Mapping[str, Any]) -> str:
+    return str((definition.get("meta") or {}).get("rule", definition["type"]))
+
+
+def _undefined_facts(suite: str, table: pd.DataFrame) -> list[str]:
+    """Great Expectations skips nulls, so a fact that could not be computed would pass unseen."""
+    return [
+        f"- {suite}: {column} is undefined for {table.loc[table[column].isna(), 'subject'].iloc[0]}."
+        for column in table.columns[table.isna().any()]
+    ]
+
+
+def _explain(suite: str, result: Any, table: pd.DataFrame) -> str:
+    definition = result.expectation_config.to_json_dict()
+    heading = f"- {suite}/{_rule(definition)}: {definition.get('description') or ''}".rstrip()
+    if not result.result:
+        # An exception inside an expectation comes back as a failed result.
+        causes = [info["exception_message"] for info in result.exception_info.values() if type(info) is dict]
+        return f"{heading}\n    The rule could not be checked: {' '.join(causes) or result.exception_info}"
+    lines = [heading]
+    if "unexpected_count" in result.result:
+        lines.append(f"Broken by {result.result['unexpected_count']:,} of {len(table):,}, such as:")
+        shown = [value for key, value in definition["kwargs"].items() if key.startswith("column")]
+        for index in result.result.get("partial_unexpected_index_list", [])[:_EXAMPLES]:
+            values = ", ".join(
+                f"{name} = {_short(table.at[index, name])}" for name in shown if type(name) is str
+            )
+            lines.append(f"  {table.at[index, 'subject']} ({values})")
+    else:
+        lines.append(f"Found: {result.result.get('observed_value')}")
+    if fix := (definition.get("meta") or {}).get("fix"):
+        lines.append(f"Fix: {fix}")
+    return "\n    ".join(lines)
+
+
+def _short(value: object) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else str(value)

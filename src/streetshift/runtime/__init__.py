@@ -1,0 +1,1 @@
+"""Devices, jobs, files and saved models."""

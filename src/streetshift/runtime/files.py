@@ -1,0 +1,69 @@
+"""Outputs that appear whole or not at all."""
+
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from streetshift.errors import UserError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# Resume state. Git and DVC ignore it, and deleting it costs only time.
+WORK = Path(".streetshift/work")
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a path at which to make a file or folder; it replaces `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as scratch:
+        draft = Path(scratch) / path.name
+        yield draft
+        if path.is_dir():
+            shutil.move(path, Path(scratch) / ".replaced")
+        draft.replace(path)
+
+
+def write_json(path: Path, content: object) -> None:
+    with atomic(path) as draft:
+        text = json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False)
+        draft.write_text(text + "\n", encoding="utf-8", newline="\n")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except FileNotFoundError as error:
+        raise UserError(f"{path} is missing. Run `dvc repro` or `dvc pull` first.") from error
+    except ValueError as error:
+        raise UserError(f"{path} is not valid JSON: {error}") from error
+
+
+def write_parquet(path: Path, table: "pd.DataFrame") -> None:
+    with atomic(path) as draft:
+        table.to_parquet(draft, index=False, compression="zstd")
+
+
+def write_csv(path: Path, table: "pd.DataFrame") -> None:
+    """Write a table in which no text can run as a spreadsheet formula."""
+    safe = table.rename(columns=_as_text)
+    for name in safe.select_dtypes(exclude=["number", "bool"]):
+        safe[name] = safe[name].astype(object).map(_as_text)
+    with atomic(path) as draft:
+        safe.to_csv(draft, index=False, float_format="%.8g", lineterminator="\n")
+
+
+def _as_text(value: object) -> object:
+    starts_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{value}" if starts_formula else value
+
+
+def relative_path(path: Path, start: Path) -> str:
+    """`path` as seen from `start`, with forward slashes, so that no artefact holds an absolute path."""
+    return Path(os.path.relpath(path.resolve(), start.resolve())).as_posix()
