@@ -1,0 +1,80 @@
+import re
+import threading
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import unquote
+
+import pytest
+
+SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    if not SHARED_DATA.is_dir():
+        pytest.skip("the third-party data in ../shared/data is absent")
+    return SHARED_DATA
+
+
+@dataclass
+class FileServer:
+    """Serves `root` at `url`, with range requests."""
+
+    root: Path
+    url: str = ""
+    # The path and byte count of each body sent.
+    sent: list = field(default_factory=list)
+    # After this many more bytes, connections break.
+    bytes_until_failure: float = float("inf")
+
+
+def _handler(server):
+    class Handler(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.start()
+
+        def do_GET(self):
+            body = self.start()
+            body = body[: int(min(len(body), server.bytes_until_failure))]
+            server.bytes_until_failure -= len(body)
+            server.sent.append((unquote(self.path), len(body)))
+            self.wfile.write(body)
+
+        def start(self):
+            path = server.root / unquote(self.path).lstrip("/")
+            if not path.is_file():
+                self.send_error(404)
+                return b""
+            body = whole = path.read_bytes()
+            version = f'"{hash(whole):x}"'
+            wanted = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers["Range"] or "")
+            if wanted and self.headers["If-Range"] in (None, version):
+                first = int(wanted[1])
+                body = whole[first : int(wanted[2] or len(whole)) + 1]
+                self.send_response(206)
+                self.send_header("Content-Range", f"bytes {first}-{first + len(body) - 1}/{len(whole)}")
+            else:
+                self.send_response(200)
+            self.send_header("Content-Length", str(len(body)))
+            self.send_header("ETag", version)
+            self.end_headers()
+            return body
+
+        def log_message(self, *_):
+            pass
+
+    return Handler
+
+
+@pytest.fixture
+def file_server(tmp_path, monkeypatch):
+    """A loopback server, which also stands in for Hugging Face."""
+    files = FileServer(tmp_path / "served")
+    files.root.mkdir()
+    with ThreadingHTTPServer(("127.0.0.1", 0), _handler(files)) as http:
+        files.url = f"http://127.0.0.1:{http.server_port}"
+        monkeypatch.setenv("HF_ENDPOINT", files.url)
+        threading.Thread(target=http.serve_forever, args=(0.01,), daemon=True).start()
+        yield files
+        http.shutdown()
