@@ -1,0 +1,1 @@
+"""The census-income study: tract outcomes from street descriptors, carried from one area to another."""

@@ -1,0 +1,48 @@
+"""Whether the imagery covers enough settlements (FCUs) to classify them. Income is no substitute label."""
+
+import pandas as pd
+
+from streetshift.income.joined import Joined
+from streetshift.income.windows import in_window
+from streetshift.settings.income import Coverage
+
+
+def settlement_coverage(
+    joined: Joined, window: str, criteria: Coverage, images_per_tract: int
+) -> dict[str, object]:
+    """Counts for each area, and the verdict: transfer needs every area to meet every criterion."""
+    images = joined.images[in_window(joined.images["year"], window)]
+    area_of_image = images["tract_id"].map(joined.tracts.set_index("tract_id")["area"])
+    minimums = {
+        "covered_settlements": criteria.min_settlements,
+        "sequences_in_covered_settlements": criteria.min_sequences,
+        "other_covered_tracts": criteria.min_other_tracts,
+    }
+    areas, shortfalls = {}, []
+    for area in sorted(joined.tracts["area"].unique()):
+        counts = _counts(images[area_of_image == area], criteria.images_per_settlement, images_per_tract)
+        areas[area] = {"settlements": int((joined.settlements["area"] == area).sum())} | counts
+        shortfalls += [
+            f"{area} has {counts[name]} {name.replace('_', ' ')}; {needed} are needed."
+            for name, needed in minimums.items()
+            if counts[name] < needed
+        ]
+    verdict = (
+        {"status": "not_estimable", "reason": " ".join(shortfalls)} if shortfalls else {"status": "feasible"}
+    )
+    return {**verdict, "areas": areas}
+
+
+def _counts(images: pd.DataFrame, images_per_settlement: int, images_per_tract: int) -> dict[str, int]:
+    inside = images.dropna(subset="settlement_id")
+    covered = inside[inside.groupby("settlement_id")["image_id"].transform("size") >= images_per_settlement]
+    # A tract with any image in a settlement is no clean example of the other class.
+    elsewhere = images[~images["tract_id"].isin(inside["tract_id"])]
+    return {
+        "images": len(images),
+        "images_in_settlements": len(inside),
+        "settlements_with_images": inside["settlement_id"].nunique(),
+        "covered_settlements": covered["settlement_id"].nunique(),
+        "sequences_in_covered_settlements": covered["sequence_id"].nunique(),
+        "other_covered_tracts": int((elsewhere["tract_id"].value_counts() >= images_per_tract).sum()),
+    }

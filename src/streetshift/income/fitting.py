@@ -1,0 +1,82 @@
+"""Fitting every model on every split, and predicting the target areas."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from streetshift.features.preprocessing import transform
+from streetshift.income.models import Grid, Labelled, Trial, fit_model, seeds_of
+from streetshift.income.predictions import BASELINE, COLUMNS, Direction, Predictions
+from streetshift.income.splits import TEST, TRAIN, VALIDATION, Plan, Split
+from streetshift.runtime.jobs import run_jobs
+from streetshift.settings.income import Models
+
+_TRIAL_COLUMNS = ["outcome", "window", "source", "model", "seed", "parameters", "validation_rmse", "chosen"]
+
+
+@dataclass(frozen=True)
+class _Job:
+    model: str
+    grid: Grid
+    seed: int | None
+    train: Labelled
+    validation: Labelled
+    target_features: NDArray[np.float64]
+
+
+def fit_splits(splits: list[Split], models: Models, workers: int) -> tuple[Predictions, pd.DataFrame]:
+    """The predictions, and a table of every setting that was tried."""
+    names = dict.fromkeys([BASELINE, *models.names])
+    runs = [(name, seed) for name in names for seed in seeds_of(name, models.seeds)]
+    jobs = []
+    for split in splits:
+        if split.plan.targets:
+            data = _labelled(split, TRAIN), _labelled(split, VALIDATION), _features(split, TEST)
+            jobs += [(split, _Job(name, models.grids.get(name, {}), seed, *data)) for name, seed in runs]
+    results = run_jobs(_fit_and_predict, [job for _, job in jobs], "Fitting", workers)
+
+    directions = [
+        _direction(split.plan, target)
+        for split in splits
+        for target in sorted([*split.plan.targets, *split.plan.not_estimable])
+    ]
+    tables, tried = [], []
+    for (split, job), (fitted, trials) in zip(jobs, results, strict=True):
+        plan, rows = split.plan, split.rows(TEST)[0]
+        numbers = {target: directions.index(_direction(plan, target)) for target in plan.targets}
+        predicted = np.expm1(fitted) if plan.scale == "log1p" else fitted
+        rows = rows.assign(direction=rows["area"].map(numbers), model=job.model, seed=job.seed or 0)
+        tables.append(rows.assign(predicted=predicted, fitted=fitted))
+        for trial in trials:
+            parameters = " ".join(f"{name}={value}" for name, value in trial.parameters.items())
+            run = (plan.outcome, plan.window, plan.source, job.model, job.seed)
+            tried.append((*run, parameters, trial.validation_rmse, trial.chosen))
+    table = pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=COLUMNS)
+    return Predictions(directions, table, splits[0].plan.synthetic), pd.DataFrame(
+        tried, columns=_TRIAL_COLUMNS
+    )
+
+
+def _fit_and_predict(job: _Job) -> tuple[NDArray[np.float64], list[Trial]]:
+    estimator, trials = fit_model(job.model, job.grid, job.seed, job.train, job.validation)
+    return estimator.predict(job.target_features), trials
+
+
+def _features(split: Split, partition: str) -> NDArray[np.float64]:
+    features = split.rows(partition)[1]
+    # Ridge with a small penalty and more features than tracts is ill-conditioned in single precision.
+    return transform(features, list(features.columns), split.plan.preprocessing).astype(np.float64)
+
+
+def _labelled(split: Split, partition: str) -> Labelled:
+    observed = split.rows(partition)[0]["observed"].to_numpy()
+    return Labelled(
+        _features(split, partition), np.log1p(observed) if split.plan.scale == "log1p" else observed
+    )
+
+
+def _direction(plan: Plan, target: str) -> Direction:
+    reason = plan.not_estimable.get(target)
+    return Direction(plan.outcome, plan.window, plan.source, target, plan.primary, plan.scale, reason)

@@ -1,0 +1,15 @@
+"""Write the synthetic census and its images."""
+
+from pathlib import Path
+
+from streetshift.runtime.files import atomic
+from streetshift.settings.income import IncomeSettings
+from streetshift.sources.demo.census import write_census
+from streetshift.sources.demo.census_images import write_images
+
+
+def run() -> None:
+    demo = IncomeSettings.load().demo
+    with atomic(Path("data/demo/income")) as draft:
+        tracts = write_census(draft, demo.tracts_a_side, demo.seed)
+        write_images(draft / "streetscapes", tracts, demo.images_per_tract, demo.signal, demo.seed)

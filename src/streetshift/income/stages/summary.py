@@ -1,0 +1,30 @@
+"""metrics/income.json: the primary outcome and window, in the outcome's own units."""
+
+from pathlib import Path
+
+from streetshift.evaluation.bootstrap import defined
+from streetshift.income.predictions import Predictions
+from streetshift.income.scoring import score_direction
+from streetshift.runtime.files import write_json
+from streetshift.settings.income import IncomeSettings
+from streetshift.settings.studies import Studies
+from streetshift.sources.synthetic import synthetic_mark
+
+
+def run() -> None:
+    write_json(Path("metrics/income.json"), _summary() if Studies.load().income else {})
+
+
+def _summary() -> dict[str, object]:
+    bootstrap, predictions = IncomeSettings.load().bootstrap, Predictions.load()
+    summary: dict[str, object] = {**synthetic_mark(predictions.synthetic)}
+    for direction in predictions.primary():
+        if direction.not_estimable:
+            summary[direction.name] = {"not_estimable": direction.not_estimable}
+            print(f"{direction.name} is not estimable: {direction.not_estimable}")
+            continue
+        summary[direction.name] = {
+            model: {metric: defined(interval) for metric, interval in metrics.items()}
+            for model, metrics in score_direction(predictions.rows(direction), bootstrap).items()
+        }
+    return summary
