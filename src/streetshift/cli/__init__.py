@@ -1,0 +1,36 @@
+"""The `streetshift` command. Commands import what they need when they run, so that --help is quick."""
+
+import sys
+
+import typer
+
+from streetshift.cli import archive, income, lifelong, lifelong_data, project, transfer
+from streetshift.errors import UserError
+
+app = typer.Typer(
+    help="Measure and reduce how much street-view models misjudge cities they were not trained on.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.add_typer(project.app)
+app.add_typer(archive.app)
+app.add_typer(transfer.app, name="transfer")
+lifelong.app.add_typer(lifelong_data.stages)
+app.add_typer(lifelong.app, name="lifelong")
+app.add_typer(lifelong_data.commands)
+app.add_typer(income.app, name="income")
+
+fetch = typer.Typer(help="Download a public data set.", no_args_is_help=True)
+fetch.add_typer(transfer.fetch)
+fetch.add_typer(lifelong_data.fetch)
+fetch.add_typer(income.fetch)
+app.add_typer(fetch, name="fetch")
+
+
+def main() -> None:
+    try:
+        app(prog_name="streetshift")
+    except (UserError, OSError) as error:
+        sys.exit(f"Error: {error}")

@@ -1,0 +1,20 @@
+"""What every stage command does before its own work."""
+
+from importlib import import_module
+from pathlib import Path
+
+
+def check_project() -> None:
+    from streetshift.project.fingerprints import require_same_code
+    from streetshift.settings.base import read_params
+    from streetshift.settings.whole import check_params
+
+    params = read_params()
+    check_params(params)
+    require_same_code(Path(params["code"]))
+
+
+def run_stage(study: str, stage: str, *arguments: str) -> None:
+    """Call `streetshift.<study>.stages.<stage>.run`."""
+    check_project()
+    import_module(f"streetshift.{study}.stages.{stage}").run(*arguments)

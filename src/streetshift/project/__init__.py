@@ -1,0 +1,1 @@
+"""Creating and maintaining DVC projects."""

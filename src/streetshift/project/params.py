@@ -1,0 +1,60 @@
+"""Editing params.yaml without losing its comments."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, CommentedMap, CommentedSeq, YAMLError
+
+from streetshift.errors import UserError
+from streetshift.runtime.files import atomic
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, object]:
+    values = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not key or not equals:
+            raise UserError(f"--set takes KEY=VALUE, not {assignment!r}.")
+        try:
+            values[key.strip()] = YAML(typ="safe").load(text)
+        except YAMLError as error:
+            raise UserError(f"--set {key}: {text!r} is not a YAML value.") from error
+    return values
+
+
+def assign(params: dict[str, Any], values: Mapping[str, object]) -> None:
+    """Set values by dotted key. Unknown keys are set too: checking the settings is what names them."""
+    for dotted, value in values.items():
+        *parents, last = dotted.split(".")
+        section = params
+        for parent in parents:
+            section = section.setdefault(parent, {})
+            if not isinstance(section, dict):
+                raise UserError(f"{dotted} is not a setting: {parent} has no parts.")
+        section[last] = _compact(value)
+
+
+def _compact(value: object) -> object:
+    """Lists and innermost mappings on one line, as in the rest of the file."""
+    styled: CommentedMap | CommentedSeq
+    if isinstance(value, dict):
+        styled = CommentedMap({key: _compact(item) for key, item in value.items()})
+        if any(isinstance(item, dict) for item in value.values()):
+            return styled
+    elif isinstance(value, list | tuple):
+        styled = CommentedSeq(value)
+    else:
+        return value
+    styled.fa.set_flow_style()
+    return styled
+
+
+def write_params(path: Path, params: dict[str, Any]) -> None:
+    yaml = YAML()
+    yaml.width = 120
+    yaml.representer.add_representer(
+        type(None), lambda writer, _: writer.represent_scalar("tag:yaml.org,2002:null", "null")
+    )
+    with atomic(path) as draft:
+        yaml.dump(params, draft)

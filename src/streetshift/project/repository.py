@@ -1,0 +1,52 @@
+"""Git and DVC."""
+
+import logging
+import subprocess
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager
+from pathlib import Path
+
+from dvc.exceptions import DvcException
+from dvc.logger import set_loggers_level
+from dvc.repo import Repo
+
+from streetshift.errors import UserError
+
+
+def start_repository(root: Path) -> None:
+    started = _git(root, "init", "--initial-branch=main")
+    if started.returncode:
+        raise UserError(f"`git init` failed: {started.stderr.strip()}")
+    with _quiet(), Repo.init(str(root)) as repo, repo.config.edit() as config:
+        config["core"].update(analytics=False, check_update=False)
+
+
+def track_with_dvc(root: Path, path: Path) -> None:
+    with _quiet(), chdir(root), Repo() as repo:
+        repo.add(path.as_posix())
+
+
+def changed_stages(root: Path) -> list[str]:
+    with _quiet(), Repo(str(root)) as repo:
+        return list(repo.status())
+
+
+def commit_everything(root: Path, message: str) -> None:
+    """`dvc metrics diff` and `dvc exp run` need a first commit to compare with."""
+    _git(root, "add", "--all")
+    if _git(root, "commit", "--message", message).returncode:
+        print("Git could not commit (is user.email set?). The files are staged: run `git commit` there.")
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """DVC's advice on what to commit next does not apply here, and its failures are not our bugs."""
+    try:
+        with set_loggers_level(logging.ERROR):
+            yield
+    except DvcException as error:
+        raise UserError(f"DVC: {error}") from error
+
+
+def _git(root: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(["git", *arguments], cwd=root, capture_output=True, text=True, check=False)

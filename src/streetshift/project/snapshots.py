@@ -1,0 +1,47 @@
+"""The project's own copy of the user's data, in data/raw."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from streetshift.errors import UserError
+from streetshift.project.repository import track_with_dvc
+from streetshift.project.studies import STUDIES, source_path, study_setup
+from streetshift.runtime.files import atomic
+from streetshift.settings.base import read_params
+from streetshift.settings.whole import check_params
+
+
+def raw_folder(study: str) -> Path:
+    return Path("data/raw") / study
+
+
+def take_snapshot(root: Path, study: str, data: Path, params: Mapping[str, Any]) -> None:
+    """Work on a draft, so that data that is refused leaves the snapshot as it was."""
+    folder = root / raw_folder(study)
+    with atomic(folder) as draft:
+        draft.mkdir()
+        if folder.is_dir():
+            # Links cost no space, and snapshots replace files rather than write into them.
+            shutil.copytree(folder, draft, copy_function=os.link, dirs_exist_ok=True)
+        study_setup(study).snapshot(data, draft, params)
+    track_with_dvc(root, raw_folder(study))
+
+
+def ingest_data(data: Path, study: str | None) -> Path:
+    params = read_params()
+    check_params(params)
+    if not data.exists():
+        raise UserError(f"{data} does not exist.")
+    candidates = [s for s in STUDIES if study in (None, s) and source_path(s, params) == raw_folder(s)]
+    if not candidates:
+        raise UserError("There is no snapshot to update: only `init --data` without --link makes one.")
+    if len(candidates) > 1:
+        raise UserError(f"Say which snapshot to update: --study {' or '.join(candidates)}.")
+    folder = raw_folder(candidates[0])
+    if not folder.is_dir():
+        raise UserError(f"{folder} is not checked out. Run `dvc pull` first, so that nothing in it is lost.")
+    take_snapshot(Path(), candidates[0], data, params)
+    return folder

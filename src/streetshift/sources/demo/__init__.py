@@ -1,0 +1,1 @@
+"""The seeded generator of synthetic data in the real public formats."""

@@ -1,0 +1,46 @@
+"""One interface to every source of descriptors."""
+
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Protocol
+
+import pandas as pd
+
+from streetshift.errors import UserError
+from streetshift.settings.columns import Columns
+from streetshift.sources.plain import PlainTables
+from streetshift.sources.streetscapes import StreetscapesFolder, find_tables
+
+
+class Descriptors(Protocol):
+    """Rows and features are read apart, so that features are loaded only for the rows that are kept."""
+
+    path: Path
+
+    def numeric_columns(self) -> list[str]:
+        """The columns that could be features."""
+
+    def has(self, column: str) -> bool:
+        """Whether `column` can be asked for as an outcome."""
+
+    def is_numeric(self, column: str) -> bool: ...
+
+    def rows(self, outcomes: Mapping[str, bool]) -> pd.DataFrame:
+        """Every image, in id order: the standard columns, `described` (it has features), and `outcomes`.
+
+        `outcomes` says of each column whether it holds numbers.
+        """
+
+    def features(self, ids: pd.Series, names: Sequence[str]) -> pd.DataFrame:
+        """float32 columns on the index of `ids`."""
+
+    def snapshot(self, folder: Path, cities: Collection[str]) -> None:
+        """Add this source to a project's copy, which need hold only `cities` if any are given."""
+
+
+def open_descriptors(path: Path, names: Columns) -> Descriptors:
+    if not path.exists():
+        raise UserError(f"{path} does not exist. Run `dvc pull`, or correct the source path in params.yaml.")
+    if path.is_dir() and find_tables(path):
+        return StreetscapesFolder(path)
+    return PlainTables(path, names)

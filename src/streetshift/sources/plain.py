@@ -1,0 +1,87 @@
+"""Plain descriptor tables: one file, or a folder of files with the same columns."""
+
+import shutil
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from streetshift.errors import UserError
+from streetshift.runtime.files import atomic
+from streetshift.runtime.hashing import files_under
+from streetshift.settings.columns import Columns
+from streetshift.sources.locations import check_city_spellings, find_columns, read_locations
+from streetshift.sources.tables import TABLE_SUFFIXES, Table, read_table
+
+_PIXEL_COUNT_COLUMNS = ("Total", "Vegetation", "Lane-Marking---General")
+
+
+class PlainTables:
+    def __init__(self, path: Path, names: Columns) -> None:
+        self.path = path
+        files = [f for f in files_under([path]) if f == path or f.suffix.lower() in TABLE_SUFFIXES]
+        if not files:
+            raise UserError(f"{path} holds no table ({', '.join(TABLE_SUFFIXES)}).")
+        self._tables = [read_table(file) for file in files]
+        self._names = names
+        if all(self._tables[0].find(name) for name in _PIXEL_COUNT_COLUMNS):
+            raise UserError(
+                f"{files[0]} holds Global Streetscapes pixel counts, which give green view away. "
+                "Use the folder that has the `instances` table."
+            )
+        self._locations = pd.concat(
+            [read_locations(table, names) for table in self._tables], ignore_index=True
+        )
+        check_city_spellings(self._locations["city"], str(path))
+        if len(repeated := self._locations["image_id"][self._locations["image_id"].duplicated()]):
+            raise UserError(
+                f"The id {repeated.iloc[0]!r} is in more than one of {', '.join(f.name for f in files)}. "
+                "To replace a table, give the new one the same file name."
+            )
+
+    def numeric_columns(self) -> list[str]:
+        first = self._tables[0]
+        standard = find_columns(first, self._names, ()).values()
+        columns = [name for name in first.columns if name not in standard]
+        return [name for name in columns if self.is_numeric(name)]
+
+    def has(self, column: str) -> bool:
+        return any(table.find(column) for table in self._tables)
+
+    def is_numeric(self, column: str) -> bool:
+        self._tables[0].require(column)
+        return any(table.looks_numeric(name) for table in self._tables if (name := table.find(column)))
+
+    def rows(self, outcomes: Mapping[str, bool]) -> pd.DataFrame:
+        rows = self._locations.assign(described=True)
+        image_hash = {"sha256": False} if self.has("sha256") else {}
+        for name, numeric in {**outcomes, **image_hash}.items():
+            rows[name] = self._column(name, numeric)
+        return rows.sort_values("image_id", ignore_index=True)
+
+    def features(self, ids: pd.Series, names: Sequence[str]) -> pd.DataFrame:
+        positions = pd.Index(self._locations["image_id"]).get_indexer(ids)
+        columns = {name: self._column(name, True).to_numpy(dtype=np.float32)[positions] for name in names}
+        return pd.DataFrame(columns, index=ids.index)
+
+    def snapshot(self, folder: Path, cities: Collection[str]) -> None:
+        for table in self._tables:
+            name = table.path.name if table.path == self.path else table.path.relative_to(self.path)
+            if table.path.suffix.lower() not in TABLE_SUFFIXES:
+                name = f"{name}.csv"
+            with atomic(folder / name) as draft:
+                shutil.copyfile(table.path, draft)
+
+    def _column(self, name: str, numeric: bool) -> pd.Series:
+        read = Table.numbers if numeric else _class_names
+        return pd.concat([read(table, table.require(name)) for table in self._tables], ignore_index=True)
+
+
+def _class_names(table: Table, column: str) -> pd.Series:
+    # "None" is an ordinary class name, as in a column of cycle-lane types.
+    labels = table.labels(column, missing=("na", "n/a", "#n/a", "nan", "null"))
+    distinct = pd.Series(labels.dropna().unique())
+    respelt = distinct[distinct.str.casefold().duplicated()]
+    table.refuse(column, labels.isin(respelt), "differs from another class only in case. Spell it one way.")
+    return labels

@@ -1,0 +1,36 @@
+"""Which columns of a descriptor table may be features."""
+
+import re
+from collections.abc import Iterable
+
+from streetshift.sources.locations import SPELLINGS
+from streetshift.sources.tables import normal_name
+from streetshift.sources.vocabulary import GREEN_VIEW, PERCEPTION
+
+_OUTCOMES = (*GREEN_VIEW, *PERCEPTION, "typology", "safety", "beauty", "walkable", "walkability")
+_BOOKKEEPING = (
+    *(spelling for spellings in SPELLINGS.values() for spelling in spellings),
+    *("partition", "described", "sha256", "index", "fid", "objectid", "x", "y", "easting", "northing"),
+    *("month", "day", "hour", "date", "datetime", "time", "timestamp", "captured_at"),
+)
+NEVER_FEATURES = frozenset(normal_name(name) for name in (*_OUTCOMES, *_BOOKKEEPING))
+
+# Such as orig_id, cityId, capture_date, city_lat or sequence_index.
+_BOOKKEEPING_WORD = re.compile(
+    r"(?i:[\W_](id|uuid|date|time|timestamp|year|lat|lon|lng|latitude|longitude)$"
+    r"|^(id|date|datetime|sequence)[\W_])|[a-z](Id|ID)$"
+)
+
+
+def eligible_features(numeric_columns: Iterable[str], left_out: Iterable[str]) -> list[str]:
+    """All but coordinates, ids, dates, known outcomes and `left_out`."""
+    banned = NEVER_FEATURES | {normal_name(name) for name in left_out}
+    return [c for c in numeric_columns if normal_name(c) not in banned and not _BOOKKEEPING_WORD.search(c)]
+
+
+def matching(names: Iterable[str], columns: Iterable[str]) -> list[str]:
+    """The columns that `names` mean, whatever their case; names that match none are dropped."""
+    exact = list(columns)
+    by_name = {normal_name(column): column for column in exact}
+    found = (name if name in exact else by_name.get(normal_name(name)) for name in names)
+    return list(dict.fromkeys(column for column in found if column is not None))

@@ -1,0 +1,1 @@
+"""The cross-city transfer study on descriptor tables."""

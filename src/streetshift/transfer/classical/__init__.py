@@ -1,0 +1,1 @@
+"""Learners beyond the protocol: linear models and boosted trees."""

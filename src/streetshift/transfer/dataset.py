@@ -1,0 +1,44 @@
+"""What the prepare stage decided, as later stages read it from dataset.json."""
+
+from typing import Self
+
+from pydantic import BaseModel
+
+from streetshift.runtime.files import read_json
+from streetshift.transfer.layout import DATASET
+
+COMPOSITE = "perception_composite"
+
+
+class PreparedTask(BaseModel, frozen=True):
+    numeric: bool
+    features: list[str]
+
+
+class City(BaseModel, frozen=True):
+    role: str
+    rows: int
+    # Why an unused city is unused.
+    reason: str = ""
+
+
+class Dataset(BaseModel, frozen=True):
+    synthetic: bool
+    source: str
+    features: list[str]
+    counts: list[str]
+    context: list[str]
+    # Includes the perception composite where the source has its dimensions.
+    tasks: dict[str, PreparedTask]
+    # Setting, then city.
+    cities: dict[str, dict[str, City]]
+    # Outcome to its number of rows with and without a value, in the whole corpus.
+    outcomes: dict[str, dict[str, int]]
+    crosswalk: dict[str, int]
+
+    @classmethod
+    def load(cls) -> Self:
+        return cls.model_validate(read_json(DATASET))
+
+    def with_role(self, setting: str, role: str) -> list[str]:
+        return [name for name, city in self.cities[setting].items() if city.role == role]

@@ -1,0 +1,100 @@
+"""The facts that the transfer gate checks, from the prepared files alone."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import pandas as pd
+
+from streetshift.gates.facts import missing_targets, partition_counts, split_leakage
+from streetshift.gates.features import forbidden_features, linear_probe, preprocessing_errors
+from streetshift.runtime.files import read_json
+from streetshift.runtime.progress import track
+from streetshift.settings.transfer import PARTITIONS, PRIMARY, TransferSettings
+from streetshift.sources.roles import NEVER_FEATURES
+from streetshift.transfer import layout
+from streetshift.transfer.dataset import Dataset
+
+_HELD_OUT = ("source_val", "target_test")
+_SEPARATED = {"source_train": _HELD_OUT, "target_adapt": _HELD_OUT}
+
+Facts = Iterator[tuple[str, pd.DataFrame]]
+
+
+def collect_facts(settings: TransferSettings, dataset: Dataset) -> dict[str, pd.DataFrame]:
+    """Suite name to its table of facts, over every active setting."""
+    tables = defaultdict(list)
+    tables["forbidden_features"] = list(_forbidden(settings, dataset))
+    active = settings.partition.active()
+    for setting in track(active, "Checking settings", len(active)):
+        rows = pd.read_parquet(layout.rows_path(setting))
+        for suite, facts in (
+            *_split_facts(rows, setting, settings, dataset),
+            *_task_facts(rows, setting, dataset),
+        ):
+            tables[suite].append(facts)
+    return {suite: pd.concat(parts) for suite, parts in tables.items()}
+
+
+def _forbidden(settings: TransferSettings, dataset: Dataset) -> Iterator[pd.DataFrame]:
+    outcomes = [*settings.tasks, *(task.column for task in settings.tasks.values()), *dataset.tasks]
+    never = [*NEVER_FEATURES, *outcomes]
+    vegetation = settings.features.vegetation
+    for name, prepared in dataset.tasks.items():
+        ruled_out = vegetation if name in settings.tasks and settings.tasks[name].without_vegetation else ()
+        yield forbidden_features(prepared.features, [*never, *ruled_out], f"{name} feature ")
+    if context := [name for name in dataset.context if name != "lat"]:
+        yield forbidden_features(context, [*never, *vegetation], "context ")
+
+
+def _split_facts(rows: pd.DataFrame, setting: str, settings: TransferSettings, dataset: Dataset) -> Facts:
+    label = f"{setting}: "
+    yield "partition_counts", partition_counts(rows, _limits(setting, settings, dataset), label)
+    yield (
+        "split_leakage",
+        split_leakage(rows, _SEPARATED, settings.partition.settings[setting].buffer_m, label),
+    )
+    if settings.partition.keeps_primary_ids(setting):
+        primary = pd.read_parquet(layout.rows_path(PRIMARY), columns=["image_id", "partition"])
+        for partition in _HELD_OUT:
+            ours, theirs = (set(t.loc[t["partition"] == partition, "image_id"]) for t in (rows, primary))
+            differing = sorted(ours ^ theirs)
+            fact = {"subject": " ".join([label + partition, *differing[:3]]), "differing_ids": len(differing)}
+            yield "fixed_held_out_ids", pd.DataFrame([fact])
+
+
+def _limits(setting: str, settings: TransferSettings, dataset: Dataset) -> pd.DataFrame:
+    partition = settings.partition
+    limits = {}
+    for name in PARTITIONS:
+        # A setting that only widens the buffer must keep every city, so it may thin their fitted rows.
+        thinned = partition.keeps_primary_ids(setting) and name not in _HELD_OUT
+        minimum = 1 if thinned else getattr(partition.minimums, name)
+        limits["*", name] = {"minimum": minimum}
+        for city in dataset.with_role(setting, name.split("_")[0]):
+            limits[city, name] = {"minimum": minimum, "cap": getattr(partition.caps, name)}
+    if setting == PRIMARY:
+        for key, exact in settings.exact_counts.items():
+            city, _, name = key.rpartition("/")
+            limits.setdefault((city or "*", name), {"minimum": 0})["exact"] = exact
+    return pd.DataFrame([{"city": city, "partition": name} | limit for (city, name), limit in limits.items()])
+
+
+def _task_facts(rows: pd.DataFrame, setting: str, dataset: Dataset) -> Facts:
+    columns = ["image_id", *(f"{name}_missing" for name in dataset.tasks)]
+    kept = [("image_id", "in", rows["image_id"].tolist())]
+    recorded = pd.read_parquet(layout.manifest_path(setting), columns=columns, filters=kept).set_index(
+        "image_id"
+    )
+    for name, task in dataset.tasks.items():
+        label = f"{setting}: "
+        for partition in PARTITIONS:
+            used = rows.loc[rows["partition"] == partition].set_index("image_id")[name]
+            facts = missing_targets(used, recorded[f"{name}_missing"], f"{label}{name} in {partition}")
+            # A target city needs no labels of its own to be adapted to.
+            yield "missing_targets", facts.assign(distinct_values=2) if partition == "target_adapt" else facts
+        labelled = rows[rows[name].notna()]
+        train, validation = (labelled[labelled["partition"] == p] for p in ("source_train", "source_val"))
+        if len(train) and len(validation) > 1:
+            stored = read_json(layout.preprocessing_path(setting, name))
+            yield "preprocessing", preprocessing_errors(train, stored, f"{label}{name}, column ")
+            yield "linear_probe", linear_probe(train, validation, task.features, name, dataset.counts, label)

@@ -1,0 +1,33 @@
+"""The conditional adapter: context scales and shifts the latent, and the latent means are aligned.
+
+The network conditions on context whenever it is given any, which this method's access grants.
+"""
+
+from pydantic import NonNegativeFloat
+from torch import Tensor
+
+from streetshift.settings.base import Section
+from streetshift.transfer.method import Access, FitData, Fitted, Method, Run
+from streetshift.transfer.neural.discrepancy import mean_gap
+from streetshift.transfer.neural.network import predict
+from streetshift.transfer.neural.training import Objective, fit_network
+
+
+class Options(Section):
+    coefficient: NonNegativeFloat
+
+
+class Means(Objective):
+    def __init__(self, coefficient: float) -> None:
+        super().__init__()
+        self.coefficient = coefficient
+
+    def alignment(self, latents: Tensor, progress: float) -> Tensor:
+        return self.coefficient * mean_gap(latents)
+
+
+def fit(data: FitData, options: Options, run: Run) -> Fitted:
+    return fit_network(data, run, lambda: Means(options.coefficient))
+
+
+METHOD = Method(Access.POOL_AND_CONTEXT, fit, predict, Options)

@@ -1,0 +1,89 @@
+"""A blend of a linear model, boosted trees and the network, tuned on source validation."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streetshift.transfer.classical import linear, trees
+from streetshift.transfer.classical.validation import validation_loss, validation_macro_f1
+from streetshift.transfer.method import (
+    Access,
+    FitData,
+    Fitted,
+    Inputs,
+    Labelled,
+    Matrix,
+    Method,
+    Run,
+    Weights,
+)
+from streetshift.transfer.neural import network
+from streetshift.transfer.neural.training import fit_network
+
+_PREDICTORS: dict[str, Callable[[Weights, Inputs], Matrix]] = {
+    "linear": linear.predict,
+    "trees": trees.predict,
+    "median_trees": trees.predict,
+    "network": network.predict,
+}
+_EXTRA_VOTES = 8
+_PRIOR_POWERS = (0.0, 0.25, 0.5, 0.75, 1.0)
+
+
+class Options(linear.LinearOptions, trees.TreeOptions):
+    pass
+
+
+def fit(data: FitData, options: Options, run: Run) -> Fitted:
+    members = {
+        "linear": linear.fit_linear(data, options).weights,
+        "trees": trees.fit_trees(data, options, run.seed).weights,
+        "network": fit_network(data, run).weights,
+    }
+    if not data.classes:
+        members["median_trees"] = trees.fit_trees(data, options, run.seed, median=True).weights
+    outputs = np.stack([_PREDICTORS[name](member, data.validation) for name, member in members.items()])
+    shares = dict(zip(members, blend_shares(outputs, data.validation).tolist(), strict=True))
+    weights = {f"{name}/{key}": array for name, member in members.items() for key, array in member.items()}
+    weights |= {f"{name}/share": np.float32([share]) for name, share in shares.items()}
+    choices = {f"{name}_share": share for name, share in shares.items()}
+    if data.classes:
+        # Macro-F1 counts a rare class as much as a common one, so the likeliest class is not the best call.
+        prior = np.bincount(data.train.labels, data.train.city_equal_weights()).astype(np.float32)
+        blended = predict(weights, data.validation)
+        power = max(_PRIOR_POWERS, key=lambda p: validation_macro_f1(blended * prior**-p, data.validation))
+        weights["class_gain"], choices["prior_power"] = prior**-power, power
+    return Fitted(weights, choices)
+
+
+def blend_shares(outputs: NDArray[np.float32], validation: Labelled) -> NDArray[np.float64]:
+    """Every member has one vote, and each further vote goes where it helps most.
+
+    Few, whole votes keep the blend near a plain average, which a small validation set cannot overfit.
+    """
+    votes = np.ones(len(outputs))
+    for _ in range(_EXTRA_VOTES):
+        trials = [votes, *(votes + np.eye(len(votes)))]
+        votes = min(trials, key=lambda v: validation_loss(np.tensordot(v / v.sum(), outputs, 1), validation))
+    return np.asarray(votes / votes.sum())
+
+
+def predict(weights: Weights, inputs: Inputs) -> Matrix:
+    parts = []
+    for name, predictor in _PREDICTORS.items():
+        own = {
+            key.removeprefix(f"{name}/"): array
+            for key, array in weights.items()
+            if key.startswith(f"{name}/")
+        }
+        if own:
+            parts.append(own.pop("share") * predictor(own, inputs))
+    outputs: Matrix = np.sum(parts, axis=0)
+    if "class_gain" in weights:
+        outputs = outputs * weights["class_gain"]
+        outputs /= outputs.sum(axis=1, keepdims=True)
+    return outputs
+
+
+METHOD = Method(Access.SOURCE, fit, predict, Options)

@@ -1,0 +1,59 @@
+"""A fitted transfer model, with all that it needs to score a table."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from pydantic import BaseModel
+
+from streetshift.errors import UserError
+from streetshift.features.preprocessing import transform
+from streetshift.runtime.store import load_model, save_model
+from streetshift.transfer.method import Inputs, Weights
+from streetshift.transfer.methods import get_method
+
+
+class Encoding(BaseModel, frozen=True):
+    """How table columns become model inputs, and model outputs become labels."""
+
+    features: list[str]
+    context: list[str]
+    preprocessing: dict[str, dict[str, float]]
+    # Empty for regression.
+    classes: list[str]
+
+    def inputs(self, rows: pd.DataFrame) -> Inputs:
+        if absent := [name for name in (*self.features, *self.context) if name not in rows]:
+            raise UserError(f"The table has no column {absent[0]!r}, which the model needs.")
+        return Inputs(
+            *(transform(rows, names, self.preprocessing) for names in (self.features, self.context))
+        )
+
+
+@dataclass(frozen=True)
+class TransferModel:
+    method: str
+    encoding: Encoding
+    weights: Weights
+    # The task, cities, seed, hashes and choices of the fit.
+    about: dict[str, Any]
+
+    def predict(self, rows: pd.DataFrame) -> pd.Series:
+        """Values or class names, for rows with the model's columns as they were before preprocessing."""
+        outputs = get_method(self.method).predict(self.weights, self.encoding.inputs(rows))
+        if not self.encoding.classes:
+            return pd.Series(outputs[:, 0], index=rows.index)
+        return pd.Series(
+            np.array(self.encoding.classes)[outputs.argmax(axis=1)], index=rows.index, dtype="str"
+        )
+
+    def save(self, folder: Path) -> None:
+        description = {"method": self.method, "about": self.about, "encoding": self.encoding.model_dump()}
+        save_model(folder, "transfer", description, self.weights)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        description, weights = load_model(folder, "transfer")
+        return cls(description["method"], Encoding(**description["encoding"]), weights, description["about"])

@@ -1,0 +1,1 @@
+"""The protocol's network and its one training loop."""

@@ -1,0 +1,37 @@
+"""The randomness of training: batches and dropout masks."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+
+def city_balanced_batches(cities: NDArray[np.int64], shape: tuple[int, int], seed: int) -> NDArray[np.int64]:
+    """Row indices drawn with replacement: first a city, each equally likely, then one of its rows."""
+    generator = np.random.default_rng(seed)
+    sizes = np.bincount(cities)
+    drawn = generator.integers(len(sizes), size=shape)
+    starts = np.cumsum(sizes) - sizes
+    return np.argsort(cities, kind="stable")[starts[drawn] + generator.integers(sizes[drawn])]
+
+
+class Dropout:
+    """Each mask is a window, at a random offset, on one long Bernoulli draw.
+
+    Drawing a fresh mask for every layer and update would take a quarter of the training time.
+    """
+
+    _OFFSETS = 2**16
+
+    def __init__(
+        self, rate: float, largest: int, seed: int, device: torch.device, dtype: torch.dtype
+    ) -> None:
+        self._generator = np.random.default_rng(seed)
+        kept = self._generator.random(largest + self._OFFSETS, dtype=np.float32) >= rate
+        self._bank = torch.from_numpy(kept).to(device, dtype)
+        self.gain = 1 / (1 - rate)
+
+    def mask(self, shape: torch.Size) -> Tensor:
+        """Ones for the units that are kept, which the caller multiplies by `gain`."""
+        start = int(self._generator.integers(self._OFFSETS))
+        return self._bank[start : start + shape.numel()].view(shape)

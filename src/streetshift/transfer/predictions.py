@@ -1,0 +1,74 @@
+"""The files between fitting and scoring: one folder a run, with predictions.parquet and fits.json."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from streetshift.runtime.files import atomic, read_json, write_json
+from streetshift.sources.synthetic import synthetic_mark
+from streetshift.transfer import layout
+
+KEYS = ["setting", "task", "method", "variant", "seed"]
+_TEXT = pa.dictionary(pa.int32(), pa.string())
+# A regression fills `value`, a classification `label`.
+_SCHEMA = pa.schema(
+    {
+        **dict.fromkeys(("setting", "task", "method", "variant"), _TEXT),
+        "seed": pa.int64(),
+        **dict.fromkeys(("partition", "city"), _TEXT),
+        "image_id": pa.string(),
+        "value": pa.float32(),
+        "label": _TEXT,
+    }
+)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A fit's record, and its predictions unless `status` says why there are none."""
+
+    record: dict[str, Any]
+    predictions: pa.Table | None = None
+
+
+def read_inputs(setting: str, partitions: list[str], columns: Sequence[str]) -> pd.DataFrame:
+    """Rows to predict from. Their labels stay on disk."""
+    names = list(dict.fromkeys(["image_id", "city", "partition", *columns]))
+    return pd.read_parquet(
+        layout.rows_path(setting), columns=names, filters=[("partition", "in", partitions)]
+    )
+
+
+def tabulate(rows: pd.DataFrame, predicted: pd.Series, record: Mapping[str, Any]) -> pa.Table:
+    numeric = predicted.dtype.kind == "f"
+    table = rows[["partition", "city", "image_id"]].assign(
+        **{key: record[key] for key in KEYS},
+        value=predicted if numeric else np.nan,
+        label=pd.Series(None if numeric else predicted, index=rows.index, dtype="str"),
+    )
+    return pa.Table.from_pandas(table, _SCHEMA, preserve_index=False).replace_schema_metadata()
+
+
+def write_predictions(path: Path, outcomes: Sequence[Outcome], partition: str) -> None:
+    tables = [outcome.predictions for outcome in outcomes if outcome.predictions is not None]
+    table = pa.concat_tables([_SCHEMA.empty_table(), *tables]).filter(pc.field("partition") == partition)
+    with atomic(path) as draft:
+        pq.write_table(table.unify_dictionaries(), draft, compression="zstd")
+
+
+def write_run(name: str, outcomes: Sequence[Outcome], *, synthetic: bool) -> None:
+    with atomic(layout.PREDICTIONS / name) as draft:
+        write_predictions(draft / "predictions.parquet", outcomes, "target_test")
+        write_json(draft / "fits.json", [synthetic_mark(synthetic) | outcome.record for outcome in outcomes])
+
+
+def read_run(name: str) -> tuple[list[dict[str, Any]], pd.DataFrame]:
+    folder = layout.PREDICTIONS / name
+    return read_json(folder / "fits.json"), pd.read_parquet(folder / "predictions.parquet")

@@ -1,0 +1,1 @@
+"""From a source of descriptors to partitioned benchmarks."""

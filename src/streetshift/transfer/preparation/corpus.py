@@ -1,0 +1,64 @@
+"""Every image of the source, with one column a task."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from streetshift.errors import UserError
+from streetshift.settings.transfer import Composite, Source, Task
+from streetshift.sources.descriptors import Descriptors
+from streetshift.sources.locations import SPELLINGS
+from streetshift.transfer.dataset import COMPOSITE
+from streetshift.transfer.preparation.typology import crosswalk_counts, read_crosswalk, to_typology
+
+_RESERVED = (*SPELLINGS, "partition", "described", "sha256", "fate", "reason", COMPOSITE)
+_MAX_CLASSES = 100
+
+
+@dataclass(frozen=True)
+class Corpus:
+    rows: pd.DataFrame
+    # The composite's dimensions, those to reverse negated; no columns if the source lacks one.
+    perception: pd.DataFrame
+    crosswalk: dict[str, int]
+
+
+def needs_crosswalk(source: Descriptors, column: str) -> bool:
+    return column == "typology" and not source.has(column) and source.has("place")
+
+
+def read_corpus(
+    source: Descriptors, settings: Source, tasks: dict[str, Task], composite: Composite
+) -> Corpus:
+    if reserved := [name for name in tasks if name in _RESERVED]:
+        raise UserError(f"params.yaml: transfer.tasks.{reserved[0]} has a reserved name. Rename the task.")
+    stored = {
+        name: "place" if needs_crosswalk(source, task.column) else task.column for name, task in tasks.items()
+    }
+    signs = dict.fromkeys(composite.positive, 1) | dict.fromkeys(composite.reversed, -1)
+    if not all(source.has(dimension) for dimension in signs):
+        signs = {}
+    numeric = {stored[name]: task.kind == "regression" for name, task in tasks.items()}
+    read = source.rows(numeric | dict.fromkeys(signs, True))
+
+    rows = read[[column for column in (*SPELLINGS, "described", "sha256") if column in read]]
+    rows = rows.astype({"city": "category"})
+    counts: dict[str, int] = {}
+    for name, task in tasks.items():
+        rows[name] = read[stored[name]]
+        if stored[name] != task.column:
+            crosswalk = read_crosswalk(settings.crosswalk)
+            rows[name], counts = to_typology(rows[name], crosswalk), crosswalk_counts(crosswalk)
+        if task.kind == "classification":
+            rows[name] = rows[name].astype("str")
+            if (classes := rows[name].nunique()) > _MAX_CLASSES:
+                raise UserError(
+                    f"The target {task.column!r} has {classes:,} classes; the limit is {_MAX_CLASSES}."
+                )
+    return Corpus(rows, read[list(signs)] * list(signs.values()), counts)
+
+
+def perception_composite(perception: pd.DataFrame, is_training: pd.Series) -> pd.Series:
+    """The mean of the dimensions, each standardised on the training rows; missing if any is."""
+    training = perception[is_training]
+    return ((perception - training.mean()) / training.std(ddof=0)).mean(axis=1, skipna=False)

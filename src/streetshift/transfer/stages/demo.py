@@ -1,0 +1,13 @@
+"""Write the synthetic Global Streetscapes tables."""
+
+from pathlib import Path
+
+from streetshift.settings.transfer import TransferSettings
+from streetshift.sources.demo.streetscapes import write_streetscapes
+
+
+def run() -> None:
+    demo = TransferSettings.load().demo
+    write_streetscapes(
+        Path("data/demo/transfer"), demo.rows, demo.cities, demo.missing_share, demo.format, demo.seed
+    )

@@ -1,0 +1,11 @@
+"""Check the prepared files against the suites."""
+
+from streetshift.gates.suites import pass_gate
+from streetshift.settings.transfer import TransferSettings
+from streetshift.transfer.dataset import Dataset
+from streetshift.transfer.facts import collect_facts
+
+
+def run() -> None:
+    dataset = Dataset.load()
+    pass_gate("transfer", collect_facts(TransferSettings.load(), dataset), synthetic=dataset.synthetic)

@@ -1,0 +1,123 @@
+"""Partition the source once a spatial setting, and fit the preprocessing on source-training rows."""
+
+import shutil
+
+import pandas as pd
+
+from streetshift.errors import UserError
+from streetshift.features.preprocessing import fit_preprocessing
+from streetshift.runtime.files import write_json, write_parquet
+from streetshift.runtime.progress import track
+from streetshift.settings.transfer import PRIMARY, TransferSettings
+from streetshift.sources.descriptors import Descriptors, open_descriptors
+from streetshift.sources.synthetic import is_synthetic, synthetic_mark
+from streetshift.spatial.partition import sampling_keys
+from streetshift.transfer import layout
+from streetshift.transfer.dataset import COMPOSITE, City, Dataset, PreparedTask
+from streetshift.transfer.preparation.columns import ColumnRoles, resolve_columns
+from streetshift.transfer.preparation.corpus import Corpus, perception_composite, read_corpus
+from streetshift.transfer.preparation.fates import (
+    EXCLUDED,
+    assign_fates,
+    carry_roles,
+    choose_roles,
+    split_rows,
+)
+
+
+def run() -> None:
+    settings = TransferSettings.load()
+    source = open_descriptors(settings.source.path, settings.source.columns)
+    roles = resolve_columns(source.numeric_columns(), settings.features, settings.tasks)
+    corpus = read_corpus(source, settings.source, settings.tasks, settings.composite)
+    tasks = {
+        name: PreparedTask(numeric=task.kind == "regression", features=roles.features_of(task))
+        for name, task in settings.tasks.items()
+    }
+    if len(corpus.perception.columns):
+        tasks[COMPOSITE] = PreparedTask(numeric=True, features=roles.features)
+    if bare := [name for name, task in tasks.items() if not task.features]:
+        raise UserError(f"The task {bare[0]} has no features once vegetation is left out.")
+
+    shutil.rmtree(layout.PREPARED, ignore_errors=True)
+    synthetic = is_synthetic(corpus.rows["city"].cat.categories)
+    cities, partitions = _partition(corpus, settings, synthetic)
+    features = _read_features(source, corpus.rows, partitions, roles)
+    for setting, partition in partitions.items():
+        rows = corpus.rows.loc[partition.index].drop(columns="described").astype({"city": "str"})
+        rows.insert(2, "partition", partition.astype("str"))
+        if COMPOSITE in tasks:
+            rows[COMPOSITE] = perception_composite(
+                corpus.perception.loc[rows.index], partition == "source_train"
+            )
+        rows = rows.join(features.drop(columns=rows.columns, errors="ignore"))
+        write_parquet(layout.rows_path(setting), rows)
+        for name in tasks:
+            training = rows[(rows["partition"] == "source_train") & rows[name].notna()]
+            columns = training[list(dict.fromkeys([*roles.features, *roles.context]))]
+            if len(training):
+                write_json(layout.preprocessing_path(setting, name), fit_preprocessing(columns, roles.counts))
+
+    known = corpus.rows[list(settings.tasks)].count()
+    dataset = Dataset(
+        synthetic=synthetic,
+        source=type(source).__name__,
+        features=roles.features,
+        counts=roles.counts,
+        context=roles.context,
+        tasks=tasks,
+        cities=cities,
+        outcomes={name: {"labelled": n, "missing": len(corpus.rows) - n} for name, n in known.items()},
+        crosswalk=corpus.crosswalk,
+    )
+    write_json(layout.DATASET, dataset.model_dump())
+    _announce(cities[PRIMARY], partitions[PRIMARY])
+
+
+def _partition(
+    corpus: Corpus, settings: TransferSettings, synthetic: bool
+) -> tuple[dict[str, dict[str, City]], dict[str, pd.Series]]:
+    """Write each setting's manifest; return its cities, and the partition of each row that it keeps."""
+    rows, partition = corpus.rows, settings.partition
+    keys = sampling_keys(rows["image_id"], partition.seed)
+    missing = {f"{name}_missing": rows[name].isna() for name in settings.tasks}
+    if len(corpus.perception.columns):
+        missing[f"{COMPOSITE}_missing"] = corpus.perception.isna().any(axis=1)
+    population = rows[["image_id", "city", "lat", "lon"]].assign(**missing, **synthetic_mark(synthetic))
+    cities: dict[str, dict[str, City]] = {}
+    partitions = {}
+    for setting in track(partition.active(), "Partitioning", len(partition.active())):
+        split = split_rows(rows, partition, setting)
+        if setting == PRIMARY:
+            cities[setting] = choose_roles(rows, split, partition, settings.cities)
+        else:
+            cities[setting] = carry_roles(rows, split, partition, setting, cities[PRIMARY])
+        fates = assign_fates(rows, split, cities[setting], partition, keys)
+        write_parquet(layout.manifest_path(setting), population.join(fates))
+        partitions[setting] = fates.loc[fates["fate"] != EXCLUDED, "fate"]
+    return cities, partitions
+
+
+def _read_features(
+    source: Descriptors, rows: pd.DataFrame, partitions: dict[str, pd.Series], roles: ColumnRoles
+) -> pd.DataFrame:
+    ids = rows.loc[pd.concat(partitions.values()).index.unique().sort_values(), "image_id"]
+    names = [name for name in dict.fromkeys([*roles.features, *roles.context]) if name != "lat"]
+    features = source.features(ids, names)
+    for name in features.columns.intersection(roles.counts):
+        if (negative := features[name] < 0).any():
+            image = ids[negative].iloc[0]
+            raise UserError(f"{name!r} is in transfer.features.counts, but is negative for image {image}.")
+    return features
+
+
+def _announce(cities: dict[str, City], partition: pd.Series) -> None:
+    for role in ("source", "target"):
+        print(
+            f"{role.capitalize()} cities: {', '.join(name for name, c in cities.items() if c.role == role)}"
+        )
+    for name, city in cities.items():
+        if city.reason:
+            print(f"Not used: {name}: {city.reason}")
+    counts = partition.value_counts(sort=False).drop(EXCLUDED)
+    print("Rows:", ", ".join(f"{count:,} {name}" for name, count in counts.items()))

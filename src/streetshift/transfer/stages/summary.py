@@ -1,0 +1,113 @@
+"""Score the saved predictions. This stage always exists, so that a report can depend on it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from streetshift.evaluation.bootstrap import Interval, defined
+from streetshift.runtime.files import atomic, write_csv, write_json
+from streetshift.runtime.progress import track
+from streetshift.settings.studies import Studies
+from streetshift.settings.transfer import PRIMARY, TransferSettings
+from streetshift.sources.synthetic import synthetic_mark
+from streetshift.transfer import layout
+from streetshift.transfer.dataset import Dataset
+from streetshift.transfer.predictions import KEYS, read_run
+from streetshift.transfer.results.comparisons import Comparisons, per_city
+from streetshift.transfer.results.population import population_tables
+from streetshift.transfer.results.scoring import score_predictions
+
+_RECORD = ["analysis", *KEYS, "city", "status", "inputs_sha256", "settings_sha256", "code_sha256"]
+
+
+def run() -> None:
+    if not Studies.load().transfer:
+        layout.TABLES.mkdir(parents=True, exist_ok=True)
+        write_json(layout.HEADLINE, {})
+        return
+    settings, dataset = TransferSettings.load(), Dataset.load()
+    records, scores, confusions = _score_runs(list(_runs(settings)))
+    comparisons = Comparisons(scores, settings.bootstrap)
+    tables = population_tables(dataset) | {
+        "fits": records[_RECORD],
+        "selection": _selection(records),
+        "per_seed": scores,
+        "per_city": per_city(scores),
+        "methods": comparisons.methods(),
+        "paired": comparisons.paired(),
+        "spatial": comparisons.spatial(),
+        "label_budgets": comparisons.label_budgets(records),
+        "sensitivities": comparisons.sensitivities(),
+        **_confusion_tables(confusions, scores),
+    }
+    mark = synthetic_mark(dataset.synthetic)
+    with atomic(layout.TABLES) as draft:
+        for name, table in tables.items():
+            write_csv(draft / f"{name}.csv", table.assign(**mark))
+    write_json(layout.HEADLINE, _headline(tables["methods"]) | mark)
+    _announce(tables["methods"], records, dataset.synthetic)
+
+
+def _runs(settings: TransferSettings) -> Iterator[tuple[str, str]]:
+    """The analysis and folder of each run that is switched on; leftovers of others are not read."""
+    yield from ((PRIMARY, f"primary-{method}") for method in (*settings.methods, "best"))
+    yield from (("spatial", f"spatial-{setting}") for setting in settings.partition.further)
+    yield from (("continuation", f"continuation-{parent}") for parent in settings.continuation.parents)
+    yield from ((name, f"sensitivity-{name}") for name in settings.sensitivities.run)
+
+
+def _score_runs(runs: list[tuple[str, str]]) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+    records, scores, confusions = [], [], []
+    for analysis, name in track(runs, "Scoring", len(runs)):
+        fits, predictions = read_run(name)
+        records += [{"analysis": analysis} | fit for fit in fits]
+        run_scores, run_confusions = score_predictions(predictions)
+        run_scores.insert(0, "analysis", analysis)
+        scores.append(run_scores)
+        if analysis == PRIMARY:
+            confusions.append(run_confusions)
+    table = pd.DataFrame(records, columns=[*_RECORD, "candidates"]).astype({"seed": "Int64"})
+    return table, pd.concat(scores, ignore_index=True), pd.concat(confusions, ignore_index=True)
+
+
+def _selection(records: pd.DataFrame) -> pd.DataFrame:
+    chosen = records.dropna(subset="candidates")
+    rows = [
+        {"task": task} | row
+        for task, rows in zip(chosen["task"], chosen["candidates"], strict=True)
+        for row in rows
+    ]
+    return pd.DataFrame(rows, columns=["task", "method", "metric", "source_validation", "chosen"])
+
+
+def _confusion_tables(confusions: pd.DataFrame, scores: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """Counts averaged over seeds, by city and summed over cities."""
+    unit = ["task", "method", "city"]
+    seeds = scores[scores["analysis"] == PRIMARY].groupby(unit)["seed"].nunique()
+    totals = (
+        confusions.groupby([*unit, "actual", "predicted"])["rows"].sum().reset_index().join(seeds, on=unit)
+    )
+    by_city = totals.assign(rows=totals["rows"] / totals["seed"]).drop(columns="seed")
+    pooled = by_city.groupby(["task", "method", "actual", "predicted"])["rows"].sum().reset_index()
+    return {"confusion_per_city": by_city, "confusion": pooled}
+
+
+def _headline(methods: pd.DataFrame) -> dict[str, Any]:
+    headline: dict[str, Any] = {}
+    for row in methods.itertuples():
+        interval = defined(Interval(mean=row.mean, low=row.low, high=row.high))
+        headline.setdefault(row.task, {}).setdefault(row.method, {})[row.metric] = interval
+    return headline
+
+
+def _announce(methods: pd.DataFrame, records: pd.DataFrame, synthetic: bool) -> None:
+    for task, rows in methods.groupby("task"):
+        print(f"\n{task}{' (synthetic)' if synthetic else ''}, mean over target cities:")
+        table = rows.pivot(index="method", columns="metric", values="mean")
+        table["cities"] = rows.groupby("method")["cities"].max()
+        print(table.rename_axis(index=None, columns=None).to_string(float_format="{:.4f}".format))
+    for kind, count in (
+        records["status"].str.split(":").str[0].value_counts().drop("fitted", errors="ignore").items()
+    ):
+        print(f"{count} {kind}: see {layout.TABLES / 'fits.csv'}")
