@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import get_args
 
 import pandas as pd
 
 from streetshift.gates.facts import missing_targets, partition_counts, split_leakage
 from streetshift.lifelong.data.inspection import for_each_file
-from streetshift.lifelong.data.layout import PARTITIONS, VOTE_FIELDS
+from streetshift.lifelong.data.layout import VOTE_FIELDS
 from streetshift.runtime.hashing import file_sha256
-from streetshift.settings.photos import PhotoSettings
+from streetshift.settings.photos import Partition, PhotoSettings
 
 _SEPARATED = {"train": ("val", "test"), "val": ("test",)}
 
@@ -50,15 +51,9 @@ def _hash(path: Path | None) -> str | None:
 def _limits(cities: Sequence[str], settings: PhotoSettings) -> pd.DataFrame:
     minimums, caps, exact = dict(settings.minimums), dict(settings.caps), settings.exact_counts
     limits = [
-        (
-            city,
-            partition,
-            minimums[partition],
-            caps[partition],
-            dict[str, int](exact.get(city, {})).get(partition),
-        )
+        (city, partition, minimums[partition], caps[partition], exact.get(city, {}).get(partition))
         for city in dict.fromkeys([*cities, *exact])
-        for partition in PARTITIONS
+        for partition in get_args(Partition)
     ]
     table = pd.DataFrame(limits, columns=["city", "partition", "minimum", "cap", "exact"])
     return table.astype({"cap": float, "exact": float})

@@ -23,12 +23,13 @@ def add_to_snapshot(new: Collection, folder: Path) -> None:
     _check_compatible(old, new)
 
     copies = for_each_file(partial(_copy_photo, folder=folder), new.images["path"], "Copying photos")
-    paths = pd.Series(copies, dtype="str")
-    # A newer table may come without the photos that an earlier one brought.
-    paths = paths.fillna(new.images["image_id"].map(old.images.set_index("image_id")["path"]).astype("str"))
+    # A newer table may come without the photos, or some of the dimensions, that an earlier one brought.
+    earlier = old.images.set_index("image_id").reindex(new.images["image_id"]).reset_index()
+    paths = pd.Series(copies, dtype="str").fillna(earlier["path"])
     _report_absent(new, paths.isna())
+    fresh = new.images.assign(path=paths).join(earlier.drop(columns=new.images.columns, errors="ignore"))
 
-    both = pd.concat([old.images, new.images.assign(path=paths)], ignore_index=True)
+    both = pd.concat([old.images, fresh], ignore_index=True)
     # A refreshed row keeps its place, because the order of rows is the default order of cities.
     images = both.drop_duplicates("image_id", keep="last").set_index("image_id")
     images = images.loc[both["image_id"].unique()].reset_index()

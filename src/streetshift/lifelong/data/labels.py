@@ -43,6 +43,7 @@ def _pools_of_cities(votes: pd.DataFrame, images: pd.DataFrame) -> pd.Series:
 
 def add_indicator(images: pd.DataFrame, indicator: str | Mapping[str, float] | None) -> pd.DataFrame:
     """The `indicator` column as the setting asks: the source's own, one value a city, or none."""
+    images = images.drop(columns="indicator_name")
     if indicator is None:
         return images.drop(columns="indicator")
     if not isinstance(indicator, str):

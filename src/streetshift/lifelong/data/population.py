@@ -1,6 +1,5 @@
 """The fate of every row: left out with a reason, merged into its twin, or placed in a partition."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -28,12 +27,12 @@ class Prepared:
 def prepare_population(rated: pd.DataFrame, votes: pd.DataFrame, settings: PhotoSettings) -> Prepared:
     rows = rated.sort_values("image_id", ignore_index=True)
     rows["year"] = np.floor(rows["year"]).astype("Int64")
-    rows["path"] = rows["path"].map(_from_project_root, na_action="ignore").astype("str")
     rows = rows.join(inspect_photos(rows["path"]))
     _leave_out(rows, rows["city"].isna(), "no_city")
     _leave_out(rows, rows[list(settings.bounds)].isna().all(axis=1), "no_score")
 
-    usable = rows[rows["reason"].isna()]
+    # Of identical images the lowest id stands for all, unless it has no position and another has.
+    usable = rows[rows["reason"].isna()].sort_values("lat", key=pd.isna, kind="stable")
     first_twin = usable.groupby("pixels")["image_id"].transform("first").reindex(rows.index)
     rows["merged_into"] = first_twin.where(first_twin != rows["image_id"])
     _leave_out(rows, rows["merged_into"].notna(), "identical_image")
@@ -55,10 +54,6 @@ def prepare_population(rated: pd.DataFrame, votes: pd.DataFrame, settings: Photo
         _votes_between_kept(votes, kept_as),
         rows[[*_DESCRIPTION, "reason", "detail", "merged_into"]],
     )
-
-
-def _from_project_root(path: str) -> str:
-    return os.path.relpath(path).replace(os.sep, "/") if os.path.isabs(path) else path  # noqa: PTH117
 
 
 def _leave_out(rows: pd.DataFrame, which: pd.Series, reason: str | pd.Series) -> None:

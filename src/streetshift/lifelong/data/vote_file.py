@@ -31,7 +31,8 @@ def rate_file(path: Path, out: Path, settings: Ratings, dimension: str | None, *
 
     scores = rate_votes(votes[votes["reason"].isna()], settings)
     _WRITERS[out.suffix.lower()](out, scores.reset_index())
-    print(f"Read {describe_votes(votes)}.")
+    order = "file order" if votes["row"].is_monotonic_increasing else "order of time"
+    print(f"Read, in {order}, {describe_votes(votes)}.")
     for name in asked:
         print(f"{name}: {scores[name].count():,} scored, {scores[name].isna().sum():,} with too few votes.")
     if len(junk := list_junk(votes)):

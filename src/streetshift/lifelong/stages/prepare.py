@@ -19,8 +19,11 @@ def run() -> None:
     fates = _count_fates(manifest)
     for city, counts in fates.items():
         print(f"{city}: {', '.join(f'{count:,} {fate}' for fate, count in counts.items())}")
-    too_small = manifest[manifest["reason"] == "city_too_small"].groupby("city")["detail"].first().to_dict()
-    left_out = {city: too_small.get(city, "no image can be used") for city in fates if city not in cities}
+    left_out = {
+        city: _why_left_out(manifest, city)
+        for city in manifest["city"].dropna().unique()
+        if city not in cities
+    }
     for city, why in left_out.items():
         print(f"{city} is left out: {why}.")
     if not cities:
@@ -41,6 +44,12 @@ def run() -> None:
         layout.SPLIT_SUMMARY, synthetic_mark(synthetic) | {"cities": fates, "cities_left_out": left_out}
     )
     print(f"{len(prepared.images):,} of {len(manifest):,} images are used; {layout.LEFT_OUT} lists the rest.")
+
+
+def _why_left_out(manifest: pd.DataFrame, city: str) -> str:
+    rows = manifest[manifest["city"] == city]
+    shortfall = rows.loc[rows["reason"] == "city_too_small", "detail"]
+    return str(shortfall.iloc[0]) if len(shortfall) else f"no usable image, mostly {rows['reason'].mode()[0]}"
 
 
 def _count_fates(manifest: pd.DataFrame) -> dict[str, dict[str, int]]:

@@ -16,6 +16,7 @@ def run() -> None:
     settings = PhotoSettings.load()
     collection = read_collection(Path(settings.source), Wanted.by(settings))
     votes = screen_votes(collection)
+    print(f"{len(collection.images):,} images" + (f"; {describe_votes(votes)}." if len(votes) else "."))
     usable = votes.loc[votes["reason"].isna(), layout.VOTE_FIELDS]
     images = add_indicator(label_images(collection, usable, settings.ratings), settings.indicator)
     check_labels(images, settings.bounds)
@@ -35,6 +36,5 @@ def run() -> None:
     }
     mark = synthetic_mark(is_synthetic(images["city"].dropna().unique()))
     write_json(layout.RATINGS_SUMMARY, mark | {"dimensions": dimensions, "junk_votes": count_junk(votes)})
-    print(f"{len(images):,} images" + (f"; {describe_votes(votes)}." if len(votes) else "."))
     if len(usable) < len(votes):
         print(f"{layout.JUNK_VOTES} lists the junk rows.")

@@ -37,7 +37,7 @@ def configure(data: Path, request: Request, params: Mapping[str, Any]) -> dict[s
     bounds = {name: _bounds(data, collection, name) for name in _choose_dimensions(data, collection, targets)}
 
     images = collection.images
-    print(f"Read {data} as {collection.kind}: {len(images):,} images in {images['city'].nunique()} cities.")
+    print(f"Read {data} as {collection.kind}. Images: {len(images):,}. Cities: {images['city'].nunique()}.")
     if len(collection.votes):
         print(f"It has {describe_votes(collection.votes)}.")
     print("Dimensions:", ", ".join(f"{name} ({low:g} to {high:g})" for name, (low, high) in bounds.items()))
@@ -84,4 +84,4 @@ def snapshot(data: Path, folder: Path, params: Mapping[str, Any]) -> None:
             check_within_bounds(collection.images, dimension, settings.bounds[dimension])
         add_to_snapshot(collection, folder)
     if absent := [name for name in settings.bounds if name not in collection.dimensions]:
-        print(f"{data} has no {', '.join(absent)}: its images are unlabelled there.")
+        print(f"{data} has no {', '.join(absent)}: new images are unlabelled there.")

@@ -17,6 +17,7 @@ IMAGE_COLUMNS = {
     "sequence_id": "str",
     "year": "float",
     "indicator": "float",
+    "indicator_name": "str",
 }
 # `reason` is missing for a usable vote. A junk row keeps only its place: its cells could hold anything,
 # a voter's id included.
@@ -93,8 +94,10 @@ class Collection:
         scored = [name for name in self.scored if wanted.includes(name)]
         kept = {*IMAGE_COLUMNS, *scored, *map(sd_column, scored)}
         unwanted = [name for name in self.dimensions if not wanted.includes(name)]
-        return replace(
-            self,
-            images=self.images[[name for name in self.images if name in kept]],
-            votes=self.votes[~self.votes["dimension"].isin(unwanted)],
+        images = self.images[[name for name in self.images if name in kept]]
+        # A snapshot remembers which column it copied, so that it is never taken for another.
+        of_another_column = images["indicator_name"].notna() & (images["indicator_name"] != wanted.indicator)
+        images = images.assign(
+            indicator=images["indicator"].mask(of_another_column), indicator_name=wanted.indicator
         )
+        return replace(self, images=images, votes=self.votes[~self.votes["dimension"].isin(unwanted)])

@@ -1,6 +1,7 @@
 """Names of perceptual dimensions."""
 
 import re
+import unicodedata
 
 # In the order of HVSP-LL section 3.1.
 PAPER_DIMENSIONS = ("safe", "lively", "beautiful", "wealthy", "depressing", "boring", "walkable")
@@ -29,7 +30,7 @@ _SYNONYMS = {
 
 def dimension_name(wording: str) -> str:
     """One spelling of a column name or survey question, fit for params.yaml and for file names."""
-    name = re.sub(r"[\W_]+", "_", wording).strip("_").lower()
+    name = re.sub(r"[\W_]+", "_", unicodedata.normalize("NFKC", wording)).strip("_").lower()
     return _SYNONYMS.get(name, name)
 
 

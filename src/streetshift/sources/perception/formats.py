@@ -55,8 +55,6 @@ def _named(tables: list[Path], *stems: str) -> Path | None:
 
 def _read_file(path: Path, wanted: Wanted) -> Collection:
     table = read_vote_table(path)
-    if place_pulse_1.is_score_table(table):
-        return place_pulse_1.read_score_table(table, wanted)
     if place_pulse_2.is_located_votes(table):
         return place_pulse_2.read_located_votes(table, wanted)
     if table.find(*LEFT) and not table.find("city"):
@@ -64,4 +62,8 @@ def _read_file(path: Path, wanted: Wanted) -> Collection:
             f"{path} holds votes but no cities or photos. Put it, as votes{path.suffix}, in a folder with a "
             "manifest.csv, and name that folder."
         )
+    # In a table of images, unlike one of votes, a malformed line is an error.
+    table = read_table(path)
+    if place_pulse_1.is_score_table(table):
+        return place_pulse_1.read_score_table(table, wanted)
     return read_manifest(table, wanted)

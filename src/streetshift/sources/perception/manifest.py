@@ -5,10 +5,11 @@ from pathlib import Path
 import pandas as pd
 
 from streetshift.errors import UserError
+from streetshift.runtime.files import relative_path
 from streetshift.sources.locations import find_columns, read_locations
 from streetshift.sources.perception.collection import IMAGE_COLUMNS, Collection, Wanted, no_votes
 from streetshift.sources.perception.dimensions import dimension_name, sd_column
-from streetshift.sources.perception.votes import read_vote_table, read_votes
+from streetshift.sources.perception.votes import UNNAMED, read_vote_table, read_votes
 from streetshift.sources.tables import Table
 
 _PATH = ("path", "image_path", "file_path", "file", "filename")
@@ -26,15 +27,21 @@ def read_manifest(table: Table, wanted: Wanted, votes: Path | None = None) -> Co
     fix = "If it has another name, set photos.columns.path."
     path = table.require(wanted.columns.path) if wanted.columns.path else table.require(*_PATH, fix=fix)
     names = table.text(path).str.replace("\\", "/")
-    images["path"] = names.map(lambda name: (table.path.parent / name).as_posix(), na_action="ignore")
+    images["path"] = names.map(lambda name: _locate(table.path.parent, name), na_action="ignore")
     images["indicator"] = wanted.read_indicator(table)
 
     taken = {path, *find_columns(table, wanted.columns, ()).values()}
     if wanted.indicator:
         taken.add(table.require(wanted.indicator))
     scores = _read_scores(table, [name for name in table.columns if name not in taken], wanted)
-    cast = read_votes(read_vote_table(votes)) if votes else no_votes()
+    unnamed = wanted.dimensions[0] if len(wanted.dimensions) == 1 else UNNAMED
+    cast = read_votes(read_vote_table(votes), unnamed=unnamed) if votes else no_votes()
     return Collection("an image manifest", images.join(scores), cast)
+
+
+def _locate(folder: Path, name: str) -> str:
+    """No artefact may hold an absolute path, even if the manifest does."""
+    return relative_path(Path(name), Path()) if Path(name).is_absolute() else (folder / name).as_posix()
 
 
 def _read_scores(table: Table, columns: list[str], wanted: Wanted) -> pd.DataFrame:

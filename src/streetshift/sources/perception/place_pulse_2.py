@@ -10,7 +10,7 @@ from streetshift.sources.perception.collection import Collection, Wanted
 from streetshift.sources.perception.dimensions import PLACE_PULSE_STUDIES
 from streetshift.sources.perception.photo_files import photos_by_stem
 from streetshift.sources.perception.settlements import name_settlements
-from streetshift.sources.perception.votes import LEFT, RIGHT, read_votes
+from streetshift.sources.perception.votes import LEFT, RIGHT, read_vote_table, read_votes
 from streetshift.sources.tables import Table, read_table
 
 ARCHIVE_TABLES = ("locations.tsv", "places.tsv", "votes.tsv", "qscores.tsv")
@@ -36,9 +36,10 @@ def read_archive(folder: Path, wanted: Wanted) -> Collection:
             "indicator": wanted.read_indicator(locations),
         }
     )
+    images = _without_junk_positions(images)
     kind = "Place Pulse 2.0, as in its zip"
     if (folder / "votes.tsv").is_file():
-        return Collection(kind, images, read_votes(read_table(folder / "votes.tsv")))
+        return Collection(kind, images, read_votes(read_vote_table(folder / "votes.tsv")))
     if (folder / "qscores.tsv").is_file():
         return Collection(
             kind, images.join(_published_scores(read_table(folder / "qscores.tsv")), on="image_id")
@@ -78,8 +79,7 @@ def read_located_votes(table: Table, wanted: Wanted) -> Collection:
     if _impossible(images["lon"]) < _impossible(images["lat"]):
         # The original votes_clean.csv has these two names the wrong way round; some copies mend it.
         images = images.rename(columns={"lat": "lon", "lon": "lat"})
-    off_the_globe = ~(images["lat"].abs() <= 90) | ~(images["lon"].abs() <= 180)
-    images.loc[off_the_globe, ["lat", "lon"]] = float("nan")
+    images = _without_junk_positions(images)
 
     photos = _photos(table.path.parent).reindex(images["image_id"]).set_axis(images.index)
     images["path"] = photos["path"]
@@ -112,6 +112,13 @@ def _most_common_description(mentions: pd.DataFrame) -> pd.DataFrame:
     described["located"] = described[["lat", "lon"]].notna().all(axis=1)
     best = described.sort_values(["located", "mentions"], ascending=False).drop_duplicates("image_id")
     return best.sort_index()[list(mentions.columns)].replace({"city": {"": None}})
+
+
+def _without_junk_positions(images: pd.DataFrame) -> pd.DataFrame:
+    """Users cannot be asked to mend a public data set, so such an image is listed as having no position."""
+    lat, lon = images["lat"], images["lon"]
+    real = (lat.abs() <= 90) & (lon.abs() <= 180) & ((lat != 0) | (lon != 0))
+    return images.assign(lat=lat.where(real), lon=lon.where(real))
 
 
 def _impossible(latitudes: pd.Series) -> int:

@@ -9,7 +9,7 @@ from streetshift.sources.locations import read_locations
 from streetshift.sources.perception.collection import Collection, Wanted, no_votes
 from streetshift.sources.perception.dimensions import dimension_name
 from streetshift.sources.perception.photo_files import photos_by_stem
-from streetshift.sources.perception.votes import read_votes
+from streetshift.sources.perception.votes import read_vote_table, read_votes
 from streetshift.sources.tables import Table, read_table
 
 METADATA = "svi/metadata.csv"
@@ -31,7 +31,7 @@ def read_specs(folder: Path, wanted: Wanted) -> Collection:
         raise UserError(f"{folder} has neither {SCORES} nor {VOTES}. Run `streetshift fetch specs`.")
     if (folder / SCORES).is_file():
         images = images.join(_scores(read_table(folder / SCORES)).reindex(numbers).set_axis(images.index))
-    votes = read_votes(read_table(folder / VOTES)) if (folder / VOTES).is_file() else no_votes()
+    votes = read_votes(read_vote_table(folder / VOTES)) if (folder / VOTES).is_file() else no_votes()
     ids = dict(zip(numbers, images["image_id"], strict=True))
     for side in ("left", "right"):
         votes[side] = votes[side].map(ids).astype("str").fillna(votes[side])

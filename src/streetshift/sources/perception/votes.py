@@ -19,10 +19,11 @@ UNNAMED = "score"
 
 
 def read_vote_table(path: Path) -> Table:
-    table = read_table(path)
+    """A malformed line is one junk vote among many, and no reason to refuse the file."""
+    table = read_table(path, ragged=True)
     first_row = table.columns
     if len(first_row) == 3 and not table.find(*_OUTCOME) and first_row[2].lower() in _OUTCOME_WORDS:
-        return read_table(path, header=["left", "right", "winner"])
+        return read_table(path, header=["left", "right", "winner"], ragged=True)
     return table
 
 
@@ -37,6 +38,8 @@ def read_votes(table: Table, *, unnamed: str = UNNAMED, by_time: bool = True) ->
     votes["dimension"] = _dimensions(table, unnamed)
 
     faults = {
+        # The table reader fills every cell of such a row with the whole line.
+        "malformed_row": (left == right) & (left == winner),
         "missing_image_id": left.isna() | right.isna(),
         "invalid_outcome": outcome.isna(),
         "unknown_question": votes["dimension"].isna(),
@@ -47,7 +50,7 @@ def read_votes(table: Table, *, unnamed: str = UNNAMED, by_time: bool = True) ->
         reason = reason.mask(found & reason.isna(), fault)
     votes = votes.mask(reason.notna(), axis=0).assign(file=table.path.name, row=votes.index, reason=reason)
 
-    if by_time and (times := vote_times(table)) is not None:
+    if by_time and (times := _times(table)) is not None:
         # Votes cast in the same instant are ordered by content, so that row order never matters.
         votes = votes.assign(time=times).sort_values(["time", "left", "right", "dimension", "outcome"])
     return votes[list(VOTE_COLUMNS)].astype(VOTE_COLUMNS).reset_index(drop=True)
@@ -73,16 +76,19 @@ def _dimensions(table: Table, unnamed: str) -> pd.Series | str:
     return unnamed
 
 
-def vote_times(table: Table) -> pd.Series | None:
+def _times(table: Table) -> pd.Series | None:
     """Sortable times, from ISO 8601 text or from numbers such as Unix time."""
-    names = [table.find("timestamp", "datetime")]
-    if not names[0]:
-        names = [table.find("day", "date"), table.find("time")]
-    parts = [table.text(name) for name in names if name]
-    if not parts:
+    column = table.find("timestamp", "datetime", "day", "date")
+    if column is None:
         return None
-    text = parts[0] if len(parts) == 1 else parts[0] + " " + parts[1]
+    text = table.text(column)
     if text.str.fullmatch(r"\d+(\.\d+)?").mean() > 0.5:
         return pd.to_numeric(text, errors="coerce")
+    if column == table.find("day", "date") and (clock := table.find("time")):
+        text = text + " " + table.text(clock)
     times = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True)
-    return times if times.notna().mean() > 0.5 else None
+    if times.count() > text.count() / 2:
+        return times
+    # 01/02/2014 could be either of two days, and a guess would be no better than the file's own order.
+    print(f"{table.path}: {column!r} is not written like 2014-07-23 17:52, so votes are taken in file order.")
+    return None

@@ -1,0 +1,159 @@
+"""Each rule of the gate, against the fault that it exists to catch."""
+
+import re
+import shutil
+from contextlib import chdir, contextmanager
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from lifelong_data.support import (
+    change_settings,
+    prepared_images,
+    start_project,
+    street,
+    write_manifest,
+    write_photo,
+)
+
+from streetshift.errors import UserError
+from streetshift.gates.receipt import receipt_path, require_passed
+from streetshift.lifelong.data import layout
+from streetshift.lifelong.stages import gate
+from streetshift.runtime.files import read_json
+from streetshift.runtime.hashing import file_sha256
+
+# Rows of the prepared images. UNRATED is a training image with no score for `safe`.
+VAL, TRAIN, UNRATED, TEST = 0, 20, 21, 39
+
+
+@pytest.fixture(scope="module")
+def passed(tmp_path_factory):
+    rows = street("Lund").assign(sequence_id=[f"drive-{number}" for number in range(40)])
+    rows.loc[UNRATED, "safe"] = np.nan
+    manifest = write_manifest(tmp_path_factory.mktemp("originals"), rows)
+    manifest.with_name("votes.csv").write_text("left,right,winner,question\nLund-01,Lund-02,left,safe\n")
+    root = tmp_path_factory.mktemp("passed")
+    with chdir(root):
+        start_project(manifest.parent)
+        prepared_images()
+        gate.run()
+    return root
+
+
+@pytest.fixture
+def project(passed):
+    shutil.copytree(passed, ".", dirs_exist_ok=True)
+
+
+@contextmanager
+def editing(path):
+    table = pd.read_parquet(path)
+    yield table
+    table.to_parquet(path)
+
+
+def put(row, column, value, path=layout.IMAGES):
+    with editing(path) as table:
+        table.loc[row, column] = value
+
+
+def cell(row, column):
+    return pd.read_parquet(layout.IMAGES).at[row, column]
+
+
+def move(row, partition):
+    """Alter the manifest too, as a faulty partitioner would."""
+    for path in (layout.IMAGES, layout.MANIFEST):
+        put(row, "partition", partition, path)
+
+
+def copy_a_test_photo_into_training():
+    shutil.copyfile(cell(TEST, "path"), cell(TRAIN, "path"))
+    put(TRAIN, "sha256", cell(TEST, "sha256"))
+
+
+def repeat_a_row():
+    images = pd.read_parquet(layout.IMAGES)
+    pd.concat([images, images.loc[[TRAIN]]], ignore_index=True).to_parquet(layout.IMAGES)
+
+
+def unscore_an_image():
+    for path in (layout.IMAGES, layout.RATED_IMAGES):
+        put(UNRATED, "lively", np.nan, path)
+
+
+# Rule: the fault, and the example that the message must show.
+FAULTS = {
+    "planned": (lambda: move(TRAIN, "spare"), "Lund, spare"),
+    "minimum": (lambda: [move(row, "val") for row in range(6, 28)], "Lund, train"),
+    "cap": (lambda: change_settings("photos.caps.test=4"), "Lund, test"),
+    "exact": (lambda: change_settings("photos.exact_counts={Lund: {val: 30}}"), "Lund, val"),
+    "never_filled": (lambda: put(UNRATED, "safe", 0.0), "Lund-21"),
+    "counts_reconcile": (lambda: put(TRAIN, "safe", np.nan), "Lund-20"),
+    "target_varies": (lambda: put(slice(None), "lively", 0.5), "lively"),
+    "no_repeated_id": (repeat_a_row, "Lund-20"),
+    "no_shared_sequence": (lambda: put(TRAIN, "sequence_id", cell(VAL, "sequence_id")), "Lund-20"),
+    "no_identical_image": (copy_a_test_photo_into_training, "Lund-20"),
+    "buffer_is_empty": (lambda: put(VAL, "lon", cell(TEST, "lon") + 0.0008), "Lund-00"),
+    "file_unchanged": (lambda: write_photo(Path(cell(TRAIN, "path")), look="retaken"), "Lund-20"),
+    "has_a_score": (unscore_an_image, "Lund-21"),
+    "scores_in_range": (lambda: put(TRAIN, "safe", 7.5), "Lund-20"),
+    "every_row_has_a_fate": (lambda: put(TRAIN, "reason", "over_cap", layout.MANIFEST), "Lund-20"),
+    "matches_manifest": (lambda: put(TRAIN, "partition", "test"), "Lund-20"),
+    "votes_name_prepared_images": (lambda: put(0, "left", "stranger", layout.VOTES), "stranger"),
+    "votes_are_anonymous": (lambda: put(0, "voter_uniqueid", "ada", layout.VOTES), "voter_uniqueid"),
+}
+# Filling a label in also changes the count of labels.
+ALSO_BROKEN = {"never_filled": {"counts_reconcile"}}
+
+
+def failure():
+    with pytest.raises(UserError) as raised:
+        gate.run()
+    return str(raised.value)
+
+
+def broken_rules(message):
+    return set(re.findall(r"^- \w+/(\w+):", message, flags=re.MULTILINE))
+
+
+def test_sound_data_passes_and_every_rule_has_a_fault_below(project):
+    require_passed("lifelong")
+    suites = read_json(receipt_path("lifelong"))["suites"]
+    assert {rule for suite in suites.values() for rule in suite["rules"]} == set(FAULTS)
+
+
+@pytest.mark.parametrize("rule", FAULTS)
+def test_a_planted_fault_breaks_its_rule_alone(project, rule):
+    plant, example = FAULTS[rule]
+    plant()
+    message = failure()
+    assert broken_rules(message) == {rule} | ALSO_BROKEN.get(rule, set())
+    assert re.search(rf"Broken by \d+ of \d+.*{example}.*Fix: ", message, flags=re.DOTALL)
+    with pytest.raises(UserError, match="has not passed"):
+        require_passed("lifelong")
+
+
+def test_a_random_split_needs_no_buffer_but_may_not_share_a_location(project):
+    change_settings("photos.split.method=random")
+    put(VAL, "lon", cell(TEST, "lon") + 0.0008)
+    put(TRAIN, "lon", cell(TEST, "lon"))
+    message = failure()
+    assert broken_rules(message) == {"buffer_is_empty"}
+    assert "Broken by 1 of 40" in message
+    assert "Lund-20" in message
+
+
+def test_real_place_pulse_photos_pass_with_no_duplicate_left(shared_data):
+    manifest = shared_data / "place-pulse-1/manifest.csv"
+    start_project(manifest)
+    images = prepared_images()
+    gate.run()
+    dataset = read_json(layout.DATASET)
+    assert sorted(dataset["cities"]) == ["Boston", "Linz", "New York City", "Salzburg"]
+    assert (dataset["dimensions"], dataset["synthetic"]) == (["safe", "unique", "upperclass"], False)
+    originals = pd.read_csv(manifest, dtype=str).set_index("image_id").loc[images.index, "path"]
+    assert len({file_sha256(manifest.parent / path) for path in originals}) == len(images) > 1400
+    assert (images["partition"] == "test").groupby(images["city"]).mean().between(0.13, 0.17).all()
