@@ -20,8 +20,9 @@ def settlement_coverage(
     }
     areas, shortfalls = {}, []
     for area in sorted(joined.tracts["area"].unique()):
-        counts = _counts(images[area_of_image == area], criteria.images_per_settlement, images_per_tract)
-        areas[area] = {"settlements": int((joined.settlements["area"] == area).sum())} | counts
+        own = joined.settlements.loc[joined.settlements["area"] == area, "settlement_id"]
+        counts = _counts(images[area_of_image == area], own, criteria.images_per_settlement, images_per_tract)
+        areas[area] = counts
         shortfalls += [
             f"{area} has {counts[name]} {name.replace('_', ' ')}; {needed} are needed."
             for name, needed in minimums.items()
@@ -33,12 +34,16 @@ def settlement_coverage(
     return {**verdict, "areas": areas}
 
 
-def _counts(images: pd.DataFrame, images_per_settlement: int, images_per_tract: int) -> dict[str, int]:
-    inside = images.dropna(subset="settlement_id")
+def _counts(
+    images: pd.DataFrame, settlements: pd.Series, images_per_settlement: int, images_per_tract: int
+) -> dict[str, int]:
+    """A settlement that straddles two areas counts in one of them only."""
+    inside = images[images["settlement_id"].isin(settlements)]
     covered = inside[inside.groupby("settlement_id")["image_id"].transform("size") >= images_per_settlement]
     # A tract with any image in a settlement is no clean example of the other class.
-    elsewhere = images[~images["tract_id"].isin(inside["tract_id"])]
+    elsewhere = images[~images["tract_id"].isin(images.dropna(subset="settlement_id")["tract_id"])]
     return {
+        "settlements": len(settlements),
         "images": len(images),
         "images_in_settlements": len(inside),
         "settlements_with_images": inside["settlement_id"].nunique(),

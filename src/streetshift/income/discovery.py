@@ -24,9 +24,7 @@ Tables = Mapping[str, Table]
 def discover_source(given: Source, fixed: Collection[str], outcome: str) -> tuple[Source, dict[str, Table]]:
     """Fill in the fields of `given` that the user has not `fixed`. Also returns the files that were read."""
     folder = given.path
-    named = [*given.tracts] if "tracts" in fixed else []
-    named += [name for field in {"table", "settlements"} & {*fixed} if (name := getattr(given, field))]
-    layers, tables = _read_folder(folder, named)
+    layers, tables = _read_folder(folder)
     chosen = given.model_dump()
 
     def choose(field: str, find: Callable[[], object]) -> None:
@@ -40,23 +38,26 @@ def discover_source(given: Source, fixed: Collection[str], outcome: str) -> tupl
     if not candidates:
         raise UserError(f"{folder} holds no tract polygons ({', '.join(POLYGON_SUFFIXES)}).")
     choose("table", lambda: _outcome_table(folder, candidates, tables, outcome))
-    table = tables.get(chosen["table"]) or (chosen["table"] and read_outcome_table(folder / chosen["table"]))
+    if chosen["table"] and chosen["table"] not in tables:
+        tables[chosen["table"]] = read_outcome_table(folder / chosen["table"])
+    table = tables.get(chosen["table"])
     if not table:
         choose("tracts", lambda: [name for name, layer in candidates.items() if layer.find(outcome)])
     choose("key_column", lambda: _key_column([candidates[name] for name in chosen["tracts"]], table, outcome))
     if table:
         choose("tracts", lambda: _layers_of_table(candidates, table, chosen["key_column"]))
     choose("images", lambda: _images(given, {n: t for n, t in tables.items() if n != chosen["table"]}))
-    return Source.parse(chosen, "income.source"), layers | tables
+    return Source.parse(chosen, "income.source"), candidates | tables
 
 
-def _read_folder(folder: Path, named: list[str]) -> tuple[dict[str, Table], dict[str, Table]]:
+def _read_folder(folder: Path) -> tuple[dict[str, Table], dict[str, Table]]:
     """The attributes of each polygon file, and each table. A folder may hold other things too."""
-    layers, tables = {}, {}
+    layers: dict[str, Table] = {}
+    tables: dict[str, Table] = {}
     streetscapes = find_tables(folder).values()
-    for name in sorted({*named, *(path.name for path in folder.glob("[!.]*") if path.is_file())}):
-        path, errors = folder / name, []
-        if path in streetscapes:
+    for path in sorted(folder.glob("[!.]*")):
+        name, errors = path.name, []
+        if path.is_dir() or path in streetscapes:
             continue
         # A zip or a Parquet file may be of either kind.
         for suffixes, read, found in (

@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from streetshift.features.preprocessing import transform
-from streetshift.income.models import Grid, Labelled, Trial, fit_model, seeds_of
+from streetshift.income.models import Grid, Labelled, Trial, fit_model, require_models, seeds_of
 from streetshift.income.predictions import BASELINE, COLUMNS, Direction, Predictions
 from streetshift.income.splits import TEST, TRAIN, VALIDATION, Plan, Split
 from streetshift.runtime.jobs import run_jobs
@@ -28,6 +28,7 @@ class _Job:
 
 def fit_splits(splits: list[Split], models: Models, workers: int) -> tuple[Predictions, pd.DataFrame]:
     """The predictions, and a table of every setting that was tried."""
+    require_models([*models.names, *models.grids])
     names = dict.fromkeys([BASELINE, *models.names])
     runs = [(name, seed) for name in names for seed in seeds_of(name, models.seeds)]
     jobs = []

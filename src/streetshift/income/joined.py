@@ -19,7 +19,8 @@ class Joined:
     tracts: pd.DataFrame
     # One row a tract and outcome: `tract_id`, `outcome`, `value`, `status`.
     outcomes: pd.DataFrame
-    # Sorted by `image_id`, with `tract_id`, `settlement_id`, `lat`, `lon`, `sequence_id` and `year`.
+    # Sorted by `image_id`, with `tract_id`, `settlement_id`, `lat`, `lon`, `sequence_id`, `year`,
+    # and `sha256` where the source has it.
     images: pd.DataFrame
     # Row for row with `images`. Kept apart, so that no user's column can collide with one of ours.
     features: pd.DataFrame

@@ -44,7 +44,7 @@ def join_images(
     joined = Joined(
         tracts=census.tracts.drop(columns="shape").assign(wkb=shapely.to_wkb(tracts["shape"].to_numpy())),
         outcomes=census.outcomes,
-        images=images[["image_id", "tract_id", "settlement_id", "lat", "lon", "sequence_id", "year"]],
+        images=images.drop(columns=["city", "described"]),
         features=source.features(images["image_id"], features),
         settlements=_settlement_areas(boundaries, tracts),
         has_settlement_boundaries=settlements is not None,

@@ -44,9 +44,12 @@ class Trial:
     chosen: bool
 
 
+def require_models(names: Sequence[str]) -> None:
+    if unknown := [name for name in names if name not in MODELS]:
+        raise UserError(f"income.models: {unknown[0]} is not a model. Choose from {', '.join(MODELS)}.")
+
+
 def seeds_of(name: str, seeds: Sequence[int]) -> Sequence[int | None]:
-    if name not in MODELS:
-        raise UserError(f"income.models.names: {name} is not a model. Choose from {', '.join(MODELS)}.")
     return seeds if MODELS[name].random else [None]
 
 

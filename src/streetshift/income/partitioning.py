@@ -38,7 +38,7 @@ def make_split(
     tracts = joined.tracts.drop(columns="wkb").set_index("tract_id")
     tracts["observed"] = joined.outcomes[joined.outcomes["outcome"] == outcome].set_index("tract_id")["value"]
     eligible = in_window(images["year"], window)
-    tracts["fate"] = _assign_tracts(tracts, _image_counts(tracts, images[eligible]), source, rules)
+    tracts["fate"] = _assign_tracts(tracts, images, eligible, source, rules)
     fates = images["tract_id"].map(tracts["fate"]).astype("str").where(eligible, OUTSIDE_WINDOW)
 
     # Validation chooses the model, so it too is kept from the target; training is kept from both.
@@ -74,16 +74,20 @@ def _image_counts(tracts: pd.DataFrame, images: pd.DataFrame) -> pd.Series:
     return images["tract_id"].value_counts().reindex(tracts.index, fill_value=0)
 
 
-def _assign_tracts(tracts: pd.DataFrame, images: pd.Series, source: str, rules: Partition) -> pd.Series:
+def _assign_tracts(
+    tracts: pd.DataFrame, images: pd.DataFrame, eligible: pd.Series, source: str, rules: Partition
+) -> pd.Series:
     """A target tract without an outcome is still predicted, for the map; it is never scored."""
     in_source = tracts["area"] == source
     fates = pd.Series(TEST, index=tracts.index).mask(in_source, TRAIN)
-    fates[in_source & tracts["observed"].isna()] = NO_OUTCOME
-    fates[images < rules.images_per_tract] = TOO_FEW_IMAGES
-    candidates = tracts.loc[fates == TRAIN, ["lat", "lon"]].assign(city=source)
+    # The columns depend on neither window nor outcome, so a sensitivity does not move the validation area.
+    imaged = _image_counts(tracts, images) >= rules.images_per_tract
+    candidates = tracts.loc[in_source & imaged, ["lat", "lon"]].assign(city=source)
     # No buffer here: it is measured between images, which may lie far from their tract's centroid.
     columns = split_spatially(candidates, rules.side, rules.validation_share, 0, rules.column_m)
     fates[candidates.index[columns == HELD_OUT]] = VALIDATION
+    fates[in_source & tracts["observed"].isna()] = NO_OUTCOME
+    fates[_image_counts(tracts, images[eligible]) < rules.images_per_tract] = TOO_FEW_IMAGES
     return fates
 
 
@@ -92,7 +96,8 @@ def _exclusions(images: pd.DataFrame, held_out: pd.DataFrame, buffer_m: float) -
     points, others = (unit_vectors(rows["lat"], rows["lon"]) for rows in (images, held_out))
     reasons = pd.Series(index=images.index, dtype="str")
     reasons[within_distance(points, others, buffer_m)] = IN_BUFFER
-    reasons[images["sequence_id"].isin(held_out["sequence_id"].dropna().unique())] = SHARED["sequence_id"]
+    for column in images.columns.intersection(list(SHARED)):
+        reasons[images[column].isin(held_out[column].dropna().unique())] = SHARED[column]
     return reasons.dropna()
 
 

@@ -23,6 +23,7 @@ class Census:
     tracts: pd.DataFrame
     # One row a tract and outcome, whether or not it has a value.
     outcomes: pd.DataFrame
+    # How many polygons were repaired, united or left out.
     mended: dict[str, int]
 
 
@@ -41,6 +42,7 @@ def read_census(source: Source, areas: Areas, outcome_names: Sequence[str]) -> C
         for path, layer in layers.items()
     )
     tracts, mended = _unite_pieces(pieces.dropna(subset="area"), areas)
+    mended["rows_in_no_area"] = int(pieces["area"].isna().sum())
     origins = [source.path / source.table] if source.table else list(layers)
     listed = pd.concat(read_outcomes(tables[path], keys[path], outcome_names) for path in origins)
     return Census(tracts, _outcomes_of_tracts(tracts, listed.drop_duplicates(), origins[0]), mended)

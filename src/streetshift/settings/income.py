@@ -13,19 +13,13 @@ from pydantic import (
     model_validator,
 )
 
-from streetshift.settings.base import Name, Section, Share
+from streetshift.settings.base import Distinct, Name, Section, Share
 from streetshift.settings.columns import Columns
 
 Item = TypeVar("Item")
 
 # As `source.images`: generate images inside the tracts.
 SYNTHETIC_IMAGES = "synthetic"
-
-
-def _distinct(items: tuple[Item, ...]) -> tuple[Item, ...]:
-    if not items or len(set(items)) < len(items):
-        raise ValueError("give at least one value, and none twice.")
-    return items
 
 
 def _inside_the_folder(name: str) -> str:
@@ -45,7 +39,7 @@ def _in_order(window: str) -> str:
     return window
 
 
-Distinct = Annotated[tuple[Item, ...], AfterValidator(_distinct)]
+OneOrMore = Annotated[Distinct[Item], Field(min_length=1)]
 FileName = Annotated[str, Field(min_length=1), AfterValidator(_inside_the_folder)]
 Window = Annotated[str, Field(pattern=r"^(all|\d{4}(-\d{4})?)$"), AfterValidator(_in_order)]
 Scale = Literal["log1p", "linear"]
@@ -53,7 +47,7 @@ Scale = Literal["log1p", "linear"]
 
 class Source(Section):
     path: Path
-    tracts: Distinct[FileName]
+    tracts: OneOrMore[FileName]
     key_column: str
     table: FileName | None
     settlements: FileName | None
@@ -64,7 +58,7 @@ class Source(Section):
 
 class Area(Section):
     name: str
-    values: Distinct[str]
+    values: OneOrMore[str]
 
 
 class Areas(Section):
@@ -82,8 +76,8 @@ class Areas(Section):
 
 
 class Features(Section):
-    columns: Distinct[str] | Literal["all"]
-    counts: tuple[str, ...] | Literal["all"]
+    columns: OneOrMore[str] | Literal["all"]
+    counts: Distinct[str] | Literal["all"]
 
 
 class Partition(Section):
@@ -97,10 +91,10 @@ class Partition(Section):
 
 
 class Models(Section):
-    names: Distinct[Name]
-    seeds: Distinct[Annotated[int, Field(ge=0, lt=2**32)]]
+    names: OneOrMore[Name]
+    seeds: OneOrMore[Annotated[int, Field(ge=0, lt=2**32)]]
     # Model to scikit-learn parameter to the values to try. The estimator checks them.
-    grids: dict[Name, dict[str, Distinct[int | float]]]
+    grids: dict[Name, dict[str, OneOrMore[int | float]]]
 
 
 class Bootstrap(Section):
@@ -128,10 +122,10 @@ class IncomeSettings(Section):
 
     source: Source
     areas: Areas
-    outcomes: Distinct[str]
+    outcomes: OneOrMore[str]
     scale: Scale
     unit: str
-    windows: Distinct[Window]
+    windows: OneOrMore[Window]
     features: Features
     partition: Partition
     exact_counts: dict[str, NonNegativeInt]

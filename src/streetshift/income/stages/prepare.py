@@ -9,6 +9,7 @@ from streetshift.income.partitioning import make_split
 from streetshift.income.splits import Split, save_splits
 from streetshift.runtime.progress import track
 from streetshift.settings.income import IncomeSettings
+from streetshift.sources.roles import matching
 
 
 def run() -> None:
@@ -48,9 +49,11 @@ def _refuse_negative_outcomes(outcomes: pd.DataFrame) -> None:
 
 
 def _count_columns(features: pd.DataFrame, declared: tuple[str, ...] | str) -> list[str]:
-    counts = list(features.columns if declared == "all" else declared)
+    if declared != "all" and (unknown := [name for name in declared if not matching([name], features)]):
+        raise UserError(f"income.features.counts: {unknown[0]} is not one of the features.")
+    counts = matching(features if declared == "all" else declared, features)
     for name in counts:
-        if name in features and (features[name] < 0).any():
+        if (features[name] < 0).any():
             raise UserError(f"income.features.counts: {name} has negative values, so it is not a count.")
     return counts
 

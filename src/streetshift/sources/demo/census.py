@@ -40,8 +40,8 @@ def write_census(folder: Path, tracts_a_side: int, seed: int, release: str = "20
 def _town(number: int, code: str, side: int, generator: np.random.Generator) -> gpd.GeoDataFrame:
     """A crooked grid whose neighbours share borders exactly, with rich and poor districts."""
     west, south, typical = _TOWNS[code]
-    nodes = np.dstack(np.meshgrid(np.arange(side + 1), np.arange(side + 1)))
-    nodes = (nodes + generator.uniform(-0.25, 0.25, nodes.shape)) * _TRACT_DEGREES + [west, south]
+    grid = np.dstack(np.meshgrid(np.arange(side + 1), np.arange(side + 1)))
+    nodes = (grid + generator.uniform(-0.25, 0.25, grid.shape)) * _TRACT_DEGREES + [west, south]
     corners = np.stack([nodes[:-1, :-1], nodes[:-1, 1:], nodes[1:, 1:], nodes[1:, :-1]], axis=2).reshape(
         -1, 4, 2
     )
