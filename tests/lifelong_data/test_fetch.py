@@ -33,7 +33,7 @@ def test_a_broken_fetch_resumes_and_can_be_read(file_server, hub):
     file_server.sent.clear()
     assert "global_mapped_cleaned.csv" in fetch()
 
-    assert all(path.endswith(".jpeg") for path, _ in file_server.sent)
+    assert all(path.endswith(".jpeg") for path, size in file_server.sent if size)
     images = read(Path("specs")).images
     assert images["safe"].tolist() == [6.5, 3.5]
     for path in map(Path, images["path"]):

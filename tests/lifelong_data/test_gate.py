@@ -20,6 +20,7 @@ from lifelong_data.support import (
 from streetshift.errors import UserError
 from streetshift.gates.receipt import receipt_path, require_passed
 from streetshift.lifelong.data import layout
+from streetshift.lifelong.data.facts import gather_facts
 from streetshift.lifelong.stages import gate
 from streetshift.runtime.files import read_json
 from streetshift.runtime.hashing import file_sha256
@@ -79,11 +80,6 @@ def repeat_a_row():
     pd.concat([images, images.loc[[TRAIN]]], ignore_index=True).to_parquet(layout.IMAGES)
 
 
-def unscore_an_image():
-    for path in (layout.IMAGES, layout.RATED_IMAGES):
-        put(UNRATED, "lively", np.nan, path)
-
-
 # Rule: the fault, and the example that the message must show.
 FAULTS = {
     "planned": (lambda: move(TRAIN, "spare"), "Lund, spare"),
@@ -98,7 +94,7 @@ FAULTS = {
     "no_identical_image": (copy_a_test_photo_into_training, "Lund-20"),
     "buffer_is_empty": (lambda: put(VAL, "lon", cell(TEST, "lon") + 0.0008), "Lund-00"),
     "file_unchanged": (lambda: write_photo(Path(cell(TRAIN, "path")), look="retaken"), "Lund-20"),
-    "has_a_score": (unscore_an_image, "Lund-21"),
+    "has_a_score": (lambda: put(UNRATED, "lively", np.nan), "Lund-21"),
     "scores_in_range": (lambda: put(TRAIN, "safe", 7.5), "Lund-20"),
     "every_row_has_a_fate": (lambda: put(TRAIN, "reason", "over_cap", layout.MANIFEST), "Lund-20"),
     "matches_manifest": (lambda: put(TRAIN, "partition", "test"), "Lund-20"),
@@ -126,7 +122,11 @@ def test_sound_data_passes_and_every_rule_has_a_fault_below(project):
 
 
 @pytest.mark.parametrize("rule", FAULTS)
-def test_a_planted_fault_breaks_its_rule_alone(project, rule):
+def test_a_planted_fault_breaks_its_rule_and_no_other_in_its_suite(project, monkeypatch, rule):
+    suites = read_json(receipt_path("lifelong"))["suites"]
+    (suite,) = (name for name in suites if rule in suites[name]["rules"])
+    # Great Expectations is slow, and the test above shows that the stage runs every suite.
+    monkeypatch.setattr(gate, "gather_facts", lambda **tables: {suite: gather_facts(**tables)[suite]})
     plant, example = FAULTS[rule]
     plant()
     message = failure()

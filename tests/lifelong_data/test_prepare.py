@@ -205,6 +205,7 @@ def test_settings_that_do_not_fit_the_data(originals, assignment, message):
 def test_linked_photos_get_paths_from_the_project_root(originals):
     rows = street("Lund")
     manifest = write_manifest(originals, rows.assign(path=[str(originals / path) for path in rows["path"]]))
+    (originals / "images/Lund-20.png").write_text("an error message could name this file")
     start_project(manifest)
     change_settings("photos.source=../originals/manifest.csv")
     assert prepared_images().at["Lund-00", "path"] == "../originals/images/Lund-00.png"

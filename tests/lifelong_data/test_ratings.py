@@ -119,7 +119,7 @@ def test_the_command_rates_each_question_and_lists_junk():
     Path("votes.csv").write_text(
         "left_id,right_id,winner,category\n007,b,left,safety\nb,c,right,lively\nb,b,left,safety\nb,c,?,safety\n"
     )
-    output = command("votes.csv", "--min-votes", "1")
+    output = command("votes.csv", "--out", "scores.csv", "--min-votes", "1")
     scores = pd.read_csv("scores.csv", dtype={"image_id": str}).set_index("image_id")
     assert scores["safe"].dropna().to_dict() == pytest.approx({"007": 29.396, "b": 20.604}, abs=1e-3)
     assert scores["lively_votes"].to_dict() == {"007": 0, "b": 1, "c": 1}
@@ -138,8 +138,8 @@ def test_the_command_rates_each_question_and_lists_junk():
     [
         ("left", ["--out", "votes.csv"], "would overwrite the votes"),
         ("left", ["--out", "scores.txt"], "must end in .csv or .parquet"),
-        ("left", ["--dimension", "green"], "no votes on 'green', only on safe"),
-        ("1", [], "0 usable votes"),
+        ("left", ["--out", "s.csv", "--dimension", "green"], "no votes on 'green', only on safe"),
+        ("1", ["--out", "s.csv"], "0 usable votes"),
     ],
 )
 def test_the_command_refuses(outcome, arguments, message):

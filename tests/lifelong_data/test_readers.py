@@ -153,6 +153,15 @@ def test_published_scores_stand_in_for_absent_votes(archive):
     assert rows(read(archive).images, "safe", "safe_sd") == [[None, None], [31.5, 4.25]]
 
 
+def test_real_published_scores(archive, shared_data):
+    (archive / "votes.tsv").unlink()
+    shutil.copyfile(shared_data / "place-pulse-2/qscores-two-rows.tsv", archive / "qscores.tsv")
+    published = pd.read_csv(archive / "qscores.tsv", sep="\t")
+    locations = (archive / "locations.tsv").read_text()
+    (archive / "locations.tsv").write_text(locations.replace("b2", published.at[1, "location_id"]))
+    assert read(archive).images.at[1, "safe"] == pytest.approx(published.at[1, "trueskill.score"])
+
+
 def test_the_zip_itself_can_be_given(archive, originals):
     start_project(Path(shutil.make_archive(originals / "download", "zip", ".", archive)))
     found = read(Path("data/raw/lifelong"))

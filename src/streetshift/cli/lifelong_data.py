@@ -45,7 +45,7 @@ class Method(StrEnum):
 @commands.command()
 def rate(
     votes: Annotated[Path, typer.Argument(help="A table of left, right and winner, or a public vote file.")],
-    out: Annotated[Path, typer.Option(help="The scores, as .csv or .parquet.")] = Path("scores.csv"),
+    out: Annotated[Path, typer.Option(help="The scores, as .csv or .parquet.")],
     method: Annotated[Method, typer.Option(help="bradley_terry ignores vote order.")] = Method.trueskill,
     min_votes: Annotated[int, typer.Option(min=1, help="An image with fewer gets no score.")] = 3,
     dimension: Annotated[

@@ -5,7 +5,7 @@ from pathlib import Path
 from streetshift.lifelong.data import layout
 from streetshift.lifelong.data.labels import add_indicator, check_labels, label_images, screen_votes
 from streetshift.lifelong.data.ratings import count_junk, describe_votes, list_junk
-from streetshift.runtime.files import write_csv, write_json, write_parquet
+from streetshift.runtime.files import relative_path, write_csv, write_json, write_parquet
 from streetshift.settings.photos import PhotoSettings
 from streetshift.sources.perception.collection import Wanted
 from streetshift.sources.perception.formats import read_collection
@@ -20,6 +20,7 @@ def run() -> None:
     usable = votes.loc[votes["reason"].isna(), layout.VOTE_FIELDS]
     images = add_indicator(label_images(collection, usable, settings.ratings), settings.indicator)
     check_labels(images, settings.bounds)
+    images["path"] = images["path"].map(_from_project_root, na_action="ignore").astype("str")
 
     write_parquet(layout.RATED_IMAGES, images)
     write_parquet(layout.RATED_VOTES, usable)
@@ -38,3 +39,8 @@ def run() -> None:
     write_json(layout.RATINGS_SUMMARY, mark | {"dimensions": dimensions, "junk_votes": count_junk(votes)})
     if len(usable) < len(votes):
         print(f"{layout.JUNK_VOTES} lists the junk rows.")
+
+
+def _from_project_root(path: str) -> str:
+    """No artefact may hold an absolute path, even if the manifest or photos.source does."""
+    return relative_path(Path(path), Path()) if Path(path).is_absolute() else path

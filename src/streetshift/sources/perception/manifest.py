@@ -5,7 +5,6 @@ from pathlib import Path
 import pandas as pd
 
 from streetshift.errors import UserError
-from streetshift.runtime.files import relative_path
 from streetshift.sources.locations import find_columns, read_locations
 from streetshift.sources.perception.collection import IMAGE_COLUMNS, Collection, Wanted, no_votes
 from streetshift.sources.perception.dimensions import dimension_name, sd_column
@@ -27,7 +26,7 @@ def read_manifest(table: Table, wanted: Wanted, votes: Path | None = None) -> Co
     fix = "If it has another name, set photos.columns.path."
     path = table.require(wanted.columns.path) if wanted.columns.path else table.require(*_PATH, fix=fix)
     names = table.text(path).str.replace("\\", "/")
-    images["path"] = names.map(lambda name: _locate(table.path.parent, name), na_action="ignore")
+    images["path"] = names.map(lambda name: (table.path.parent / name).as_posix(), na_action="ignore")
     images["indicator"] = wanted.read_indicator(table)
 
     taken = {path, *find_columns(table, wanted.columns, ()).values()}
@@ -37,11 +36,6 @@ def read_manifest(table: Table, wanted: Wanted, votes: Path | None = None) -> Co
     unnamed = wanted.dimensions[0] if len(wanted.dimensions) == 1 else UNNAMED
     cast = read_votes(read_vote_table(votes), unnamed=unnamed) if votes else no_votes()
     return Collection("an image manifest", images.join(scores), cast)
-
-
-def _locate(folder: Path, name: str) -> str:
-    """No artefact may hold an absolute path, even if the manifest does."""
-    return relative_path(Path(name), Path()) if Path(name).is_absolute() else (folder / name).as_posix()
 
 
 def _read_scores(table: Table, columns: list[str], wanted: Wanted) -> pd.DataFrame:
