@@ -1,0 +1,66 @@
+"""Equity diagnostics for any predictions: who is served worst, and is the gap more than noise."""
+
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+from scipy.stats import wasserstein_distance
+
+from streetshift.evaluation.ranking import mean_of_defined, mean_spearman
+
+DECILES = 10
+
+
+def disparity(scores_by_group: ArrayLike) -> dict[str, float]:
+    """The standard deviation (`gap`), `range` and `worst` of the groups that have a score."""
+    scores = pd.Series(np.asarray(scores_by_group, dtype=float))
+    return {
+        "gap": float(scores.std(ddof=0)),
+        "range": float(scores.max() - scores.min()),
+        "worst": float(scores.min()),
+    }
+
+
+def gap_from_noise(
+    predicted: NDArray[np.float64],
+    truth: NDArray[np.float64],
+    groups: ArrayLike,
+    random: np.random.Generator,
+    draws: int,
+) -> float:
+    """The mean gap in Spearman if every group were served equally well.
+
+    Rows are ranked within their group, which removes differences of level, and then dealt out
+    again to groups of the same sizes. Rows count as independent, so this errs on the low side.
+    """
+    names = np.asarray(groups)
+    predicted = np.where(np.isnan(truth), np.nan, predicted)
+    scores, labels = (_centred_ranks(values, names) for values in (predicted, truth))
+    ends = np.cumsum(np.unique(names, return_counts=True)[1])[:-1]
+    gaps = []
+    for _ in range(draws):
+        dealt = np.split(random.permutation(len(names)), ends)
+        gaps.append(disparity([mean_spearman(scores[rows], labels[rows]) for rows in dealt])["gap"])
+    return mean_of_defined(gaps)
+
+
+def _centred_ranks(values: NDArray[np.float64], groups: NDArray[np.generic]) -> NDArray[np.float64]:
+    grouped = pd.DataFrame(values).groupby(groups)
+    return ((grouped.rank() - 0.5) / grouped.transform("count")).to_numpy(dtype=float)
+
+
+def mean_wasserstein(samples: Sequence[NDArray[np.float64]]) -> float:
+    """Mean distance between the score distributions of every two groups, ignoring NaN."""
+    present = [sample[~np.isnan(sample)] for sample in samples]
+    pairs = combinations([sample for sample in present if len(sample)], 2)
+    return mean_of_defined([wasserstein_distance(first, second) for first, second in pairs])
+
+
+def error_by_decile(errors: ArrayLike, indicator: ArrayLike) -> pd.DataFrame:
+    """`decile` (1 is the lowest indicator), `mae` and `rows`. Equal indicators share a decile."""
+    rows = pd.DataFrame({"error": np.abs(errors), "indicator": np.asarray(indicator)}).dropna()
+    position = (rows["indicator"].rank() - 0.5) / len(rows)
+    rows["decile"] = (position * DECILES).astype(int) + 1
+    return rows.groupby("decile", as_index=False).agg(mae=("error", "mean"), rows=("error", "size"))

@@ -1,0 +1,1 @@
+"""The lifelong study: perception scores from photos, learnt one city at a time."""

@@ -1,0 +1,85 @@
+"""What a learner is handed: embedded photos, with or without their labels."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Photo:
+    """One photo as the frozen backbone saw it. The tensors are memory-mapped, so this is light."""
+
+    sha256: str
+    city: str
+    features: Mapping[str, Tensor]
+
+
+def stack_features(features: Iterable[Tensor], device: torch.device | str = "cpu") -> Tensor:
+    """Cached 16-bit features as one 32-bit batch."""
+    # Autocast to bfloat16 refuses to stack float16.
+    with torch.autocast("cpu", enabled=False):
+        return torch.stack(list(features)).to(device).float()
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Labelled photos. `labels` is photos x dimensions, with NaN where a label is missing.
+
+    `recorded` holds the model's pre-sigmoid outputs from when a photo entered a buffer.
+    """
+
+    photos: tuple[Photo, ...]
+    labels: Tensor
+    recorded: Tensor
+
+    @classmethod
+    def of(cls, photos: Iterable[Photo], labels: Tensor) -> Self:
+        return cls(tuple(photos), labels, torch.full_like(labels, torch.nan))
+
+    @classmethod
+    def none(cls, dimensions: int) -> Self:
+        return cls.of((), torch.empty(0, dimensions))
+
+    def __len__(self) -> int:
+        return len(self.photos)
+
+    def __getitem__(self, rows: Sequence[int]) -> Self:
+        index = list(rows)
+        photos = tuple(self.photos[row] for row in index)
+        return type(self)(photos, self.labels[index], self.recorded[index])
+
+    def __add__(self, other: "Examples") -> Self:
+        return type(self)(
+            self.photos + other.photos,
+            torch.cat([self.labels, other.labels]),
+            torch.cat([self.recorded, other.recorded]),
+        )
+
+    def with_recorded(self, logits: Tensor) -> Self:
+        return type(self)(self.photos, self.labels, logits)
+
+    def rows_by_city(self) -> dict[str, list[int]]:
+        """Row numbers of each city, with cities in order of first appearance."""
+        rows: dict[str, list[int]] = {}
+        for row, photo in enumerate(self.photos):
+            rows.setdefault(photo.city, []).append(row)
+        return rows
+
+    def sample(self, count: int) -> Self:
+        """Up to `count` examples, without replacement."""
+        return self[torch.randperm(len(self))[:count].tolist()]
+
+    def shuffled_batches(self, size: int) -> list[Self]:
+        return [self[rows.tolist()] for rows in torch.randperm(len(self)).split(size)]
+
+
+@dataclass(frozen=True)
+class Turn:
+    """All that a learner is given when a city arrives. Test photos are never part of it."""
+
+    city: str
+    train: Examples
+    validation: Examples

@@ -1,0 +1,78 @@
+"""Drawing explanations (the paper's Figure 7)."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+from PIL import Image
+
+# A patch alone is a few pixels of texture. Its neighbours show what it is part of.
+_PATCHES_OF_CONTEXT = 2
+_TILE_PIXELS = 70
+_PALETTE = np.array([mpl.colormaps[name](i)[:3] for name in ("tab20", "tab20b") for i in range(20)])
+
+
+def draw_photo(
+    path: Path,
+    title: str,
+    frame: Image.Image,
+    maps: Mapping[str, NDArray[np.float32]],
+    labels: Mapping[str, Sequence[str]],
+    scores: Mapping[str, tuple[float, float]],
+) -> None:
+    """`maps` holds each tier's anchors x rows x columns; `scores` each dimension's (human, model)."""
+    figure = Figure(figsize=(3.6 * (len(maps) + 1), 6.6), layout="constrained")
+    figure.suptitle(title, parse_math=False)
+    pictures, bars = figure.subplots(2, len(maps) + 1, squeeze=False)
+    for picture in pictures:
+        picture.imshow(frame, extent=(0, frame.width, frame.height, 0))
+        picture.set_axis_off()
+    places = np.arange(len(scores))
+    human, model = zip(*scores.values(), strict=True)
+    bars[0].barh(places - 0.2, human, height=0.4, color="0.6", label="human")
+    bars[0].barh(places + 0.2, model, height=0.4, color="C0", label="predicted")
+    bars[0].set_yticks(places, list(scores), parse_math=False)
+    bars[0].set(xlim=(0, 1), xlabel="score")
+    bars[0].legend()
+    for picture, bar, (tier, assignment) in zip(pictures[1:], bars[1:], maps.items(), strict=True):
+        colours = _PALETTE[np.arange(len(assignment)) % len(_PALETTE)]
+        picture.imshow(
+            colours[assignment.argmax(axis=0)], extent=(0, frame.width, frame.height, 0), alpha=0.6
+        )
+        picture.set_title(f"{tier}: strongest anchor of each patch", fontsize=10)
+        bar.barh(range(len(assignment)), assignment.mean(axis=(1, 2)), color=colours)
+        bar.set_yticks(range(len(assignment)), labels[tier], fontsize=8, parse_math=False)
+        bar.set_xlabel("share of the photo")
+    for bar in bars:
+        bar.invert_yaxis()
+    _save(figure, path)
+
+
+def patch_in_context(frame: Image.Image, position: int, patch_size: int) -> Image.Image:
+    row, column = divmod(position, frame.width // patch_size)
+    before, after = _PATCHES_OF_CONTEXT, _PATCHES_OF_CONTEXT + 1
+    left, top, right, bottom = (
+        cell * patch_size for cell in (column - before, row - before, column + after, row + after)
+    )
+    return frame.crop((left, top, right, bottom)).resize((_TILE_PIXELS, _TILE_PIXELS))
+
+
+def draw_anchors(
+    path: Path, title: str, labels: Sequence[str], tiles: Sequence[Sequence[Image.Image]]
+) -> None:
+    """One row of tiles an anchor."""
+    figure = Figure(figsize=(2 + 0.8 * len(tiles[0]), 0.6 + 0.8 * len(tiles)), layout="constrained")
+    figure.suptitle(title)
+    axes = figure.subplots()
+    axes.imshow(np.vstack([np.hstack([np.asarray(tile) for tile in row]) for row in tiles]))
+    axes.set_yticks((np.arange(len(tiles)) + 0.5) * _TILE_PIXELS, labels, parse_math=False)
+    axes.set_xticks([])
+    _save(figure, path)
+
+
+def _save(figure: Figure, path: Path) -> None:
+    # Without the library's version in the file, the same picture has the same hash.
+    figure.savefig(path, dpi=90, metadata={"Software": None})

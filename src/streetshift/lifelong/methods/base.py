@@ -1,0 +1,74 @@
+"""What every lifelong method is: a recipe, and a learner that takes one city at a time."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Generic, TypeVar
+
+from torch import Tensor, nn
+
+from streetshift.lifelong.examples import Examples, Photo, Turn
+from streetshift.lifelong.tokens import Encoding
+from streetshift.settings.base import Section
+from streetshift.settings.lifelong import BackboneChoice, Training
+
+Options = TypeVar("Options", bound=Section)
+
+
+@dataclass(frozen=True)
+class Recipe(Generic[Options]):
+    """Every setting that a method's result depends on."""
+
+    method: str
+    backbone: BackboneChoice
+    training: Training
+    options: Options
+
+
+class Learner(nn.Module, ABC, Generic[Options]):
+    """A learner is rebuilt from its checkpoint for every city.
+
+    So all that it can carry from one city to the next is its `state_dict`, `rehearsal` and
+    `validation`, and the stream holds the last two together to `buffer_size`.
+    """
+
+    family: ClassVar[str] = "dinov2"
+    # A deterministic method gives the same result for every seed, and so runs once.
+    deterministic: ClassVar[bool] = False
+    # A reference may keep every photo. It shows what is attainable, and is never deployed.
+    is_reference: ClassVar[bool] = False
+    keeps_photos: ClassVar[bool] = False
+
+    def __init__(self, recipe: Recipe[Options], dimensions: int) -> None:
+        super().__init__()
+        self.recipe = recipe
+        self.options = recipe.options
+        self.dimensions = dimensions
+        self.cities: list[str] = []
+        self.rehearsal = Examples.none(dimensions)
+        self.validation = Examples.none(dimensions)
+
+    @classmethod
+    def encoding(cls, recipe: Recipe[Options]) -> Encoding:
+        """How photos are to be embedded for this method."""
+        return Encoding(recipe.backbone.name, recipe.backbone.side, trainable_blocks=0)
+
+    @property
+    def buffer_size(self) -> int:
+        return self.recipe.training.buffer.size if self.keeps_photos else 0
+
+    def add_city(self, city: str) -> None:
+        """Make room for a city, before it is learnt or its saved state is loaded."""
+        self.cities.append(city)
+
+    @abstractmethod
+    def learn(self, turn: Turn) -> None:
+        """Absorb the city that was added last."""
+
+    @abstractmethod
+    def predict(self, photos: Sequence[Photo]) -> Tensor:
+        """Scores in [0, 1], photos x dimensions, on the CPU."""
+
+    def trained_parameters(self) -> int:
+        """How many numbers have been fitted so far. Frozen pretrained weights are not held here."""
+        return sum(parameter.numel() for parameter in self.parameters())

@@ -1,0 +1,118 @@
+"""DualPrompt (Wang et al. 2022): learnt key and value prefixes inside the frozen backbone."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from streetshift.errors import UserError
+from streetshift.lifelong.backbones.dinov2 import pool
+from streetshift.lifelong.backbones.load import load_backbone
+from streetshift.lifelong.backbones.locate import locate
+from streetshift.lifelong.examples import Examples, Photo, Turn
+from streetshift.lifelong.methods.base import Recipe
+from streetshift.lifelong.methods.gradient import GradientLearner
+from streetshift.lifelong.networks import Network, Regressor
+from streetshift.lifelong.tokens import Encoding
+from streetshift.settings.lifelong import DualPromptOptions
+
+
+def prefixed_block(block: Any, tokens: Tensor, prefix: Tensor) -> Tensor:
+    """One DINOv2 block whose attention also sees `prefix`: photos x (keys, values) x length x width."""
+    attention, normed = block.attention, block.norm1(tokens)
+    queries = attention.q_proj(normed)
+    keys = torch.cat([prefix[:, 0].to(queries.dtype), attention.k_proj(normed)], dim=1)
+    values = torch.cat([prefix[:, 1].to(queries.dtype), attention.v_proj(normed)], dim=1)
+    queries, keys, values = (
+        part.unflatten(2, (attention.num_attention_heads, -1)).transpose(1, 2)
+        for part in (queries, keys, values)
+    )
+    attended = functional.scaled_dot_product_attention(queries, keys, values).transpose(1, 2).flatten(2)
+    tokens = tokens + block.layer_scale1(attention.o_proj(attended))
+    output: Tensor = tokens + block.layer_scale2(block.mlp(block.norm2(tokens)))
+    return output
+
+
+class PromptedNetwork(Network):
+    keys: Tensor
+
+    def __init__(self, backbone: str, options: DualPromptOptions, regressor: Regressor) -> None:
+        super().__init__(regressor)
+        found = locate(backbone)
+        if (deepest := max(options.shared_blocks + options.city_blocks)) >= found.blocks:
+            raise UserError(f"DualPrompt prompts block {deepest}, but {backbone} has {found.blocks} blocks.")
+        self.options = options
+        # Not a submodule, so that the frozen weights are neither trained nor saved.
+        self.frozen_tail = load_backbone(backbone, found.blocks).tail
+        shape = (2, options.length, found.width)
+        self.shared = nn.Parameter(torch.empty(len(options.shared_blocks), *shape).uniform_(-1, 1))
+        self.by_city = nn.ParameterList()
+        self.register_buffer("keys", torch.empty(0, found.width))
+
+    def add_city(self) -> None:
+        """The new city's prompt starts from the last one, which trains no further."""
+        if self.by_city:
+            start = self.by_city[-1].requires_grad_(False).clone()
+        else:
+            start = self.shared.new_empty(len(self.options.city_blocks), *self.shared.shape[1:]).uniform_(
+                -1, 1
+            )
+        self.by_city.append(nn.Parameter(start))
+        self.keys = functional.pad(self.keys, (0, 0, 0, 1))
+
+    def queries(self, photos: Sequence[Photo]) -> Tensor:
+        """The direction of each photo's unprompted class token."""
+        return functional.normalize(self.summaries(photos)[:, 0], dim=1)
+
+    def matching_city(self, photos: Sequence[Photo]) -> Tensor:
+        return (self.queries(photos)[:, None] * self.keys).sum(dim=2).argmax(dim=1)
+
+    def features(self, photos: Sequence[Photo]) -> Tensor:
+        # In training the city is known. Afterwards each photo finds its prompt by the keys alone.
+        if self.training:
+            prompts = self.by_city[-1].expand(len(photos), -1, -1, -1, -1)
+        else:
+            prompts = torch.stack(list(self.by_city))[self.matching_city(photos)]
+        return self.over_tokens(photos, lambda tokens, rows: self._encode(tokens, prompts[rows]))
+
+    def _encode(self, tokens: Tensor, city_prompts: Tensor) -> Tensor:
+        shared_prompts = self.shared.expand(len(tokens), -1, -1, -1, -1)
+        prefixes = dict(zip(self.options.shared_blocks, shared_prompts.unbind(1), strict=True))
+        prefixes |= zip(self.options.city_blocks, city_prompts.unbind(1), strict=True)
+        tail: Any = self.frozen_tail().to(self.device)
+        for depth, block in enumerate(tail.blocks):
+            tokens = prefixed_block(block, tokens, prefixes[depth]) if depth in prefixes else block(tokens)
+        return pool(tail.norm(tokens)).flatten(1)
+
+
+class DualPrompt(GradientLearner[DualPromptOptions]):
+    network: PromptedNetwork
+
+    def __init__(self, recipe: Recipe[DualPromptOptions], dimensions: int) -> None:
+        super().__init__(recipe, dimensions)
+        name = recipe.backbone.name
+        self.network = PromptedNetwork(name, recipe.options, self.regressor(2 * locate(name).width))
+
+    @classmethod
+    def encoding(cls, recipe: Recipe[DualPromptOptions]) -> Encoding:
+        # Prompts change every block's input, so only the patch embedding can be cached.
+        return Encoding(recipe.backbone.name, recipe.backbone.side, locate(recipe.backbone.name).blocks)
+
+    def add_city(self, city: str) -> None:
+        super().add_city(city)
+        self.network.add_city()
+
+    def begin(self, turn: Turn) -> Examples:
+        # The matching loss, 1 - cos(query, key), involves nothing else, and this is its minimum.
+        mean_query = self.infer(self.network.queries, turn.train.photos).mean(dim=0)
+        self.network.keys[-1] = functional.normalize(mean_query, dim=0)
+        return turn.train
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        prompts = [self.network.shared, self.network.by_city[-1]]
+        return [
+            {"params": list(self.network.regressor.parameters())},
+            {"params": prompts, "lr": self.options.prompt_learning_rate},
+        ]

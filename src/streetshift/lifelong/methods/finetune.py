@@ -1,0 +1,40 @@
+"""Plain sequential fine-tuning: each city in turn, with nothing against forgetting."""
+
+from typing import Any, TypeVar
+
+from streetshift.lifelong.backbones.load import trainable_tail
+from streetshift.lifelong.backbones.locate import locate
+from streetshift.lifelong.methods.base import Recipe
+from streetshift.lifelong.methods.gradient import GradientLearner
+from streetshift.lifelong.networks import FrozenNetwork, Network, TunedNetwork
+from streetshift.lifelong.tokens import Encoding
+from streetshift.settings.lifelong import Tuning
+
+TuningOptions = TypeVar("TuningOptions", bound=Tuning)
+
+
+class Finetune(GradientLearner[TuningOptions]):
+    """A head on pooled features. The last `trainable_blocks` of the backbone train with it."""
+
+    def __init__(self, recipe: Recipe[TuningOptions], dimensions: int) -> None:
+        super().__init__(recipe, dimensions)
+        self.network = self.new_network()
+
+    @classmethod
+    def encoding(cls, recipe: Recipe[TuningOptions]) -> Encoding:
+        return Encoding(recipe.backbone.name, recipe.backbone.side, recipe.options.trainable_blocks)
+
+    def new_network(self) -> Network:
+        name, blocks = self.recipe.backbone.name, self.options.trainable_blocks
+        if blocks == 0 and self.family == "dinov2":
+            return FrozenNetwork(self.regressor(2 * locate(name).width))
+        tail = trainable_tail(name, blocks)
+        return TunedNetwork(tail, self.regressor(tail.width))
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        named = dict(self.network.named_parameters())
+        pretrained = [named.pop(name) for name in list(named) if name.startswith("tail.")]
+        return [
+            {"params": list(named.values())},
+            {"params": pretrained, "lr": self.loop.backbone_learning_rate},
+        ]

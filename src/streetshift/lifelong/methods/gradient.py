@@ -1,0 +1,116 @@
+"""The one training loop. A method changes it through `begin`, `loss` and `finish`."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from streetshift.errors import UserError
+from streetshift.lifelong.buffers import cut_tails
+from streetshift.lifelong.examples import Examples, Photo, Turn
+from streetshift.lifelong.losses import perception_loss
+from streetshift.lifelong.methods.base import Learner, Options, Recipe
+from streetshift.lifelong.networks import Network, Regressor
+
+
+class GradientLearner(Learner[Options]):
+    network: Network
+
+    def __init__(self, recipe: Recipe[Options], dimensions: int) -> None:
+        super().__init__(recipe, dimensions)
+        self.loop = recipe.training
+        # Validation photos are kept out of the buffer's budget, not on top of it.
+        share = self.loop.buffer.validation_share if self.loop.keep_epoch == "best" else 0
+        self.validation_size = int(self.buffer_size * share)
+        self.rehearsal_size = self.buffer_size - self.validation_size
+
+    def regressor(self, width: int) -> Regressor:
+        return Regressor(width, self.loop.hidden, self.dimensions, self.loop.dropout)
+
+    def begin(self, turn: Turn) -> Examples:
+        """Prepare for a city, and return the examples that an epoch runs over."""
+        return turn.train
+
+    def begin_epoch(self) -> None:
+        """Called before each pass over the examples."""
+
+    def loss(self, batch: Examples) -> Tensor:
+        return self.fit_loss(self.network(batch.photos), batch)
+
+    def finish(self, turn: Turn) -> None:
+        """The last look at a city, with the kept epoch's weights in place."""
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return [{"params": list(self.network.parameters())}]
+
+    def fit_loss(self, logits: Tensor, batch: Examples) -> Tensor:
+        return perception_loss(logits.sigmoid(), batch.labels.to(logits.device), self.loop.ranking_weight)
+
+    def learn(self, turn: Turn) -> None:
+        validation = self.validation + turn.validation.sample(len(turn.validation))
+        self._optimise(self.begin(turn), validation)
+        self.finish(turn)
+        self.validation = cut_tails(validation, self.validation_size)
+
+    def predict(self, photos: Sequence[Photo]) -> Tensor:
+        return self.infer(self.network, photos).sigmoid()
+
+    @torch.no_grad()
+    def infer(self, function: Callable[[Sequence[Photo]], Tensor], photos: Sequence[Photo]) -> Tensor:
+        """Apply a part of the network to any number of photos, without dropout or gradients."""
+        self.eval()
+        size = self.loop.batch_size
+        parts = [function(photos[start : start + size]) for start in range(0, len(photos), size)]
+        return torch.cat(parts).float().cpu()
+
+    def with_outputs_recorded(self, buffer: Examples) -> Examples:
+        """Record the present outputs of newly admitted photos. Earlier records are never revised."""
+        recorded = buffer.recorded.clone()
+        if new := recorded[:, 0].isnan().nonzero().flatten().tolist():
+            recorded[new] = self.infer(self.network, buffer[new].photos)
+        return buffer.with_recorded(recorded)
+
+    def _optimise(self, examples: Examples, validation: Examples) -> None:
+        loop = self.loop
+        optimiser = torch.optim.AdamW(
+            self.parameter_groups(), loop.learning_rate, weight_decay=loop.weight_decay, fused=True
+        )
+        steps = loop.epochs * math.ceil(len(examples) / loop.batch_size)
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
+        choosing = loop.keep_epoch == "best" and loop.epochs > 1 and len(validation) > 0
+        best_loss, best_weights = math.inf, None
+        for _ in range(loop.epochs):
+            self.begin_epoch()
+            self.train()
+            for batch in examples.shuffled_batches(loop.batch_size):
+                self._step(batch, optimiser)
+                schedule.step()
+            self._require_finite()
+            if choosing and (loss := self._validation_loss(validation)) < best_loss:
+                best_loss = loss
+                best_weights = {name: value.clone() for name, value in self.network.state_dict().items()}
+        if best_weights is not None:
+            self.network.load_state_dict(best_weights)
+
+    def _step(self, batch: Examples, optimiser: torch.optim.Optimizer) -> None:
+        optimiser.zero_grad()
+        loss = self.loss(batch)
+        with torch.autocast(loss.device.type, enabled=False):
+            torch.autograd.backward(loss)
+            optimiser.step()
+        # The stream's autocast outlives a step, and would go on using its copies of the old weights.
+        torch.clear_autocast_cache()
+
+    def _validation_loss(self, validation: Examples) -> float:
+        """Every city counts equally. A loss, since a Spearman on a few kept photos is mostly noise."""
+        logits = self.infer(self.network, validation.photos)
+        cities = validation.rows_by_city().values()
+        return sum(float(self.fit_loss(logits[rows], validation[rows])) for rows in cities) / len(cities)
+
+    def _require_finite(self) -> None:
+        if not all(parameter.isfinite().all() for parameter in self.network.parameters()):
+            raise UserError(
+                f"{self.recipe.method} diverged on {self.cities[-1]}. Lower lifelong.training.learning_rate."
+            )

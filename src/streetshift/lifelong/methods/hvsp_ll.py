@@ -1,0 +1,122 @@
+"""HVSP-LL as published: Algorithm 1, with the objective of equations 1, 4 and 5."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from streetshift.evaluation.ranking import mean_spearman
+from streetshift.lifelong.backbones.dinov2 import patch_tokens
+from streetshift.lifelong.backbones.locate import locate
+from streetshift.lifelong.buffers import cover, reservoir
+from streetshift.lifelong.examples import Examples, Turn
+from streetshift.lifelong.losses import soft_spearman
+from streetshift.lifelong.methods.base import Recipe
+from streetshift.lifelong.methods.gradient import GradientLearner
+from streetshift.lifelong.networks import PivotingNetwork
+from streetshift.lifelong.pivoting import PivotingHead
+from streetshift.settings.lifelong import HvspOptions
+
+COVERED_TIERS = ("macro", "meso")
+# Enough to place a few dozen centres. More would only withhold photos from training, and take time.
+_MOST_RESERVED_PHOTOS = 200
+_MOST_CLUSTERED_PATCHES = 20_000
+
+
+class HvspLL(GradientLearner[HvspOptions]):
+    keeps_photos = True
+    network: PivotingNetwork
+    photos_seen: Tensor
+
+    def __init__(self, recipe: Recipe[HvspOptions], dimensions: int) -> None:
+        super().__init__(recipe, dimensions)
+        width = locate(recipe.backbone.name).width
+        tiers = {tier: count for tier, count in recipe.options.anchors.model_dump().items() if count}
+        self.network = PivotingNetwork(PivotingHead(tiers, width), self.regressor(len(tiers) * width))
+        self.register_buffer("photos_seen", torch.tensor(0))
+        self.worst_city: str | None = None
+
+    def begin(self, turn: Turn) -> Examples:
+        if len(self.cities) > 1:
+            return turn.train + self.rehearsal
+        rows = torch.randperm(len(turn.train)).tolist()
+        reserved = min(math.ceil(self.options.anchor_share * len(rows)), _MOST_RESERVED_PHOTOS)
+        self._start_anchors(turn.train[rows[:reserved]])
+        return turn.train[rows[reserved:] or rows]
+
+    def _start_anchors(self, reserved: Examples) -> None:
+        patches = torch.cat([patch_tokens(photo.features["tokens"]).float() for photo in reserved.photos])
+        sample = patches[torch.randperm(len(patches))[:_MOST_CLUSTERED_PATCHES]]
+        for tier in self.network.head.tiers.values():
+            tier.start_from(sample.to(self.network.device), seed=int(torch.randint(2**31, ())))
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        named = dict(self.network.named_parameters())
+        anchors = [named.pop(name) for name in list(named) if name.endswith(".anchors")]
+        return [
+            {"params": list(named.values())},
+            {"params": anchors, "lr": self.options.anchor_learning_rate},
+        ]
+
+    def begin_epoch(self) -> None:
+        """Find the worst city by exact Spearman on the buffer."""
+        if not self.rehearsal or not self.options.equity_weight:
+            return
+        scores, labels = self.predict(self.rehearsal.photos), self.rehearsal.labels
+        cities = self.rehearsal.rows_by_city()
+        accuracy = {city: mean_spearman(scores[rows], labels[rows]) for city, rows in cities.items()}
+        defined = {city: value for city, value in accuracy.items() if not math.isnan(value)}
+        self.worst_city = min(defined, key=defined.__getitem__, default=None)
+
+    def loss(self, batch: Examples) -> Tensor:
+        """Equation 1."""
+        if not self.rehearsal:
+            return super().loss(batch)
+        replay = self._stratified_batch()
+        logits, replayed = self.network(batch.photos + replay.photos).split([len(batch), len(replay)])
+        return (
+            self.fit_loss(logits, batch)
+            + self.options.equity_weight * self.equity_penalty(replayed, replay)
+            + self.options.retention_weight * self.retention(replayed, replay)
+        )
+
+    def _stratified_batch(self) -> Examples:
+        size = self.options.replayed_per_city
+        cities = self.rehearsal.rows_by_city().values()
+        return self.rehearsal[[rows[i] for rows in cities for i in torch.randperm(len(rows))[:size].tolist()]]
+
+    def equity_penalty(self, logits: Tensor, replay: Examples) -> Tensor:
+        """Equation 4: the worst city's loss, plus the spread of the cities' soft Spearman scores."""
+        cities = replay.rows_by_city()
+        penalty = logits.new_zeros(())
+        if self.worst_city is not None:
+            worst = cities[self.worst_city]
+            penalty = self.fit_loss(logits[worst], replay[worst])
+        scores, labels = logits.sigmoid(), replay.labels.to(logits.device)
+        temperature = self.options.soft_rank_temperature
+        accuracy = torch.stack([soft_spearman(scores[r], labels[r], temperature) for r in cities.values()])
+        defined = accuracy[~accuracy.isnan()]
+        if len(defined) < 2:
+            return penalty
+        return penalty + self.options.spread_weight * (defined.max() - defined.min())
+
+    def retention(self, logits: Tensor, replay: Examples) -> Tensor:
+        """Equation 5. Weighting cities by their share of the buffer undoes the stratification."""
+        drift = (logits.sigmoid() - replay.recorded.to(logits.device).sigmoid()).square().sum(dim=1)
+        kept = self.rehearsal.rows_by_city()
+        by_city = [drift[rows].mean() * len(kept[city]) for city, rows in replay.rows_by_city().items()]
+        return torch.stack(by_city).sum() / len(self.rehearsal)
+
+    def finish(self, turn: Turn) -> None:
+        """Lines 12 and 13."""
+        candidates = self.rehearsal + turn.train
+        if self.options.selection == "reservoir":
+            rows = reservoir(len(self.rehearsal), len(turn.train), int(self.photos_seen), self.rehearsal_size)
+        else:
+            tiers = self.network.head.by_tier(self.infer(self.network.shares, candidates.photos))
+            shares = torch.cat([tiers[tier] for tier in COVERED_TIERS if tier in tiers], dim=1)
+            cities = list(candidates.rows_by_city().values())
+            rows = cover(shares, cities, self.rehearsal_size, self.options.floor_share)
+        self.rehearsal = self.with_outputs_recorded(candidates[rows])
+        self.photos_seen += len(turn.train)

@@ -1,0 +1,45 @@
+"""Swin-B (Liu et al. 2021): one backbone, fine-tuned on each city in turn, and a head a city."""
+
+import copy
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from streetshift.lifelong.backbones.base import Tail
+from streetshift.lifelong.backbones.load import trainable_tail
+from streetshift.lifelong.examples import Photo
+from streetshift.lifelong.methods.finetune import Finetune
+from streetshift.lifelong.networks import Regressor, TunedNetwork
+from streetshift.settings.lifelong import OwnBackboneTuning
+
+
+class HeadPerCity(TunedNetwork):
+    """`regressor` is the newest city's head. A city without a head gets the mean of them all."""
+
+    def __init__(self, tail: Tail, regressor: Regressor, cities: Sequence[str]) -> None:
+        super().__init__(tail, regressor)
+        self.cities = cities
+        self.earlier = nn.ModuleList()
+
+    def forward(self, photos: Sequence[Photo]) -> Tensor:
+        features = self.features(photos)
+        by_head = torch.stack([head(features) for head in [*self.earlier, self.regressor]], dim=1)
+        own = torch.tensor([[photo.city == city for city in self.cities] for photo in photos])
+        used = (own | ~own.any(dim=1, keepdim=True)).to(by_head)[..., None]
+        return (by_head * used).sum(dim=1) / used.sum(dim=1)
+
+
+class SwinB(Finetune[OwnBackboneTuning]):
+    family = "swin"
+    network: HeadPerCity
+
+    def new_network(self) -> HeadPerCity:
+        tail = trainable_tail(self.recipe.backbone.name, self.options.trainable_blocks)
+        return HeadPerCity(tail, self.regressor(tail.width), self.cities)
+
+    def add_city(self, city: str) -> None:
+        if self.cities:
+            # The last head is set aside as it is, and the new one starts from it.
+            self.network.earlier.append(copy.deepcopy(self.network.regressor).requires_grad_(False))
+        super().add_city(city)

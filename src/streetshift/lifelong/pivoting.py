@@ -1,0 +1,77 @@
+"""Stratified visual-semantic pivoting: equations 2 and 3 of the paper, and the anchors' start."""
+
+import math
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+# At the start, a patch's logits over a tier's anchors have this standard deviation: enough for
+# its own cluster to lead clearly, and little enough that the softmax still passes gradients.
+_STARTING_LOGIT_SPREAD = 2.0
+
+
+class Tier(nn.Module):
+    """One bank of anchors with its query, key and value projections."""
+
+    def __init__(self, anchors: int, width: int) -> None:
+        super().__init__()
+        self.anchors = nn.Parameter(torch.randn(anchors, width))
+        self.query = nn.Parameter(torch.eye(width))
+        self.key = nn.Parameter(torch.eye(width))
+        self.value = nn.Linear(width, width, bias=False)
+
+    def folded(self) -> Tensor:
+        """Anchors x width, such that a patch's logits in equation 2 are one product with it."""
+        return self.anchors @ self.key.T @ self.query / math.sqrt(self.query.shape[0])
+
+    @torch.no_grad()
+    def start_from(self, patches: Tensor, seed: int) -> None:
+        """Put the anchors at the k-means centres of `patches`, by direction."""
+        # Imported here because only the first city needs it, and scoring photos never does.
+        from sklearn.cluster import KMeans
+
+        count, width = self.anchors.shape
+        directions = functional.normalize(patches, dim=1).cpu().numpy()
+        centres = KMeans(count, n_init=1, random_state=seed).fit(directions).cluster_centers_
+        # With equal lengths, the largest dot product picks the nearest centre by angle.
+        self.anchors.copy_(functional.normalize(torch.from_numpy(centres)) * math.sqrt(width))
+        spread = (patches @ self.anchors.T / math.sqrt(width)).std(dim=1).mean()
+        identity = torch.eye(width, device=patches.device)
+        self.query.copy_(identity * (_STARTING_LOGIT_SPREAD / spread).sqrt())
+        self.key.copy_(self.query)
+
+
+class PivotingHead(nn.Module):
+    """Patch tokens to the concatenated tier representations.
+
+    The equations as written project every patch three times. Folding the projections into the
+    anchors, and averaging assignments before the value projection, gives the same function and
+    gradients from one thin matrix product.
+    """
+
+    def __init__(self, anchors_by_tier: Mapping[str, int], width: int) -> None:
+        super().__init__()
+        self.sizes = dict(anchors_by_tier)
+        self.tiers = {name: Tier(count, width) for name, count in self.sizes.items()}
+        for name, tier in self.tiers.items():
+            self.add_module(name, tier)
+
+    def folded(self) -> Tensor:
+        return torch.cat([tier.folded() for tier in self.tiers.values()])
+
+    def assign(self, patches: Tensor, folded: Tensor) -> Tensor:
+        """Equation 2 for all tiers: photos x anchors x patches, summing to one in each tier."""
+        # Anchors go before patches because a softmax along a short last axis vectorises badly.
+        logits = (patches @ folded.T).float().transpose(1, 2).contiguous()
+        return torch.cat([part.softmax(dim=1) for part in self.by_tier(logits).values()], dim=1)
+
+    def by_tier(self, values: Tensor) -> dict[str, Tensor]:
+        """Split a tensor whose second axis runs over all anchors."""
+        return dict(zip(self.sizes, values.split(list(self.sizes.values()), dim=1), strict=True))
+
+    def forward(self, shares: Tensor) -> Tensor:
+        """Equation 3, from each photo's assignments averaged over its patches."""
+        parts = zip(self.by_tier(shares).values(), self.tiers.values(), strict=True)
+        return torch.cat([share @ tier.value(tier.anchors) for share, tier in parts], dim=1)

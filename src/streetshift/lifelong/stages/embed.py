@@ -1,0 +1,30 @@
+"""Embed every photo with the shared DINOv2, and write a small index of what is cached."""
+
+from pathlib import Path
+
+from streetshift.gates.receipt import require_passed
+from streetshift.lifelong.backbones.locate import locate
+from streetshift.lifelong.dataset import Dataset
+from streetshift.lifelong.embedding import Embedder
+from streetshift.lifelong.tokens import Encoding
+from streetshift.runtime.files import write_json
+from streetshift.runtime.hashing import digest
+from streetshift.settings.compute import Compute
+from streetshift.settings.lifelong import LifelongSettings
+
+INDEX = Path("data/tokens/lifelong.json")
+
+
+def run() -> None:
+    require_passed("lifelong")
+    backbone, dataset = LifelongSettings.load().backbone, Dataset.load()
+    embedder = Embedder(Encoding(backbone.name, backbone.side, trainable_blocks=0), Compute.load())
+    embedder.photos(dataset.images)
+    cities = {
+        city: {"photos": len(hashes), "sha256": digest(hashes.tolist())}
+        for city, hashes in dataset.images.groupby("city")["sha256"]
+    }
+    fingerprint = locate(backbone.name).fingerprint
+    write_json(
+        INDEX, {"backbone_fingerprint": fingerprint, "cache_key": embedder.cache.key, "cities": cities}
+    )

@@ -1,0 +1,63 @@
+"""Score the stored predictions: the headline figures, and a table for each of the paper's."""
+
+import math
+
+import pandas as pd
+
+from streetshift.lifelong.data.layout import VOTES
+from streetshift.lifelong.dataset import Dataset
+from streetshift.lifelong.paths import HEADLINE, METHOD_MODELS, METRICS, VALIDATION_SCORES
+from streetshift.lifelong.scoring import read_fits
+from streetshift.lifelong.tables import experiment_table, method_tables
+from streetshift.runtime.files import atomic, read_json, write_csv, write_json
+from streetshift.settings.lifelong import LifelongSettings
+from streetshift.sources.synthetic import synthetic_mark
+
+HEADLINE_METRICS = ("spearman", "mae", "bwt", "fwt", "gap", "noise_gap", "worst_city", "pairwise_accuracy")
+
+
+def run() -> None:
+    settings, dataset = LifelongSettings.load(), Dataset.load()
+    mark = synthetic_mark(dataset.synthetic)
+    fits = [fit for method in settings.methods for fit in read_fits(method, dataset)]
+    tables = method_tables(fits, dataset, pd.read_parquet(VOTES))
+    tables["sizes"] = pd.DataFrame([_size(method, dataset) for method in settings.methods])
+    for name, table in tables.items():
+        write_csv(METRICS / f"{name}.csv", table.assign(**mark))
+    with atomic(METRICS / "experiments") as folder:
+        folder.mkdir()
+        for name in settings.experiments:
+            write_csv(folder / f"{name}.csv", experiment_table(name, read_fits(name, dataset)).assign(**mark))
+
+    methods = tables["methods"].set_index("method")
+    headline = {method: _headline(row) for method, row in methods.iterrows()}
+    write_json(HEADLINE, mark | headline)
+    write_json(
+        VALIDATION_SCORES, mark | {"spearman": methods["validation_spearman"].dropna().round(6).to_dict()}
+    )
+
+    print(methods[["seeds", "spearman", "mae", "bwt", "gap", "worst_city"]].round(3).to_string())
+    if dataset.synthetic:
+        print("These figures are from synthetic data, and say nothing about real cities.")
+    if tables["deciles"].empty:
+        print("Error by socio-economic decile is not available: the photos have no indicator.")
+
+
+def _headline(row: pd.Series) -> dict[str, dict[str, float]]:
+    """What is undefined, such as backward transfer over one city, is left out: DVC drops nulls."""
+    return {
+        metric: {"mean": round(row[metric], 6), "sd": round(row[f"{metric}_sd"], 6)}
+        for metric in HEADLINE_METRICS
+        if not math.isnan(row[metric])
+    }
+
+
+def _size(method: str, dataset: Dataset) -> dict[str, object]:
+    model = read_json(METHOD_MODELS / method / "model.json")["description"]
+    kept = sum(len(photos) for photos in model["kept_photos"].values())
+    return {
+        "method": method,
+        "trained_parameters": model["trained_parameters"],
+        "kept_photos": kept,
+        "kept_share": kept / (len(dataset.rows("train")) + len(dataset.rows("val"))),
+    }

@@ -1,0 +1,158 @@
+"""A known answer for each gradient-trained baseline, and for the loop that they share."""
+
+import copy
+from dataclasses import replace
+
+import pytest
+import torch
+from lifelong.toys import CPU, WIDTH, made_up
+from torch import nn
+
+from streetshift.lifelong.backbones.load import load_backbone
+from streetshift.lifelong.buffers import herd
+from streetshift.lifelong.examples import Examples, Turn
+from streetshift.lifelong.losses import perception_loss
+from streetshift.lifelong.methods import ewc
+from streetshift.lifelong.methods.dualprompt import prefixed_block
+from streetshift.lifelong.networks import FrozenNetwork
+from streetshift.lifelong.stream import absorb, new_learner
+
+
+def taught(recipe, turns):
+    learner = new_learner(recipe, turns[0].train.labels.shape[1], 0)
+    for turn in turns:
+        absorb(learner, turn, 0, CPU)
+    return learner
+
+
+def opposed_cities():
+    """Two recognisable cities that rate the same cue in opposite ways."""
+    turns = []
+    for city, sign in (("A", 1), ("B", -1)):
+        cue, pooled = torch.rand(40, 1), 0.1 * torch.randn(40, 2 * WIDTH)
+        pooled[:, :8] += 4 * (cue - 0.5)
+        pooled[:, 8:16] += sign
+        turns.append(Turn(city, made_up(city, 0.5 + 0.8 * sign * (cue - 0.5), pooled), Examples.none(1)))
+    return turns
+
+
+def error(learner, examples):
+    return float((learner.predict(examples.photos) - examples.labels).abs().mean())
+
+
+def test_fine_tuning_forgets_a_contradicted_city_and_the_others_forget_less(recipe):
+    turns = opposed_cities()
+    settings = {"training.epochs": 15, "training.ranking_weight": 0, "method.ewc.strength": 10}
+    methods = ("finetune", "joint", "ewc", "icarl", "derpp")
+    errors = {method: error(taught(recipe(method, settings), turns), turns[0].train) for method in methods}
+    forgetful = errors.pop("finetune")
+    assert forgetful > 0.25
+    assert errors["joint"] < 0.06
+    assert all(value < forgetful / 2 for value in errors.values()), errors
+
+
+def test_the_kept_epoch_is_the_best_on_validation_data(recipe):
+    train = opposed_cities()[0].train
+    # Every epoch of learning makes these worse.
+    turn = Turn("A", train, Examples.of(train.photos, 1 - train.labels))
+    settings = {"training.epochs": 10, "training.learning_rate": 0.001}
+    best, last = (
+        taught(recipe("finetune", settings | {"training.keep_epoch": k}), [turn]) for k in ("best", "last")
+    )
+    assert error(best, turn.validation) < error(last, turn.validation) - 0.05
+
+
+def test_fisher_of_a_linear_model_is_the_mean_of_x_squared():
+    x = torch.randn(9, 2 * WIDTH)
+    network = FrozenNetwork(nn.Linear(2 * WIDTH, 1, bias=False))
+    network.regressor.output = type("Output", (), {"weight": network.regressor.weight})
+    fisher = ewc.fisher_diagonal(network, made_up("A", torch.rand(9, 1), x).photos)
+    torch.testing.assert_close(fisher, x.square().mean(dim=0))
+
+
+def test_ewcs_one_quadratic_pulls_as_the_sum_of_every_citys(recipe):
+    learner, anchors = new_learner(recipe("ewc", {"method.ewc.strength": 3}), 1, 0), []
+    for turn in opposed_cities():
+        absorb(learner, turn, 0, CPU)
+        anchors.append((ewc.fisher_diagonal(learner.network, turn.train.photos), learner._weights().detach()))
+    unlabelled = made_up("C", torch.full((2, 1), torch.nan))
+    pull = torch.cat(
+        [g.flatten() for g in torch.autograd.grad(learner.loss(unlabelled), learner.parameters())]
+    )
+    expected = sum(3 * fisher * (learner._weights() - centre) for fisher, centre in anchors)
+    torch.testing.assert_close(pull, expected, atol=1e-4, rtol=1e-3)
+
+
+def test_icarl_keeps_the_head_of_each_citys_herd_and_distils_the_previous_model(recipe, embedded):
+    turns, _ = embedded(recipe("icarl"))
+    first, second = taught(recipe("icarl"), turns[:1]), taught(recipe("icarl"), turns[:2])
+    order = herd(first.infer(first._representation, turns[0].train.photos), 7)
+    assert [p.sha256 for p in second.rehearsal.photos[:7]] == [turns[0].train.photos[i].sha256 for i in order]
+
+    first.add_city(turns[1].city)
+    examples = first.begin(turns[1])
+    previous = first.predict(examples.photos)
+    first.network.regressor.output.bias.data += 1
+    now = first.predict(examples.photos)
+    expected = perception_loss(now, examples.labels, 0.4) + (now - previous).square().mean()
+    torch.testing.assert_close(first.loss(examples), expected)
+
+
+def test_derpp_replays_outputs_and_labels_from_two_draws(recipe, monkeypatch):
+    # An untrained network's outputs are all 0, and its scores 0.5.
+    learner = new_learner(recipe("derpp"), 1, 0)
+    buffer = made_up("A", torch.tensor([[0.0], [0.9]]))
+    learner.rehearsal = buffer.with_recorded(torch.tensor([[2.0], [5.0]]))
+    draws = iter([0, 1])
+    monkeypatch.setattr(Examples, "sample", lambda self, count: self[[next(draws)]])
+    loss = learner.loss(made_up("B", torch.tensor([[0.2]]))).item()
+    assert loss == pytest.approx(0.3**2 + 0.5 * 2.0**2 + 0.5 * 0.4**2)
+
+
+@pytest.mark.parametrize("method", ["resnet50", "swin_b", "ewc", "icarl", "derpp"])
+@pytest.mark.parametrize("blocks", [1, 99])
+def test_backbone_blocks_really_train_and_the_shared_copy_does_not(method, blocks, recipe, embedded):
+    chosen = recipe(method, {f"method.{method}.trainable_blocks": blocks, "method.ewc.fisher_photos": 2})
+    shared = load_backbone(chosen.backbone.name, blocks)
+    before = copy.deepcopy(shared.state_dict())
+    tail = taught(chosen, embedded(chosen)[0][:1]).network.tail
+    assert len(tail.blocks) == min(blocks, len(shared.frozen) + len(shared.trainable))
+    for trained, pretrained in zip(tail.blocks, shared.trainable, strict=True):
+        assert (next(trained.parameters()) - next(pretrained.parameters())).abs().max() > 1e-5
+    torch.testing.assert_close(shared.state_dict(), before, atol=0, rtol=0)
+
+
+def test_swin_scores_a_city_by_its_own_head_and_a_new_city_by_all(recipe, embedded):
+    turns, test = embedded(recipe("swin_b"))
+    first, second = taught(recipe("swin_b"), turns[:1]), taught(recipe("swin_b"), turns[:2])
+    torch.testing.assert_close(second.network.earlier[0].state_dict(), first.network.regressor.state_dict())
+    photos = [replace(test.photos[0], city=city) for city in ("Arlen", "Brook", "Elsewhere")]
+    logits = second.infer(second.network, photos)
+    torch.testing.assert_close(logits[0], second.network.earlier[0](second.network.features(photos))[0])
+    assert not torch.allclose(logits[0], logits[1])
+    torch.testing.assert_close(logits[2], logits[:2].mean(dim=0))
+
+
+def test_a_prefix_acts_as_extra_tokens_would_in_the_pretrained_block(backbones):
+    block = load_backbone(str(backbones / "dinov2"), 4).trainable[0]
+    tokens, extra = torch.randn(2, 6, WIDTH), torch.randn(2, 5, WIDTH)
+    projections = (block.attention.k_proj, block.attention.v_proj)
+    prefix = torch.stack([project(block.norm1(extra)) for project in projections], dim=1)
+    torch.testing.assert_close(
+        prefixed_block(block, tokens, prefix), block(torch.cat([extra, tokens], dim=1))[:, 5:]
+    )
+
+
+def test_dualprompt_trains_the_shared_and_newest_prompts_and_picks_by_key(recipe, embedded):
+    turns, test = embedded(recipe("dualprompt"))
+    first, second = (taught(recipe("dualprompt"), turns[:n]).network for n in (1, 2))
+    assert torch.equal(first.by_city[0], second.by_city[0])
+    assert not torch.equal(second.by_city[0], second.by_city[1])
+    assert not torch.equal(first.shared, second.shared)
+
+    photos = [test.photos[0], test.photos[-1]]
+    second.keys = second.queries(photos).flip(0)
+    assert second.matching_city(photos).tolist() == [1, 0]
+    before = second.eval().features(photos)
+    second.by_city[0].data += 1
+    assert (second.features(photos) != before).any(dim=1).tolist() == [False, True]

@@ -1,0 +1,125 @@
+import math
+
+import pytest
+import torch
+from lifelong.toys import CPU, WIDTH, made_up
+from torch.nn.utils import parameters_to_vector
+
+from streetshift.lifelong.examples import Examples, Photo
+from streetshift.lifelong.explanation import Explainer
+from streetshift.lifelong.losses import perception_loss
+from streetshift.lifelong.pivoting import PivotingHead
+from streetshift.lifelong.stream import absorb, new_learner
+
+
+def as_written(head, z):
+    """Equations 2 and 3, term by term."""
+    representations = []
+    for tier in head.tiers.values():
+        queries, keys = z @ tier.query.T, tier.anchors @ tier.key.T
+        alpha = torch.softmax(queries @ keys.T / math.sqrt(z.shape[-1]), dim=-1)
+        representations.append((alpha @ tier.value(tier.anchors)).mean(dim=1))
+    return torch.cat(representations, dim=1)
+
+
+def test_the_folded_head_has_the_values_and_gradients_of_the_equations():
+    torch.manual_seed(0)
+    head, z = PivotingHead({"macro": 5, "meso": 9, "micro": 21}, 12), torch.randn(4, 7, 12)
+    for parameter in head.parameters():
+        parameter.data.normal_(0, 0.5)
+    folded, literal = head(head.assign(z, head.folded()).mean(dim=2)), as_written(head, z)
+    torch.testing.assert_close(folded, literal)
+    direction = torch.randn_like(folded)
+    ours, theirs = (torch.autograd.grad(x, list(head.parameters()), direction) for x in (folded, literal))
+    torch.testing.assert_close(ours, theirs)
+
+
+@pytest.fixture
+def planted():
+    """A head started on three clear clusters of patches."""
+    torch.manual_seed(0)
+    cluster = torch.arange(300) % 3
+    patches = 6 * torch.eye(WIDTH)[cluster] + 0.3 * torch.randn(300, WIDTH)
+    head = PivotingHead({"macro": 3}, WIDTH)
+    head.tiers["macro"].start_from(patches, seed=0)
+    return head, patches, cluster
+
+
+def test_anchors_start_on_the_clusters_with_soft_assignments(planted):
+    head, patches, cluster = planted
+    strength, anchor = head.assign(patches[None], head.folded())[0].max(dim=0)
+    assert len(set(zip(cluster.tolist(), anchor.tolist(), strict=True))) == len(set(anchor.tolist())) == 3
+    assert 0.8 < strength.mean() < 0.99
+
+
+def test_explanations_point_at_the_planted_patch_and_name_only_its_anchor(planted):
+    head, patches, cluster = planted
+    plain = patches[cluster == 0][:13]
+    marked = plain.clone()
+    marked[1 + 7] = patches[1]
+    photos = [Photo(name, "A", {"tokens": tokens}) for name, tokens in [("plain", plain), ("marked", marked)]]
+    explainer = Explainer(head)
+    anchor = int(explainer.assignments(photos[1])["macro"][:, 7].argmax())
+    [top] = explainer.top_patches(photos, 1)["macro"][anchor]
+    assert (top.photo.sha256, top.position) == ("marked", 7)
+    labels = explainer.labels("macro", {"tree": photos[1:]}, photos)
+    assert [label for label in labels if ":" in label] == [f"macro {anchor + 1}: tree"]
+
+
+def test_equity_penalty_is_the_worst_citys_loss_plus_beta_times_the_spread(recipe, monkeypatch):
+    learner = new_learner(recipe("hvsp_ll", {"method.hvsp_ll.soft_rank_temperature": 1e-3}), 1, 0)
+    labels = torch.tensor([[0.1], [0.2], [0.3], [0.4]])
+    learner.rehearsal = replay = made_up("good", labels) + made_up("bad", labels)
+    # Spearman 1 in the first city, and -0.8 in the second, although its errors are the smaller.
+    scores = torch.tensor([0.6, 0.7, 0.8, 0.9, 0.27, 0.26, 0.24, 0.25])[:, None]
+    monkeypatch.setattr(learner, "predict", lambda photos: scores)
+    learner.begin_epoch()
+    expected = perception_loss(scores[4:], labels, 0.4) + 0.3 * 1.8
+    torch.testing.assert_close(learner.equity_penalty(scores.logit(), replay), expected)
+
+
+def test_retention_sums_over_dimensions_and_averages_over_the_whole_buffer(recipe):
+    learner = new_learner(recipe("hvsp_ll"), 2, 0)
+    buffer = made_up("large", torch.rand(3, 2)) + made_up("small", torch.rand(1, 2))
+    learner.rehearsal = buffer.with_recorded(torch.zeros(4, 2))
+    scores = torch.tensor([[0.6, 0.3], [0.9, 0.5]])
+    expected = (3 * (0.1**2 + 0.2**2) + 0.4**2) / 4
+    assert learner.retention(scores.logit(), learner.rehearsal[[0, 3]]) == pytest.approx(expected)
+
+
+@pytest.fixture
+def trained(recipe, embedded):
+    def train(changes, cities=3):
+        options = {f"method.hvsp_ll.{name}": value for name, value in changes.items()}
+        learner = new_learner(recipe("hvsp_ll", options), 2, 0)
+        for turn in embedded(learner.recipe)[0][:cities]:
+            absorb(learner, turn, 0, CPU)
+        return learner
+
+    return train
+
+
+@pytest.mark.parametrize("term", ["spread_weight", "equity_weight", "retention_weight"])
+def test_each_term_moves_the_weights(term, trained):
+    with_term, without = (parameters_to_vector(trained(changes).parameters()) for changes in ({}, {term: 0}))
+    assert (with_term - without).abs().max() > 1e-3
+
+
+def test_anchors_train_unless_frozen(trained):
+    def drift(changes):
+        first, last = (trained(changes, cities).network.head.tiers["meso"].anchors for cities in (1, 2))
+        return (first - last).abs().max()
+
+    assert drift({}) > 0
+    assert drift({"anchor_learning_rate": 0}) == 0
+
+
+def test_outputs_are_recorded_on_admission_and_never_revised(trained):
+    def records(buffer: Examples):
+        return {photo.sha256: row for photo, row in zip(buffer.photos, buffer.recorded, strict=True)}
+
+    first, second = trained({}, 1), trained({}, 2)
+    torch.testing.assert_close(first.rehearsal.recorded.sigmoid(), first.predict(first.rehearsal.photos))
+    before, after = records(first.rehearsal), records(second.rehearsal)
+    assert before.keys() & after.keys()
+    assert all(torch.equal(before[name], after[name]) for name in before.keys() & after.keys())

@@ -1,0 +1,133 @@
+"""What every method in the registry must do."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from lifelong.toys import CPU
+
+from streetshift.errors import UserError
+from streetshift.evaluation.ranking import spearman
+from streetshift.lifelong.checkpoint import load_learner, save_learner
+from streetshift.lifelong.examples import Examples, Photo, Turn
+from streetshift.lifelong.methods.finetune import Finetune
+from streetshift.lifelong.methods.registry import METHODS
+from streetshift.lifelong.stream import absorb, new_learner, predict, run_stream
+from streetshift.settings.lifelong import MethodOptions
+
+every_method = pytest.mark.parametrize("method", METHODS)
+
+
+def final_scores(recipe, turns, test, compute=CPU):
+    *_, last = run_stream(recipe, turns, 0, compute)
+    return last.scores(test.photos, "plain")
+
+
+def test_every_method_has_settings():
+    assert METHODS.keys() == MethodOptions.model_fields.keys()
+
+
+@every_method
+def test_learns_and_resumes_exactly_from_a_model_folder_alone(method, recipe, embedded, workspace):
+    turns, test = embedded(recipe(method))
+    scores = final_scores(recipe(method), turns, test)
+    assert scores.shape == test.labels.shape
+    assert ((scores >= 0) & (scores <= 1)).all()
+    assert spearman(scores[:, 0], test.labels[:, 0]) > 0.6
+
+    learner = new_learner(recipe(method), 2, seed=0)
+    for turn in turns[:2]:
+        absorb(learner, turn, 0, CPU)
+    save_learner(workspace / "model", learner, {}, standalone=True)
+    restored = load_learner(workspace / "model")
+    absorb(restored, turns[2], 0, CPU)
+    np.testing.assert_array_equal(predict(restored, test.photos, CPU), scores)
+    # A photo's score does not depend on what it is scored with.
+    np.testing.assert_allclose(predict(restored, test.photos[3:4], CPU), scores[3:4], atol=1e-5)
+
+
+class Revocable(dict):
+    revoked = False
+
+    def __getitem__(self, name):
+        if self.revoked:
+            raise PermissionError("a past photo was read outside the buffer")
+        return super().__getitem__(name)
+
+
+def learn_while_revoking(learner, turns):
+    """After each city, every photo that is not in the buffer becomes unreadable."""
+    handed_out = []
+
+    def revocable(examples):
+        photos = [replace(photo, features=Revocable(photo.features)) for photo in examples.photos]
+        handed_out.extend(photos)
+        return Examples.of(photos, examples.labels)
+
+    for turn in turns:
+        absorb(learner, Turn(turn.city, revocable(turn.train), revocable(turn.validation)), 0, CPU)
+        kept = {photo.sha256 for photo in (learner.rehearsal + learner.validation).photos}
+        for photo in handed_out:
+            photo.features.revoked |= photo.sha256 not in kept
+    return kept
+
+
+@pytest.mark.parametrize("method", [name for name, method in METHODS.items() if not method.is_reference])
+def test_a_past_city_is_unreachable_outside_the_buffer(method, recipe, embedded):
+    kept = learn_while_revoking(new_learner(recipe(method), 2, 0), embedded(recipe(method))[0])
+    assert len(kept) == (20 if method in ("hvsp_ll", "icarl", "derpp") else 0)
+
+
+class Hoarder(Finetune):
+    hoard = Examples.none(2)
+
+    def begin(self, turn):
+        self.hoard += turn.train
+        return self.hoard
+
+
+def test_a_method_that_hides_photos_is_caught_and_gains_nothing(recipe, embedded, monkeypatch):
+    turns, test = embedded(recipe("finetune"))
+    with pytest.raises(PermissionError):
+        learn_while_revoking(Hoarder(recipe("finetune"), 2), turns)
+
+    honest = final_scores(recipe("finetune"), turns, test)
+    monkeypatch.setitem(METHODS, "joint", Hoarder)
+    np.testing.assert_array_equal(final_scores(recipe("joint"), turns, test), honest)
+
+
+def test_an_overfull_buffer_stops_the_stream(recipe, embedded):
+    learner = new_learner(recipe("derpp", {"training.buffer.size": 10}), 2, 0)
+    learner.rehearsal_size = 16
+    with pytest.raises(RuntimeError, match="may keep 10"):
+        absorb(learner, embedded(learner.recipe)[0][0], 0, CPU)
+
+
+@every_method
+def test_copes_with_one_photo_no_validation_and_an_unlabelled_dimension(method, recipe, embedded):
+    turns, test = embedded(recipe(method))
+    sparse = [
+        Turn(
+            turn.city,
+            Examples.of(turn.train.photos[:n], turn.train.labels[:n] * torch.tensor([1, torch.nan])),
+            turn.validation[[]],
+        )
+        for turn, n in zip(turns, (1, 3), strict=False)
+    ]
+    assert np.isfinite(final_scores(recipe(method), sparse, test)).all()
+
+
+@pytest.mark.parametrize("method", ["hvsp_ll", "ewc", "swin_b", "dualprompt", "analytic"])
+def test_learns_in_bfloat16(method, recipe, embedded):
+    turns, test = embedded(recipe(method))
+    scores = final_scores(recipe(method), turns[:2], test, CPU.model_copy(update={"precision": "bfloat16"}))
+    assert spearman(scores[:, 0], test.labels[:, 0]) > 0.6
+
+
+def test_divergence_is_an_error_not_a_result(recipe, embedded):
+    turn = embedded(recipe("finetune"))[0][0]
+    broken = Photo("x", turn.city, {"summary": turn.train.photos[0].features["summary"] * torch.inf})
+    turn = replace(turn, train=turn.train + Examples.of([broken], torch.ones(1, 2)))
+    with pytest.raises(UserError, match="finetune diverged on Arlen"):
+        absorb(new_learner(recipe("finetune"), 2, 0), turn, 0, CPU)
