@@ -43,6 +43,7 @@ stages:
         - ${code}/settings/training.py
         - ${code}/settings/transfer.py
         - ${code}/sources/city_names.py
+        - ${code}/sources/delimited.py
         - ${code}/sources/descriptors.py
         - ${code}/sources/locations.py
         - ${code}/sources/plain.py
@@ -88,6 +89,7 @@ stages:
         - ${code}/settings/columns.py
         - ${code}/settings/training.py
         - ${code}/settings/transfer.py
+        - ${code}/sources/delimited.py
         - ${code}/sources/locations.py
         - ${code}/sources/roles.py
         - ${code}/sources/synthetic.py
@@ -190,10 +192,7 @@ stages:
         - ${code}/transfer/methods/ensemble.py
         - ${code}/transfer/methods/linear.py
         - ${code}/transfer/model.py
-        - ${code}/transfer/neural/adam.py
-        - ${code}/transfer/neural/network.py
-        - ${code}/transfer/neural/sampling.py
-        - ${code}/transfer/neural/training.py
+        - ${code}/transfer/neural
         - ${code}/transfer/predictions.py
         - ${code}/transfer/results/comparisons.py
         - ${code}/transfer/results/scoring.py
@@ -320,6 +319,7 @@ stages:
       - ${code}/settings/compute.py
       - ${code}/settings/training.py
       - ${code}/settings/transfer.py
+      - ${code}/sources/delimited.py
       - ${code}/sources/locations.py
       - ${code}/sources/roles.py
       - ${code}/sources/synthetic.py
@@ -433,6 +433,7 @@ stages:
         - ${code}/settings/base.py
         - ${code}/settings/columns.py
         - ${code}/settings/photos.py
+        - ${code}/sources/delimited.py
         - ${code}/sources/locations.py
         - ${code}/sources/perception/collection.py
         - ${code}/sources/perception/dimensions.py
@@ -905,6 +906,7 @@ stages:
         - ${code}/settings/columns.py
         - ${code}/settings/income.py
         - ${code}/sources/city_names.py
+        - ${code}/sources/delimited.py
         - ${code}/sources/demo/census_images.py
         - ${code}/sources/demo/descriptors.py
         - ${code}/sources/descriptors.py
@@ -950,7 +952,12 @@ stages:
         - ${code}/settings/base.py
         - ${code}/settings/columns.py
         - ${code}/settings/income.py
+        - ${code}/sources/delimited.py
+        - ${code}/sources/locations.py
+        - ${code}/sources/roles.py
         - ${code}/sources/synthetic.py
+        - ${code}/sources/tables.py
+        - ${code}/sources/vocabulary.py
         - ${code}/spatial/partition.py
         - ${code}/spatial/sphere.py
       params:
@@ -994,6 +1001,7 @@ stages:
         - ${code}/settings/base.py
         - ${code}/settings/columns.py
         - ${code}/settings/income.py
+        - ${code}/sources/delimited.py
         - ${code}/sources/ibge.py
         - ${code}/sources/locations.py
         - ${code}/sources/polygons_archive.py

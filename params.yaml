@@ -77,7 +77,8 @@ transfer:
     weight_decay: 0.0001
     cosine_decay: true
     select_every: 100  # updates between validations; null keeps the last update
-  further_methods: [constant, direct, dann]  # refitted in each further setting
+  # Refitted in each setting of partition.further.
+  further_methods: [constant, direct, augmentation, dann, moment_alignment, conditional_adapter]
   continuation:
     parents: []  # such as [direct, dann]
     budgets: [50, 100, 200, 500, 1000]
@@ -204,7 +205,7 @@ lifelong:
       penalty: auto
       worst_city_weight: 1
       blocks: 2  # how many of the backbone's last blocks give features
-      patch_energy: true  # add second moments of the patch tokens
+      energy_directions: 1024  # random directions that sketch the second moments of the patch tokens
       mirror: false  # average with the mirror image: a little better, for a second backbone pass
   experiment:
     ablations: {seeds: 2}

@@ -14,15 +14,16 @@ from streetshift.settings.training import Architecture, Schedule
 from streetshift.transfer.method import FitData, Inputs, Labelled, Run
 from streetshift.transfer.methods import conditional_adapter, dann, get_method, moment_alignment
 from streetshift.transfer.neural.adam import Adam
-from streetshift.transfer.neural.network import Block, Network, predict
+from streetshift.transfer.neural.network import Network, predict
+from streetshift.transfer.neural.objective import Alignment, Objective
 from streetshift.transfer.neural.sampling import Dropout, city_balanced_batches
-from streetshift.transfer.neural.training import fit_network, validation_loss
+from streetshift.transfer.neural.training import fit_network, set_gradients, validation_loss
 
 CPU = torch.device("cpu")
 SCHEDULE = Schedule(
     updates=150, batch_size=64, learning_rate=3e-3, weight_decay=1e-4, cosine_decay=True, select_every=None
 )
-RUN = Run(1, Architecture(encoder_units=(24, 8), head_units=8, dropout=0.2), SCHEDULE, "cpu", "float32")
+RUN = Run(1, Architecture(encoder_units=(32, 32), head_units=16, dropout=0.2), SCHEDULE, "cpu", "float32")
 
 
 def rows(count, seed, shift=0.0, context=0):
@@ -38,29 +39,78 @@ def with_schedule(**changes):
     return replace(RUN, schedule=SCHEDULE.model_copy(update=changes))
 
 
-def test_block_equals_linear_batchnorm_relu_dropout_in_values_gradients_and_statistics():
+def stock_loss(network, objective, dropout, batch, progress):
+    """The same update from stock layers, for autograd."""
+    latent, context, truth = batch
+    for block in network.blocks:
+        latent = block.norm(block.linear(latent)).relu()
+        latent = latent * dropout.mask(latent.shape)
+    if network.conditioner:
+        scale, shift = network.conditioner(context).chunk(2, dim=1)
+        latent = latent * (1 + scale) + shift
+    outputs = network.head.output(network.head.hidden(latent).relu())
+    task = nn.functional.mse_loss if truth.shape[1] == 1 else nn.functional.cross_entropy
+    loss = sum(task(o, t) for o, t in zip(outputs.split(16), truth.split(16), strict=False))
+    if isinstance(objective, dann.Adversary):
+        strength = math.tanh(5 * progress)
+        reversed_latent = (1 + strength) * latent.detach() - strength * latent
+        logits = objective.discriminator.output(objective.discriminator.hidden(reversed_latent).relu())
+        is_target = torch.arange(32.0)[:, None] // 16
+        return loss + 0.5 * nn.functional.binary_cross_entropy_with_logits(logits, is_target)
+    return loss + objective.loss(latent.view(2, 16, -1)) if isinstance(objective, Alignment) else loss
+
+
+MOMENTS = moment_alignment.Options(mean_coefficient=0.3, variance_coefficient=0.1)
+
+
+@pytest.mark.parametrize("outputs", [1, 3])
+@pytest.mark.parametrize(
+    ("make_objective", "inputs", "labelled", "context"),
+    [
+        pytest.param(Objective, 16, 16, 0, id="direct"),
+        pytest.param(Objective, 32, 16, 0, id="zero-label continuation"),
+        pytest.param(Objective, 32, 32, 0, id="labelled continuation"),
+        pytest.param(
+            lambda: dann.Adversary(5, dann.Options(coefficient=0.5, discriminator_units=4)),
+            32,
+            16,
+            0,
+            id="dann",
+        ),
+        pytest.param(lambda: moment_alignment.Moments(MOMENTS), 32, 16, 0, id="moments"),
+        pytest.param(lambda: conditional_adapter.Means(0.2), 32, 16, 2, id="adapter"),
+    ],
+)
+def test_gradients_and_statistics_equal_autograd_on_stock_layers(
+    make_objective, inputs, labelled, context, outputs
+):
     torch.manual_seed(0)
-    ours = Block(5, 7)
-    nn.init.normal_(ours.norm.weight), nn.init.normal_(ours.norm.bias)
+    ours = nn.ModuleList([Network((6, 7, 5), 4, outputs, context), make_objective()])
+    for parameter in ours.parameters():
+        nn.init.normal_(parameter, 0.1, 0.5)
     stock = copy.deepcopy(ours)
-    inputs, weights = torch.randn(32, 5), torch.randn(32, 7)
+    truth = torch.randn(labelled, 1) if outputs == 1 else torch.eye(3)[torch.randint(3, (labelled,))]
+    batch = torch.randn(inputs, 6), torch.randn(inputs, context), truth
     dropout, twin = (Dropout(0.2, 32 * 7, 3, CPU, torch.float32) for _ in range(2))
 
-    found = ours(inputs, dropout)
-    expected = stock.norm(stock.linear(inputs)).relu() * twin.mask(found.shape) / 0.8
-    (found * weights).sum().backward()
-    (expected * weights).sum().backward()
+    with torch.no_grad():
+        set_gradients(*ours, dropout, batch, 16, 0.1)
+    stock_loss(*stock, twin, batch, 0.1).backward()
 
-    torch.testing.assert_close(found, expected)
-    for a, b in zip(ours.parameters(), stock.parameters(), strict=True):
-        torch.testing.assert_close(a.grad, b.grad)
-    torch.testing.assert_close(ours(inputs, None), stock.norm.eval()(stock.linear(inputs)).relu())
+    for found, expected in zip(ours.parameters(), stock.parameters(), strict=True):
+        assert expected.grad.abs().max() > 1e-4
+        torch.testing.assert_close(found.grad, expected.grad)
+    block, features = stock[0].blocks[0].eval(), batch[0]
+    torch.testing.assert_close(
+        ours[0].blocks[0].run(features, None)[0], block.norm(block.linear(features)).relu()
+    )
 
 
 def test_dropout_masks_drop_every_unit_at_the_rate_and_independently():
     dropout = Dropout(0.2, 64, 0, CPU, torch.float32)
-    masks = torch.stack([dropout.mask(torch.Size([64])) for _ in range(5000)])
-    assert (masks.mean(dim=0) - 0.8).abs().max() < 0.025
+    masks = torch.stack([dropout.mask(torch.Size([8, 8])).flatten() for _ in range(5000)])
+    assert masks.unique().tolist() == [0, 1.25]
+    assert (masks.mean(dim=0) - 1).abs().max() < 0.03
     assert (torch.corrcoef(masks.T) - torch.eye(64)).abs().max() < 0.07
 
 
@@ -68,10 +118,16 @@ def test_adam_follows_torch_optim():
     torch.manual_seed(0)
     ours = nn.Linear(4, 3)
     stock = copy.deepcopy(ours)
-    fused, reference = Adam(list(ours.parameters()), 0.1), torch.optim.Adam(stock.parameters(), weight_decay=0.1)
+    fused, reference = (
+        Adam(list(ours.parameters()), 0.1),
+        torch.optim.Adam(stock.parameters(), weight_decay=0.1),
+    )
     for rate in np.linspace(0.05, 0.001, 20):
         batch = torch.randn(8, 4)
-        fused.step(ours(batch).square().mean(), rate)
+        ours.zero_grad()
+        ours(batch).square().mean().backward()
+        with torch.no_grad():
+            fused.step(rate)
         reference.param_groups[0]["lr"] = rate
         reference.zero_grad()
         stock(batch).square().mean().backward()
@@ -88,9 +144,9 @@ def test_batches_weigh_cities_equally_and_reach_every_row():
 
 def test_validation_loss_weighs_cities_equally():
     network = Network((6, 4), 4, 1, 0)
-    nn.init.zeros_(network.head[2].weight), nn.init.zeros_(network.head[2].bias)
+    nn.init.zeros_(network.head.output.weight), nn.init.zeros_(network.head.output.bias)
     validation = replace(rows(4, 0), labels=np.float32([1, 1, 1, 3]), cities=np.array([0, 0, 0, 1]))
-    assert validation_loss(network, validation, CPU) == pytest.approx((1 + 9) / 2)
+    assert validation_loss(network, validation) == pytest.approx((1 + 9) / 2)
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
@@ -107,19 +163,20 @@ def test_the_checkpoint_with_the_lowest_validation_loss_is_kept():
     early = fit_network(FitData(0, train, contrary), run)
     assert early.choices == {"update": 10}
     assert fit_network(FitData(0, train, honest), run).choices["update"] > 50
-    stopped = fit_network(FitData(0, train, honest), with_schedule(updates=10, cosine_decay=False))
-    # Batches are drawn for the whole budget at once, so only the distance travelled is comparable.
-    assert early.weights["head.2.weight"] == pytest.approx(stopped.weights["head.2.weight"], abs=0.06)
+    last = fit_network(FitData(0, train, contrary), with_schedule(cosine_decay=False))
+    losses = [validation_loss(Network.from_weights(fit.weights), contrary) for fit in (early, last)]
+    assert losses[0] < losses[1] / 2
 
 
 def test_a_diverged_fit_is_not_returned():
     with pytest.raises(NotEstimable, match="diverged"):
-        fit_network(FitData(0, rows(60, 0), rows(9, 1)), with_schedule(learning_rate=1e30, updates=5))
+        fit_network(FitData(0, rows(60, 0), rows(9, 1)), with_schedule(learning_rate=1e38, select_every=5))
 
 
 def test_conditioning_starts_as_the_identity():
     network, features = Network((6, 4), 4, 1, 2), torch.randn(5, 6)
-    torch.testing.assert_close(network.encode(features, torch.randn(5, 2)), network.encode(features, features[:, :0]))
+    one, other = (network.encode(features, torch.randn(5, 2), None)[0] for _ in range(2))
+    assert torch.equal(one, other)
 
 
 # Means (1, 2) against (2, 6); variances (1, 4) against (4, 0).
@@ -127,33 +184,35 @@ LATENTS = torch.tensor([[[0.0, 0.0], [2.0, 4.0]], [[0.0, 6.0], [4.0, 6.0]]])
 
 
 def test_moment_losses_have_their_known_values():
-    options = moment_alignment.Options(mean_coefficient=0.3, variance_coefficient=0.1)
-    assert moment_alignment.Moments(options).alignment(LATENTS, 0.5) == pytest.approx(0.3 * 8.5 + 0.1 * 12.5)
-    assert conditional_adapter.Means(0.2).alignment(LATENTS, 0.5) == pytest.approx(0.2 * 8.5)
+    assert moment_alignment.Moments(MOMENTS).loss(LATENTS) == pytest.approx(0.3 * 8.5 + 0.1 * 12.5)
+    assert conditional_adapter.Means(0.2).loss(LATENTS) == pytest.approx(0.2 * 8.5)
 
 
-def test_dann_weighs_the_domain_loss_once_and_reverses_only_the_encoders_gradient():
-    adversary = dann.Adversary(2, dann.Options(coefficient=0.5, discriminator_units=16))
-    plain = copy.deepcopy(adversary.discriminator)
-    ours, theirs = LATENTS.clone().requires_grad_(), LATENTS.clone().requires_grad_()
-    loss = adversary.alignment(ours, 0.1)
-    source, target = plain(theirs).sigmoid()
-    expected = -0.5 * torch.cat([1 - source, target]).log().mean()
-    loss.backward(), expected.backward()
-
-    torch.testing.assert_close(loss, expected)
-    torch.testing.assert_close(ours.grad, -math.tanh(0.5) * theirs.grad)
-    torch.testing.assert_close(adversary.discriminator[0].weight.grad, plain[0].weight.grad)
-    assert dann.reversal_strength(0) == 0
+def test_dann_has_its_known_gradient():
+    adversary = dann.Adversary(2, dann.Options(coefficient=0.5, discriminator_units=1))
+    # A discriminator whose logit is the sum of the latent, less 6: here -6, 0, 0 and 4.
+    weights = {"hidden.weight": [[1, 1]], "hidden.bias": [1], "output.weight": [[1]], "output.bias": [-7]}
+    adversary.discriminator.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
+    errors = np.array([1 / (1 + math.exp(6)), 0.5, -0.5, 1 / (1 + math.exp(-4)) - 1])
+    with torch.no_grad():
+        assert not adversary.latent_gradient(LATENTS, 0).any()
+        gradient = adversary.latent_gradient(LATENTS, 0.1)
+    assert gradient[..., 0].flatten().tolist() == pytest.approx(-0.462117 * 0.5 * errors / 4, rel=1e-4)
+    assert adversary.discriminator.output.bias.grad.item() == pytest.approx(0.5 * errors.mean(), rel=1e-4)
 
 
 def latents_after(name, context=0, **options):
     method, target = get_method(name), rows(600, 3, shift=2, context=context)
     source = rows(600, 0, context=context)
     data = FitData(0, source, rows(90, 1, context=context), Inputs(target.features, target.context))
-    network = Network.from_weights(method.fit(data, method.options(**options), with_schedule(updates=300)).weights)
+    network = Network.from_weights(
+        method.fit(data, method.options(**options), with_schedule(updates=300)).weights
+    )
     with torch.no_grad():
-        return [network.encode(torch.tensor(r.features), torch.tensor(r.context)).numpy() for r in (source, target)]
+        return [
+            network.encode(torch.tensor(r.features), torch.tensor(r.context), None)[0].numpy()
+            for r in (source, target)
+        ]
 
 
 def gap(latents, statistic):
@@ -173,15 +232,18 @@ def test_the_conditional_adapter_lowers_the_mean_gap_on_a_planted_shift():
     assert gap(aligned, np.mean) < gap(control, np.mean) / 2
 
 
-def test_dann_makes_the_domains_harder_to_tell_apart_on_a_planted_shift():
-    from sklearn.linear_model import LogisticRegression
+def test_dann_defeats_its_discriminator_on_a_planted_shift(monkeypatch):
+    def discriminator_accuracy():
+        made, make = [], dann.Adversary
+        with monkeypatch.context() as patch:
+            patch.setattr(dann, "Adversary", lambda *arguments: made.append(make(*arguments)) or made[0])
+            latents = latents_after("dann", coefficient=0.5, discriminator_units=16)
+        source, target = (made[0].discriminator.run(torch.tensor(domain))[0] for domain in latents)
+        return torch.cat([source < 0, target > 0]).float().mean()
 
-    def separability(coefficient):
-        latents = np.concatenate(latents_after("dann", coefficient=coefficient, discriminator_units=16))
-        domains = np.repeat([0, 1], 600)
-        return LogisticRegression().fit(latents[::2], domains[::2]).score(latents[1::2], domains[1::2])
-
-    assert separability(0.5) < separability(0) - 0.1
+    opposed = discriminator_accuracy()
+    monkeypatch.setattr(dann, "reversal_strength", lambda progress: 0.0)
+    assert opposed < 0.7 and discriminator_accuracy() > 0.85
 
 
 def test_zero_alignment_is_the_same_control_for_dann_and_moments():

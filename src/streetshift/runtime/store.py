@@ -38,7 +38,7 @@ def load_model(folder: Path, kind: str) -> tuple[dict[str, Any], Arrays]:
     if header.get("format_version", 0) > FORMAT_VERSION:
         raise UserError(f"{folder} was saved by a newer streetshift. Upgrade to open it.")
     if header.get("kind") != kind:
-        raise UserError(f"{folder} holds a {header.get('kind')} model, not a {kind} model.")
+        raise UserError(f"{folder} holds a model of the kind {header.get('kind')}, not {kind}.")
     weights = (folder / "weights.safetensors").read_bytes()
     if hashlib.sha256(weights).hexdigest() != header.get("weights_sha256"):
         raise UserError(f"{folder} is damaged: its weights do not match their recorded hash.")

@@ -1,6 +1,6 @@
 """The one reader of users' tables: delimited text, Excel, Parquet and GeoParquet."""
 
-import io
+import csv
 import json
 import re
 from dataclasses import dataclass
@@ -8,8 +8,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-import charset_normalizer
-import duckdb
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -17,6 +15,7 @@ import pyarrow.parquet as pq
 from python_calamine import CalamineError
 
 from streetshift.errors import UserError
+from streetshift.sources.delimited import read_delimited
 
 PARQUET_SUFFIXES = (".parquet", ".geoparquet", ".pq")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", *PARQUET_SUFFIXES)
@@ -137,8 +136,8 @@ class Table:
         return {mark for mark, found in proof.items() if found.any()}
 
 
-def read_table(path: Path, header: list[str] | None = None) -> Table:
-    """Read a table; `header` names the columns of a text file that has none."""
+def read_table(path: Path, header: list[str] | None = None, *, ragged: bool = False) -> Table:
+    """`header` names the columns of a file that has none; `ragged` keeps malformed lines as junk rows."""
     if not path.is_file():
         raise UserError(f"{path} is not a file.")
     try:
@@ -148,23 +147,13 @@ def read_table(path: Path, header: list[str] | None = None) -> Table:
             grid = pd.read_excel(path, header=None, dtype="str", na_filter=False, engine="calamine")
             cells = _under_header(path, grid, header)
         else:
-            cells = _under_header(path, _read_delimited(path), header)
-    except (duckdb.Error, pa.ArrowException, CalamineError) as error:
+            cells = _under_header(path, read_delimited(path, ragged=ragged), header)
+    except (csv.Error, pa.ArrowException, CalamineError) as error:
         cause = " ".join(str(error).split("\n\n")[0].split())[:300]
         raise UserError(f"{path} cannot be read as a table: {cause}") from error
     if cells.empty:
         raise UserError(f"{path} has no data rows.")
     return Table(path, cells.set_axis(pd.RangeIndex(1, len(cells) + 1)))
-
-
-def _read_delimited(path: Path) -> pd.DataFrame:
-    text = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if text is None:
-        raise UserError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8 CSV.")
-    with duckdb.connect() as connection:
-        # Without the empty comment mark, the sniffer may take rows that start with # for comments.
-        grid = connection.read_csv(io.BytesIO(text.output()), header=False, all_varchar=True, comment="")
-        return grid.to_arrow_table().to_pandas()
 
 
 def _under_header(path: Path, grid: pd.DataFrame, header: list[str] | None) -> pd.DataFrame:

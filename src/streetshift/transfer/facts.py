@@ -49,10 +49,12 @@ def _forbidden(settings: TransferSettings, dataset: Dataset) -> Iterator[pd.Data
 def _split_facts(rows: pd.DataFrame, setting: str, settings: TransferSettings, dataset: Dataset) -> Facts:
     label = f"{setting}: "
     yield "partition_counts", partition_counts(rows, _limits(setting, settings, dataset), label)
-    yield (
-        "split_leakage",
-        split_leakage(rows, _SEPARATED, settings.partition.settings[setting].buffer_m, label),
+    facts = split_leakage(rows, _SEPARATED, settings.partition.settings[setting].buffer_m, label)
+    # Every row here had a position when it was partitioned; one without cannot be shown to be clear.
+    facts["metres_inside_buffer"] = facts["metres_inside_buffer"].where(
+        rows[["lat", "lon"]].notna().all(axis=1)
     )
+    yield "split_leakage", facts
     if settings.partition.keeps_primary_ids(setting):
         primary = pd.read_parquet(layout.rows_path(PRIMARY), columns=["image_id", "partition"])
         for partition in _HELD_OUT:

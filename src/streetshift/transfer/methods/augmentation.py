@@ -7,7 +7,8 @@ from torch import Tensor
 from streetshift.settings.base import Section
 from streetshift.transfer.method import Access, FitData, Fitted, Method, Run
 from streetshift.transfer.neural.network import predict
-from streetshift.transfer.neural.training import Objective, fit_network
+from streetshift.transfer.neural.objective import Objective
+from streetshift.transfer.neural.training import fit_network
 
 
 class Options(Section):

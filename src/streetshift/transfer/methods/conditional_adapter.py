@@ -8,21 +8,21 @@ from torch import Tensor
 
 from streetshift.settings.base import Section
 from streetshift.transfer.method import Access, FitData, Fitted, Method, Run
-from streetshift.transfer.neural.discrepancy import mean_gap
 from streetshift.transfer.neural.network import predict
-from streetshift.transfer.neural.training import Objective, fit_network
+from streetshift.transfer.neural.objective import Alignment, mean_gap
+from streetshift.transfer.neural.training import fit_network
 
 
 class Options(Section):
     coefficient: NonNegativeFloat
 
 
-class Means(Objective):
+class Means(Alignment):
     def __init__(self, coefficient: float) -> None:
         super().__init__()
         self.coefficient = coefficient
 
-    def alignment(self, latents: Tensor, progress: float) -> Tensor:
+    def loss(self, latents: Tensor) -> Tensor:
         return self.coefficient * mean_gap(latents)
 
 

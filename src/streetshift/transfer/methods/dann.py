@@ -1,16 +1,16 @@
 """DANN: a discriminator learns to tell source from target, and the encoder to defeat it."""
 
 import math
-from typing import Any
 
-import torch
 from pydantic import NonNegativeFloat, PositiveInt
-from torch import Tensor, nn
+from torch import Tensor
 
 from streetshift.settings.base import Section
 from streetshift.transfer.method import Access, FitData, Fitted, Method, Run
-from streetshift.transfer.neural.network import predict, two_layers
-from streetshift.transfer.neural.training import Objective, fit_network
+from streetshift.transfer.neural.layers import TwoLayers
+from streetshift.transfer.neural.network import predict
+from streetshift.transfer.neural.objective import Objective
+from streetshift.transfer.neural.training import fit_network
 
 
 class Options(Section):
@@ -22,28 +22,20 @@ def reversal_strength(progress: float) -> float:
     return 2 / (1 + math.exp(-10 * progress)) - 1
 
 
-class _ReverseGradient(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, latents: Tensor, strength: float) -> Tensor:
-        ctx.strength = strength
-        return latents.view_as(latents)
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
-        return gradients[0] * -ctx.strength, None
-
-
 class Adversary(Objective):
     def __init__(self, latent_units: int, options: Options) -> None:
         super().__init__()
         self.coefficient = options.coefficient
-        self.discriminator = two_layers(latent_units, options.discriminator_units, 1)
+        self.discriminator = TwoLayers(latent_units, options.discriminator_units, 1)
 
-    def alignment(self, latents: Tensor, progress: float) -> Tensor:
-        reversed_latents = _ReverseGradient.apply(latents, reversal_strength(progress))  # type: ignore[no-untyped-call]
-        logits = self.discriminator(reversed_latents.flatten(0, 1)).float().view(2, -1)
-        is_target = torch.arange(2.0, device=logits.device)[:, None].expand_as(logits)
-        return self.coefficient * nn.functional.binary_cross_entropy_with_logits(logits, is_target)
+    def latent_gradient(self, latents: Tensor, progress: float) -> Tensor:
+        """The loss is `coefficient` times the mean cross-entropy of "this row is from the target"."""
+        logits, pull = self.discriminator.run(latents.flatten(0, 1))
+        errors = logits.sigmoid_()
+        errors[latents.shape[1] :].sub_(1)
+        gradient = pull(errors.mul_(self.coefficient / errors.shape[0]))
+        # The discriminator descends that loss at full strength; only the encoder's share is reversed.
+        return gradient.mul_(-reversal_strength(progress)).view_as(latents)
 
 
 def fit(data: FitData, options: Options, run: Run) -> Fitted:

@@ -46,7 +46,7 @@ def fit(data: FitData, options: Options, run: Run) -> Fitted:
     outputs = np.stack([_PREDICTORS[name](member, data.validation) for name, member in members.items()])
     shares = dict(zip(members, blend_shares(outputs, data.validation).tolist(), strict=True))
     weights = {f"{name}/{key}": array for name, member in members.items() for key, array in member.items()}
-    weights |= {f"{name}/share": np.float32([share]) for name, share in shares.items()}
+    weights |= {f"{name}/share": np.array([share], np.float32) for name, share in shares.items()}
     choices = {f"{name}_share": share for name, share in shares.items()}
     if data.classes:
         # Macro-F1 counts a rare class as much as a common one, so the likeliest class is not the best call.

@@ -5,9 +5,9 @@ from torch import Tensor
 
 from streetshift.settings.base import Section
 from streetshift.transfer.method import Access, FitData, Fitted, Method, Run
-from streetshift.transfer.neural.discrepancy import mean_gap, variance_gap
 from streetshift.transfer.neural.network import predict
-from streetshift.transfer.neural.training import Objective, fit_network
+from streetshift.transfer.neural.objective import Alignment, mean_gap, variance_gap
+from streetshift.transfer.neural.training import fit_network
 
 
 class Options(Section):
@@ -15,12 +15,12 @@ class Options(Section):
     variance_coefficient: NonNegativeFloat
 
 
-class Moments(Objective):
+class Moments(Alignment):
     def __init__(self, options: Options) -> None:
         super().__init__()
         self.options = options
 
-    def alignment(self, latents: Tensor, progress: float) -> Tensor:
+    def loss(self, latents: Tensor) -> Tensor:
         means = self.options.mean_coefficient * mean_gap(latents)
         return means + self.options.variance_coefficient * variance_gap(latents)
 

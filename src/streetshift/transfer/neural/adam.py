@@ -5,6 +5,7 @@ compiler stack, which takes longer than a short fit.
 """
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -18,22 +19,21 @@ class Adam:
         self._squares = [torch.zeros_like(parameter) for parameter in parameters]
         self._steps = torch.zeros((), device=parameters[0].device)
 
-    def step(self, loss: Tensor, learning_rate: float) -> None:
-        gradients = torch.autograd.grad(loss, self._parameters)
-        self._steps += 1
-        with torch.no_grad():
-            torch._fused_adam_(
-                self._parameters,
-                [gradient.contiguous() for gradient in gradients],
-                self._means,
-                self._squares,
-                [],
-                [self._steps] * len(gradients),
-                lr=learning_rate,
-                beta1=0.9,
-                beta2=0.999,
-                weight_decay=self._weight_decay,
-                eps=1e-8,
-                amsgrad=False,
-                maximize=False,
-            )
+    def step(self, learning_rate: float) -> None:
+        """Call this with gradient tracking off."""
+        self._steps.add_(1)
+        torch._fused_adam_(
+            self._parameters,
+            [cast(Tensor, parameter.grad) for parameter in self._parameters],
+            self._means,
+            self._squares,
+            [],
+            [self._steps] * len(self._parameters),
+            lr=learning_rate,
+            beta1=0.9,
+            beta2=0.999,
+            weight_decay=self._weight_decay,
+            eps=1e-8,
+            amsgrad=False,
+            maximize=False,
+        )

@@ -28,10 +28,10 @@ class Dropout:
     ) -> None:
         self._generator = np.random.default_rng(seed)
         kept = self._generator.random(largest + self._OFFSETS, dtype=np.float32) >= rate
-        self._bank = torch.from_numpy(kept).to(device, dtype)
-        self.gain = 1 / (1 - rate)
+        self._bank = torch.from_numpy(kept / (1 - rate)).to(device, dtype)
+        self.gain = torch.tensor(1 / (1 - rate), device=device)
 
     def mask(self, shape: torch.Size) -> Tensor:
-        """Ones for the units that are kept, which the caller multiplies by `gain`."""
+        """Zero for a dropped unit, and `gain` for a kept one."""
         start = int(self._generator.integers(self._OFFSETS))
-        return self._bank[start : start + shape.numel()].view(shape)
+        return self._bank.as_strided(shape, (shape[1], 1), start)

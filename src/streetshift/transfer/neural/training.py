@@ -3,30 +3,21 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from streetshift.errors import NotEstimable
-from streetshift.runtime.device import autocast, pick_device, pick_dtype
+from streetshift.runtime.device import pick_device, pick_dtype
 from streetshift.runtime.hashing import derive_seed
-from streetshift.transfer.method import FitData, Fitted, Inputs, Labelled, Run
+from streetshift.transfer.method import FitData, Fitted, Labelled, Run
 from streetshift.transfer.neural.adam import Adam
-from streetshift.transfer.neural.network import Network, in_chunks
+from streetshift.transfer.neural.network import Network
+from streetshift.transfer.neural.objective import Objective
 from streetshift.transfer.neural.sampling import Dropout, city_balanced_batches
-
-
-class Objective(nn.Module):
-    """Plain supervised training. Any parameters of a subclass are trained but not saved."""
-
-    def perturb(self, features: Tensor) -> Tensor:
-        """The source batch as the network will see it."""
-        return features
-
-    def alignment(self, latents: Tensor, progress: float) -> Tensor | float:
-        """A loss on `latents`, of shape (2, batch, units): the source batch, then the target batch."""
-        return 0.0
 
 
 def fit_network(data: FitData, run: Run, make_objective: Callable[[], Objective] = Objective) -> Fitted:
@@ -61,76 +52,95 @@ def _new_network(data: FitData, run: Run) -> Network:
     return network
 
 
-class _Batches:
-    """Every batch of one set of rows, drawn before training starts."""
+class Batches:
+    """Every batch of a fit, drawn before it starts: source rows, then as many of any target's."""
 
-    def __init__(self, rows: Inputs, run: Run, stream: str, device: torch.device) -> None:
-        cities = rows.cities if isinstance(rows, Labelled) else np.zeros(len(rows.features), dtype=np.int64)
+    def __init__(self, data: FitData, run: Run, network: Network, dtype: torch.dtype) -> None:
+        device = network.label_mean.device
+        parts = [data.train, *([data.target] if data.target else [])]
         shape = (run.schedule.updates, run.schedule.batch_size)
-        drawn = city_balanced_batches(cities, shape, derive_seed(run.seed, stream))
-        self._drawn = torch.tensor(drawn, device=device)
-        columns = [rows.features, rows.context, *([rows.labels] if isinstance(rows, Labelled) else [])]
-        self._columns = [torch.tensor(column, device=device) for column in columns]
+        drawn = [city_balanced_batches(data.train.cities, shape, derive_seed(run.seed, "source"))]
+        if data.target:
+            generator = np.random.default_rng(derive_seed(run.seed, "target"))
+            drawn.append(len(data.train.labels) + generator.integers(len(data.target.features), size=shape))
+        labelled = [rows.labels for rows in parts if isinstance(rows, Labelled)]
+        self._rows = torch.tensor(np.hstack(drawn), device=device).unbind()
+        self._labelled_rows = torch.tensor(np.hstack(drawn[: len(labelled)]), device=device).unbind()
+        self._features = torch.tensor(np.concatenate([rows.features for rows in parts])).to(device, dtype)
+        self._context = torch.tensor(np.concatenate([rows.context for rows in parts])).to(device, dtype)
+        self._truth = _as_outputs(np.concatenate(labelled), network)
 
-    def __getitem__(self, update: int) -> list[Tensor]:
-        """Features, context and, if the rows have them, labels."""
-        drawn = self._drawn[update]
-        return [column.index_select(0, drawn) for column in self._columns]
+    def __getitem__(self, update: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Features, context, and the truth for the leading rows that have labels."""
+        rows, context = self._rows[update], self._context
+        return (
+            self._features.index_select(0, rows),
+            context.index_select(0, rows) if context.shape[1] else context,
+            self._truth.index_select(0, self._labelled_rows[update]),
+        )
 
 
+def _as_outputs(labels: NDArray[Any], network: Network) -> Tensor:
+    """One standardised column, or one indicator column a class."""
+    truth = torch.tensor(labels, device=network.label_mean.device)
+    if truth.is_floating_point():
+        return ((truth - network.label_mean) / network.label_scale)[:, None]
+    return nn.functional.one_hot(truth, network.head.output.out_features).float()
+
+
+@torch.no_grad()
 def _train(network: Network, objective: Objective, data: FitData, run: Run, device: torch.device) -> Fitted:
-    schedule = run.schedule
-    source = _Batches(data.train, run, "source", device)
-    target = _Batches(data.target, run, "target", device) if data.target else None
+    schedule, dtype = run.schedule, pick_dtype(device, run.precision)
+    batches = Batches(data, run, network, dtype)
     largest = 2 * schedule.batch_size * max(run.network.encoder_units)
-    dtype = pick_dtype(device, run.precision)
-    drop = Dropout(run.network.dropout, largest, derive_seed(run.seed, "dropout"), device, dtype)
-    precision = autocast(device, run.precision)
-    parameters = [p for module in (network, objective) for p in module.parameters() if p.numel()]
-    optimiser = Adam(parameters, schedule.weight_decay)
+    dropout = Dropout(run.network.dropout, largest, derive_seed(run.seed, "dropout"), device, dtype)
+    optimiser = Adam([*network.parameters(), *objective.parameters()], schedule.weight_decay)
 
     best, lowest = None, math.inf
     for update in range(schedule.updates):
         progress = update / schedule.updates
-        with precision:
-            loss = _batch_loss(
-                network, objective, drop, source[update], target[update] if target else None, progress
-            )
+        set_gradients(network, objective, dropout, batches[update], schedule.batch_size, progress)
         decay = (1 + math.cos(math.pi * progress)) / 2 if schedule.cosine_decay else 1.0
-        optimiser.step(loss, schedule.learning_rate * decay)
+        optimiser.step(schedule.learning_rate * decay)
 
         done = update + 1
         if done == schedule.updates or (schedule.select_every and done % schedule.select_every == 0):
-            score = validation_loss(network, data.validation, device) if schedule.select_every else 0.0
-            if not math.isfinite(score + loss.item()):
-                raise NotEstimable(f"diverged: the loss was not finite at update {done}")
-            if score < lowest:
-                best, lowest = Fitted(network.to_weights(), {"update": done}), score
+            loss = validation_loss(network, data.validation) if schedule.select_every else 0.0
+            if not math.isfinite(loss):
+                raise NotEstimable(f"diverged: the validation loss was not finite at update {done}")
+            if loss < lowest:
+                best, lowest = Fitted(network.to_weights(), {"update": done}), loss
     assert best is not None
     return best
 
 
-def _batch_loss(
+def set_gradients(
     network: Network,
     objective: Objective,
-    drop: Dropout,
-    source: list[Tensor],
-    target: list[Tensor] | None,
+    dropout: Dropout,
+    batch: tuple[Tensor, Tensor, Tensor],
+    batch_size: int,
     progress: float,
-) -> Tensor:
-    features, context, labels = objective.perturb(source[0]), source[1], source[2]
-    if target is None:
-        return network.loss(network.encode(features, context, drop), labels)
+) -> None:
+    """Of the mean squared error or cross-entropy in each labelled domain, plus the objective's own term."""
+    features, context, truth = batch
     # One pass over both domains, so that BatchNorm sees the target even when nothing aligns them.
-    latent = network.encode(torch.cat([features, target[0]]), torch.cat([context, target[1]]), drop)
-    latents = latent.view(2, len(labels), -1)
-    loss = network.loss(latents[0], labels) + objective.alignment(latents, progress)
-    return loss + network.loss(latents[1], target[2]) if len(target) > 2 else loss
+    latent, pullbacks = network.encode(objective.perturb(features), context, dropout)
+    outputs, pull_head = network.head.run(latent[: truth.shape[0]])
+    if outputs.shape[1] == 1:
+        gradient = pull_head(outputs.sub_(truth).mul_(2 / batch_size))
+    else:
+        gradient = pull_head(outputs.softmax(dim=1).sub_(truth).mul_(1 / batch_size))
+    if latent.shape[0] > batch_size:
+        added = objective.latent_gradient(latent.view(2, batch_size, -1), progress).view_as(latent)
+        added[: truth.shape[0]].add_(gradient)
+        gradient = added
+    for pull in reversed(pullbacks):
+        gradient = pull(gradient)
 
 
-@torch.no_grad()
-def validation_loss(network: Network, rows: Labelled, device: torch.device) -> float:
+def validation_loss(network: Network, rows: Labelled) -> float:
     """The mean over cities of each city's mean loss."""
-    chunks = in_chunks([rows.features, rows.context, rows.labels], device)
-    losses = [network.loss(network.encode(x, context), labels, "none") for x, context, labels in chunks]
-    return float(torch.cat(losses).cpu().numpy() @ rows.city_equal_weights())
+    outputs, truth = network.outputs(rows), _as_outputs(rows.labels, network)
+    losses = (outputs - truth).square() if outputs.shape[1] == 1 else -truth * outputs.log_softmax(dim=1)
+    return float(losses.sum(dim=1).cpu().numpy() @ rows.city_equal_weights())

@@ -1,0 +1,54 @@
+"""Small projects whose stages run in the test's own process."""
+
+from contextlib import chdir
+from importlib import import_module
+
+from streetshift.project.files import TEMPLATE, add_missing_files
+from streetshift.project.params import assign, write_params
+from streetshift.project.studies import STUDIES
+from streetshift.settings.base import PARAMS, read_params
+
+TINY_TRANSFER = {
+    "compute.workers": 1,
+    "compute.device": "cpu",
+    "transfer.demo": {"rows": 3000, "cities": 4, "missing_share": 0.03, "format": "parquet", "seed": 1},
+    "transfer.cities.source_count": 2,
+    "transfer.partition.caps": {
+        "source_train": 250,
+        "source_val": 80,
+        "target_adapt": 150,
+        "target_test": 80,
+    },
+    "transfer.network": {"encoder_units": [16, 8], "head_units": 8, "dropout": 0.2},
+    "transfer.training.updates": 12,
+    "transfer.training.batch_size": 32,
+    "transfer.training.select_every": 6,
+    "transfer.continuation.training.updates": 4,
+    "transfer.continuation.budgets": [20, 40, 1000],
+    "transfer.sensitivities.updates": [6],
+    "transfer.sensitivities.coefficients": [0, 1],
+    "transfer.options.boosted_trees.rounds": 8,
+    "transfer.options.ensemble.rounds": 8,
+    "transfer.bootstrap.resamples": 200,
+}
+
+
+def make_project(root, settings):
+    add_missing_files(root, STUDIES)
+    write_params(root / PARAMS, read_params(TEMPLATE / PARAMS))
+    change_settings(root, settings)
+    return root
+
+
+def change_settings(root, settings):
+    params = read_params(root / PARAMS)
+    assign(params, settings)
+    write_params(root / PARAMS, params)
+
+
+def run_stages(root, *commands):
+    """Each command is what follows `streetshift transfer`."""
+    with chdir(root):
+        for command in commands:
+            stage, *arguments = command.split()
+            import_module(f"streetshift.transfer.stages.{stage}").run(*arguments)

@@ -1,0 +1,174 @@
+import numpy as np
+import pandas as pd
+import pytest
+from projects import change_settings, make_project, run_stages
+
+from streetshift.errors import UserError
+from streetshift.runtime.hashing import file_sha256, files_under
+from streetshift.transfer import layout
+from streetshift.transfer.dataset import Dataset
+from streetshift.transfer.preparation.typology import read_crosswalk, to_typology
+
+
+def test_the_manifest_accounts_for_every_row(project):
+    manifest, rows = (
+        pd.read_parquet(layout.manifest_path("primary")),
+        pd.read_parquet(layout.rows_path("primary")),
+    )
+    assert len(manifest) == manifest["image_id"].nunique() == 3000
+    kept = manifest[manifest["fate"] != "excluded"]
+    assert dict(zip(kept["image_id"], kept["fate"], strict=True)) == dict(
+        zip(rows["image_id"], rows["partition"], strict=True)
+    )
+    assert set(manifest.loc[manifest["fate"] == "excluded", "reason"]) == {
+        "over_cap",
+        "within_buffer",
+        "shares_held_out_sequence",
+    }
+    assert set(manifest["data"]) == {"synthetic"}
+
+
+def test_caps_come_after_exclusions(project):
+    """Rows that the cap drops from the held-out area still cast their buffer and their sequences."""
+    before = pd.read_parquet(layout.manifest_path("primary"))["reason"]
+    change_settings(
+        project, {"transfer.partition.caps.target_test": 30, "transfer.partition.caps.source_val": 30}
+    )
+    run_stages(project, "prepare")
+    after = pd.read_parquet(layout.manifest_path("primary"))["reason"]
+    assert set(before[before != after]) == {"held_out"}
+
+
+def test_tasks_get_their_features(project):
+    tasks = Dataset.load().tasks
+    assert len(tasks["typology"].features) == 65
+    assert set(tasks["typology"].features) - set(tasks["green_view"].features) == {"Vegetation", "Terrain"}
+
+
+def test_the_composite_reverses_two_dimensions_and_is_standardised_on_source_training_rows(project):
+    rows = pd.read_parquet(layout.rows_path("primary")).set_index("image_id")
+    perception = (
+        pd.read_parquet("data/demo/transfer/data/parquet/perception.parquet")
+        .set_index("uuid")
+        .reindex(rows.index)
+    )
+    scores = perception[["Beautiful", "Lively", "Safe", "Wealthy", "Boring", "Depressing"]].to_numpy()
+    training = scores[rows["partition"] == "source_train"]
+    expected = (
+        (scores - np.nanmean(training, axis=0)) / np.nanstd(training, axis=0) @ [1, 1, 1, 1, -1, -1] / 6
+    )
+    assert np.isnan(expected).any()
+    np.testing.assert_allclose(rows["perception_composite"], expected)
+
+
+def test_the_crosswalk_covers_every_index_and_shared_names_must_agree(project):
+    path = project / "data/typology_crosswalk.csv"
+    crosswalk = read_crosswalk(path)
+    assert (len(crosswalk), crosswalk["name"].nunique()) == (365, 344)
+    assert set(crosswalk["typology"].dropna()) == {
+        "residential",
+        "commercial",
+        "industrial",
+        "green",
+        "transit",
+    }
+    mapped = to_typology(pd.Series(["market", "sky", None, "unheard_of"], dtype="str"), crosswalk)
+    assert mapped.fillna("").tolist() == ["commercial", "", "", ""]
+    path.write_text(path.read_text().replace("market/indoor,commercial", "market/indoor,"))
+    with pytest.raises(UserError, match="stored under the same name"):
+        read_crosswalk(path)
+
+
+def test_the_crosswalk_has_the_official_indices(project, shared_data):
+    official = pd.read_csv(shared_data / "places365/categories.csv")
+    assert (
+        read_crosswalk(project / "data/typology_crosswalk.csv")["name"].tolist()
+        == official["stored_name"].tolist()
+    )
+
+
+@pytest.fixture
+def plain(tmp_path, monkeypatch):
+    """Three cities 4 km wide, one within a single column, and one of twenty rows."""
+    generator = np.random.default_rng(0)
+    cities = {"Large": (500, 4), "Medium": (400, 4), "=1+1": (300, 4), "Narrow": (600, 0.5), "Tiny": (20, 4)}
+    table = pd.concat(
+        pd.DataFrame({"city": name, "lat": 1.0 + index, "lon": generator.uniform(0, km / 111.2, size)})
+        for index, (name, (size, km)) in enumerate(cities.items())
+    ).reset_index(drop=True)
+    table = table.assign(
+        image_id=table.index, cars=generator.poisson(3, len(table)), score=generator.normal(size=len(table))
+    )
+    table.to_csv(tmp_path / "table.csv", index=False)
+    settings = {
+        "transfer.source.path": "table.csv",
+        "transfer.cities.source_count": 1,
+        "transfer.features": {"columns": "all", "counts": "all", "context": ["lat"], "vegetation": []},
+        "transfer.tasks": {"score": {"column": "score", "kind": "regression", "without_vegetation": False}},
+        "transfer.partition.caps.source_train": 100,
+        "compute.workers": 1,
+    }
+    monkeypatch.chdir(make_project(tmp_path, settings))
+    return tmp_path
+
+
+def test_the_best_covered_city_that_can_be_split_is_the_source_and_the_rest_have_reasons(plain, capsys):
+    run_stages(plain, "prepare")
+    roles = {name: city.role for name, city in Dataset.load().cities["primary"].items()}
+    assert roles == {
+        "Large": "source",
+        "Medium": "target",
+        "=1+1": "target",
+        "Narrow": "unused",
+        "Tiny": "unused",
+    }
+    printed = capsys.readouterr().out
+    assert "Narrow: all of its rows lie in one 1000 m column" in printed and "Tiny: too small" in printed
+
+
+def test_row_order_changes_no_byte(plain):
+    def prepared():
+        run_stages(plain, "prepare")
+        return [file_sha256(path) for path in files_under([layout.PREPARED])]
+
+    original = prepared()
+    pd.read_csv("table.csv", dtype=str).sample(frac=1, random_state=0).to_csv("table.csv", index=False)
+    assert prepared() == original
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"transfer.cities.source": ["Larg"]}, "transfer.cities.source names 'Larg'"),
+        (
+            {"transfer.cities.source": ["Large"], "transfer.cities.target": ["large"]},
+            "both source and target",
+        ),
+        ({"transfer.partition.settings.primary.buffer_m": 9000}, "No city can be a source.*within_buffer"),
+        ({"transfer.features.context": ["Sky"]}, "transfer.features.context names 'Sky'"),
+        ({"transfer.features.columns": ["score"]}, "'score' is in transfer.features.counts, but is negative"),
+    ],
+)
+def test_settings_that_do_not_fit_the_data_are_named(plain, settings, message):
+    change_settings(plain, settings)
+    with pytest.raises(UserError, match=message):
+        run_stages(plain, "prepare")
+
+
+def test_analyses_without_their_columns_are_recorded_and_city_names_stay_text(plain):
+    run = ["vegetation", "composite"]
+    change_settings(
+        plain,
+        {
+            "transfer.methods": ["constant"],
+            "transfer.sensitivities.methods": [],
+            "transfer.sensitivities.run": run,
+        },
+    )
+    run_stages(
+        plain, "prepare", "gate", "fit constant", "best", *(f"sensitivity {name}" for name in run), "summary"
+    )
+    status = pd.read_csv(layout.TABLES / "fits.csv").set_index("analysis")["status"]
+    assert status[run].str.startswith("not applicable").all()
+    assert set(pd.read_csv(layout.TABLES / "per_city.csv")["city"]) == {"Medium", "'=1+1"}
+    assert "synthetic" not in layout.HEADLINE.read_text()
