@@ -10,7 +10,8 @@ from streetshift.errors import UserError
 from streetshift.income.joined import Joined
 from streetshift.income.tracts import Census
 from streetshift.sources.descriptors import Descriptors
-from streetshift.sources.roles import eligible_features, matching
+from streetshift.sources.names import matching
+from streetshift.sources.roles import eligible_features
 from streetshift.sources.synthetic import is_synthetic
 from streetshift.spatial.areas import OUTSIDE, locate_points
 

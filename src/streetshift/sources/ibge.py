@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from streetshift.errors import UserError
+from streetshift.sources.names import normal_name
 from streetshift.sources.polygons_archive import only_member
-from streetshift.sources.tables import MISSING, Table, normal_name, read_table
+from streetshift.sources.tables import MISSING, Table, read_table
 
 TRACT_KEY = "CD_SETOR"
 MUNICIPALITY = "CD_MUN"
@@ -44,7 +45,7 @@ def read_keys(table: Table, key: str) -> pd.Series:
     table.refuse(column, rounded, "is a key that a spreadsheet has rounded. Use the file as published.")
     if _is_ibge(key):
         keys = keys.str.upper().str.replace(r"[.,]0+$", "", regex=True)
-        table.refuse(column, ~keys.str.fullmatch(r"\d{15}P?"), "is not a tract key of 15 digits.")
+        table.refuse(column, ~keys.str.fullmatch("[0-9]{15}P?"), "is not a tract key of 15 digits.")
         preliminary = keys.str.endswith("P")
         odd = preliminary != (preliminary.mean() > 0.5)
         table.refuse(column, odd, "mixes preliminary (P) and final keys, which name different tracts.")

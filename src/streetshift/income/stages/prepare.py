@@ -9,7 +9,7 @@ from streetshift.income.partitioning import make_split
 from streetshift.income.splits import Split, save_splits
 from streetshift.runtime.progress import track
 from streetshift.settings.income import IncomeSettings
-from streetshift.sources.roles import matching
+from streetshift.sources.names import matching
 
 
 def run() -> None:

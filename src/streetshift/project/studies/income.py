@@ -18,7 +18,7 @@ from streetshift.runtime.files import atomic
 from streetshift.settings.income import SYNTHETIC_IMAGES, IncomeSettings, Source
 from streetshift.sources import ibge
 from streetshift.sources.descriptors import open_descriptors
-from streetshift.sources.roles import matching
+from streetshift.sources.names import matching
 from streetshift.sources.streetscapes import StreetscapesFolder
 from streetshift.sources.tables import Table
 from streetshift.spatial.areas import OUTSIDE, locate_points
