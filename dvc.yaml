@@ -46,6 +46,7 @@ stages:
         - ${code}/sources/delimited.py
         - ${code}/sources/descriptors.py
         - ${code}/sources/locations.py
+        - ${code}/sources/names.py
         - ${code}/sources/plain.py
         - ${code}/sources/roles.py
         - ${code}/sources/streetscapes.py
@@ -91,6 +92,7 @@ stages:
         - ${code}/settings/transfer.py
         - ${code}/sources/delimited.py
         - ${code}/sources/locations.py
+        - ${code}/sources/names.py
         - ${code}/sources/roles.py
         - ${code}/sources/synthetic.py
         - ${code}/sources/tables.py
@@ -319,12 +321,8 @@ stages:
       - ${code}/settings/compute.py
       - ${code}/settings/training.py
       - ${code}/settings/transfer.py
-      - ${code}/sources/delimited.py
-      - ${code}/sources/locations.py
-      - ${code}/sources/roles.py
+      - ${code}/sources/names.py
       - ${code}/sources/synthetic.py
-      - ${code}/sources/tables.py
-      - ${code}/sources/vocabulary.py
       - ${code}/spatial/partition.py
       - ${code}/spatial/sphere.py
       - ${code}/transfer/benchmark.py
@@ -363,6 +361,7 @@ stages:
       - ${code}/errors.py
       - ${code}/evaluation/bootstrap.py
       - ${code}/evaluation/scores.py
+      - ${code}/gates/receipt.py
       - ${code}/runtime/files.py
       - ${code}/runtime/hashing.py
       - ${code}/runtime/progress.py
@@ -435,6 +434,7 @@ stages:
         - ${code}/settings/photos.py
         - ${code}/sources/delimited.py
         - ${code}/sources/locations.py
+        - ${code}/sources/names.py
         - ${code}/sources/perception/collection.py
         - ${code}/sources/perception/dimensions.py
         - ${code}/sources/perception/formats.py
@@ -912,6 +912,7 @@ stages:
         - ${code}/sources/descriptors.py
         - ${code}/sources/ibge.py
         - ${code}/sources/locations.py
+        - ${code}/sources/names.py
         - ${code}/sources/plain.py
         - ${code}/sources/polygons.py
         - ${code}/sources/polygons_archive.py
@@ -952,12 +953,8 @@ stages:
         - ${code}/settings/base.py
         - ${code}/settings/columns.py
         - ${code}/settings/income.py
-        - ${code}/sources/delimited.py
-        - ${code}/sources/locations.py
-        - ${code}/sources/roles.py
+        - ${code}/sources/names.py
         - ${code}/sources/synthetic.py
-        - ${code}/sources/tables.py
-        - ${code}/sources/vocabulary.py
         - ${code}/spatial/partition.py
         - ${code}/spatial/sphere.py
       params:
@@ -988,10 +985,7 @@ stages:
         - expectations/tract_observations.json
         - ${code}/errors.py
         - ${code}/features/preprocessing.py
-        - ${code}/gates/facts.py
-        - ${code}/gates/features.py
-        - ${code}/gates/receipt.py
-        - ${code}/gates/suites.py
+        - ${code}/gates
         - ${code}/income/facts.py
         - ${code}/income/joined.py
         - ${code}/income/splits.py
@@ -1004,6 +998,7 @@ stages:
         - ${code}/sources/delimited.py
         - ${code}/sources/ibge.py
         - ${code}/sources/locations.py
+        - ${code}/sources/names.py
         - ${code}/sources/polygons_archive.py
         - ${code}/sources/roles.py
         - ${code}/sources/synthetic.py

@@ -173,7 +173,7 @@ def test_fetch_resumes(hub, tmp_path):
 
 
 def test_fetch_names_an_unknown_city_and_can_skip_perception(hub, tmp_path):
-    with pytest.raises(UserError, match="no city 'Synthetik 01'. Nearest: Synthetic 01"):
+    with pytest.raises(UserError, match=r"no city 'Synthetik 01'\. Nearest: Synthetic 01"):
         fetch_streetscapes(tmp_path / "out", ["Synthetik 01"], REVISION, perception=False)
     fetch_streetscapes(tmp_path / "out", ["Synthetic 01"], REVISION, perception=False)
     assert not any("perception" in path for path, _ in hub.sent)

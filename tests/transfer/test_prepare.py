@@ -172,3 +172,16 @@ def test_analyses_without_their_columns_are_recorded_and_city_names_stay_text(pl
     assert status[run].str.startswith("not applicable").all()
     assert set(pd.read_csv(layout.TABLES / "per_city.csv")["city"]) == {"Medium", "'=1+1"}
     assert "synthetic" not in layout.HEADLINE.read_text()
+
+
+def test_corrected_test_labels_change_what_the_summary_depends_on(plain):
+    def run():
+        run_stages(plain, "prepare", "gate", "fit constant")
+        return [file_sha256(path) for path in files_under([layout.PREDICTIONS])]
+
+    record, predictions = run()
+    table = pd.read_csv("table.csv", dtype=str)
+    table.loc[table["city"] == "Medium", "score"] = "1"
+    table.to_csv("table.csv", index=False)
+    new_record, new_predictions = run()
+    assert new_predictions == predictions and new_record != record

@@ -10,7 +10,7 @@ from sklearn.metrics import r2_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from streetshift.sources.tables import normal_name
+from streetshift.sources.names import normal_name
 
 
 def forbidden_features(features: Collection[str], forbidden: Collection[str], label: str) -> pd.DataFrame:

@@ -1,44 +1,69 @@
 """`streetshift upgrade`."""
 
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import reduce
 from itertools import count
+from operator import getitem
 from pathlib import Path
 from typing import Any
+
+from pydantic import ValidationError
 
 from streetshift.project.files import TEMPLATE, add_missing_files
 from streetshift.project.fingerprints import FINGERPRINTS, is_same_code, write_fingerprints
 from streetshift.project.params import write_params
 from streetshift.project.studies import STUDIES
 from streetshift.settings.base import PARAMS, read_params
+from streetshift.settings.whole import SECTIONS
 
 _PIPELINE = Path("dvc.yaml")
-# Mappings whose keys the user chooses: an absent key was removed on purpose.
-_USER_KEYED = ("tasks", "settings", "bounds", "exact_counts")
 
 
 def upgrade_project() -> list[str]:
-    """Refresh the pipeline and fingerprints and add what is new; the user's settings and suites stay."""
+    """Refresh the pipeline and fingerprints. Settings that still exist, and suites, stay as they are."""
     params = read_params(keep_comments=True)
     changes = []
     if _PIPELINE.exists() and _PIPELINE.read_bytes() != (TEMPLATE / _PIPELINE).read_bytes():
         kept = next(path for n in count(1) if not (path := Path(f"dvc.yaml.old-{n}")).exists())
         changes.append(f"Moved {_PIPELINE} to {_PIPELINE.rename(kept)}; carry over any edits of your own.")
     changes += [f"Added {path}." for path in add_missing_files(Path(), STUDIES)]
-    if added := _add_missing_settings(params, read_params(TEMPLATE / PARAMS, keep_comments=True), ""):
+    if mended := _mend_settings(params):
         write_params(PARAMS, params)
-        changes += [f"Added the setting {key}." for key in added]
+        changes += mended
     if Path(params["code"]) == FINGERPRINTS and not is_same_code(FINGERPRINTS):
         write_fingerprints(FINGERPRINTS)
         changes.append("Refreshed the code fingerprints; `dvc repro` reruns the stages whose code changed.")
     return changes
 
 
-def _add_missing_settings(params: dict[str, Any], defaults: dict[str, Any], prefix: str) -> list[str]:
-    added = []
-    for key, default in defaults.items():
-        if key not in params:
-            # A study that is new to the project starts switched off.
-            params[key] = [] if prefix in ("studies.", "generated.") else default
-            added.append(prefix + key)
-        elif isinstance(default, dict) and isinstance(params[key], dict) and key not in _USER_KEYED:
-            added += _add_missing_settings(params[key], default, f"{prefix}{key}.")
-    return added
+def _mend_settings(params: dict[str, Any]) -> list[str]:
+    """Add the settings that this version requires, and drop those that it does not know."""
+    defaults = read_params(TEMPLATE / PARAMS, keep_comments=True)
+    # A study that is new to the project starts switched off.
+    for switches in (defaults["studies"], defaults["generated"]):
+        switches.update({study: [] for study in switches})
+    changes = []
+    for problem, path in list(_problems(params)):
+        *parents, last = path
+        section, key = reduce(getitem, parents, params), ".".join(map(str, path))
+        if problem == "extra_forbidden":
+            changes.append(f"Removed {key}, which is not a setting; it was {section.pop(last)}.")
+        else:
+            # The template has no default for a part of something that the user named, such as a task.
+            with suppress(KeyError, IndexError):
+                section[last] = reduce(getitem, path, defaults)
+                changes.append(f"Added the setting {key}.")
+    return changes
+
+
+def _problems(params: dict[str, Any]) -> Iterator[tuple[str, tuple[Any, ...]]]:
+    for section in SECTIONS:
+        if section.key not in params:
+            yield "missing", (section.key,)
+            continue
+        try:
+            section.model_validate(params[section.key])
+        except ValidationError as error:
+            mendable = (p for p in error.errors() if p["type"] in ("missing", "extra_forbidden"))
+            yield from ((problem["type"], (section.key, *problem["loc"])) for problem in mendable)

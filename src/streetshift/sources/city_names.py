@@ -6,7 +6,7 @@ from collections.abc import Collection
 import pandas as pd
 
 from streetshift.errors import UserError
-from streetshift.sources.tables import normal_name
+from streetshift.sources.names import normal_name
 
 
 def label_cities(catalogue: pd.DataFrame) -> pd.DataFrame:

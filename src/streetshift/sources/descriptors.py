@@ -38,6 +38,14 @@ class Descriptors(Protocol):
         """Add this source to a project's copy, which need hold only `cities` if any are given."""
 
 
+def likely_counts(source: Descriptors, ids: pd.Series, features: list[str]) -> list[str]:
+    """Whole numbers from zero up that go past one; flags gain nothing from log1p."""
+    if isinstance(source, StreetscapesFolder):
+        return features
+    columns = source.features(ids, features).items()
+    return [name for name, v in columns if v.min() >= 0 and v.max() > 1 and (v.dropna() % 1 == 0).all()]
+
+
 def open_descriptors(path: Path, names: Columns) -> Descriptors:
     if not path.exists():
         raise UserError(f"{path} does not exist. Run `dvc pull`, or correct the source path in params.yaml.")

@@ -14,7 +14,7 @@ _CHUNK = 2**20
 
 
 def hub_url(repository: str, revision: str, path: str) -> str:
-    """A file of a Hugging Face data set. HF_ENDPOINT names a mirror, as it does for Hugging Face's clients."""
+    """A file of a Hugging Face data set. HF_ENDPOINT names a mirror, as for Hugging Face's clients."""
     endpoint = os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")
     revision = urllib.parse.quote(revision, safe="")
     return f"{endpoint}/datasets/{repository}/resolve/{revision}/{urllib.parse.quote(path)}"

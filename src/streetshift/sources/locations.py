@@ -7,7 +7,8 @@ import pandas as pd
 
 from streetshift.errors import UserError
 from streetshift.settings.columns import Columns
-from streetshift.sources.tables import Table, normal_name
+from streetshift.sources.names import normal_name
+from streetshift.sources.tables import Table
 
 SPELLINGS = {
     "image_id": ("image_id", "uuid", "photo_id", "id"),

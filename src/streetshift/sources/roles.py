@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from streetshift.sources.locations import SPELLINGS
-from streetshift.sources.tables import normal_name
+from streetshift.sources.names import normal_name
 from streetshift.sources.vocabulary import GREEN_VIEW, PERCEPTION
 
 _OUTCOMES = (*GREEN_VIEW, *PERCEPTION, "typology", "safety", "beauty", "walkable", "walkability")
@@ -26,11 +26,3 @@ def eligible_features(numeric_columns: Iterable[str], left_out: Iterable[str]) -
     """All but coordinates, ids, dates, known outcomes and `left_out`."""
     banned = NEVER_FEATURES | {normal_name(name) for name in left_out}
     return [c for c in numeric_columns if normal_name(c) not in banned and not _BOOKKEEPING_WORD.search(c)]
-
-
-def matching(names: Iterable[str], columns: Iterable[str]) -> list[str]:
-    """The columns that `names` mean, whatever their case; names that match none are dropped."""
-    exact = list(columns)
-    by_name = {normal_name(column): column for column in exact}
-    found = (name if name in exact else by_name.get(normal_name(name)) for name in names)
-    return list(dict.fromkeys(column for column in found if column is not None))

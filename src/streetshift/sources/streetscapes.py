@@ -11,7 +11,7 @@ import pandas as pd
 from streetshift.errors import UserError
 from streetshift.runtime.files import atomic
 from streetshift.sources.city_names import label_cities, select_cities
-from streetshift.sources.roles import matching
+from streetshift.sources.names import matching
 from streetshift.sources.vocabulary import GREEN_VIEW, PERCEPTION, VISTAS_CLASSES
 
 CITY_COLUMNS = ("city_id", "city", "city_ascii", "country")
@@ -95,7 +95,8 @@ class StreetscapesFolder:
                 query = f"FROM {name} SEMI JOIN wanted USING (uuid)"
                 if name == "simplemaps":
                     # A namesake that the snapshot leaves out must not change this city's label.
-                    query = "SELECT wanted.* REPLACE (label AS city_ascii) FROM wanted JOIN labels USING (city_id)"
+                    query = "SELECT wanted.* REPLACE (label AS city_ascii) FROM wanted"
+                    query += " JOIN labels USING (city_id)"
                 if (path := folder / f"{name}.parquet").exists():
                     database.read_parquet(str(path)).create_view("earlier")
                     query += " UNION ALL BY NAME FROM earlier ANTI JOIN wanted USING (uuid)"

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +15,7 @@ from python_calamine import CalamineError
 
 from streetshift.errors import UserError
 from streetshift.sources.delimited import read_delimited
+from streetshift.sources.names import normal_name
 
 PARQUET_SUFFIXES = (".parquet", ".geoparquet", ".pq")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", *PARQUET_SUFFIXES)
@@ -30,11 +30,6 @@ _SPELLINGS: dict[DecimalMark, str] = {
     ".": _NUMBER.format(mark=r"\.", group=","),
     ",": _NUMBER.format(mark=",", group=r"\."),
 }
-
-
-def normal_name(name: str) -> str:
-    """A column name without the case, spaces and punctuation that people vary."""
-    return re.sub(r"[\W_]+", "", name).casefold()
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,6 @@ class City(BaseModel, frozen=True):
 
 class Dataset(BaseModel, frozen=True):
     synthetic: bool
-    source: str
     features: list[str]
     counts: list[str]
     context: list[str]

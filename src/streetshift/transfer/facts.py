@@ -84,16 +84,15 @@ def _limits(setting: str, settings: TransferSettings, dataset: Dataset) -> pd.Da
 def _task_facts(rows: pd.DataFrame, setting: str, dataset: Dataset) -> Facts:
     columns = ["image_id", *(f"{name}_missing" for name in dataset.tasks)]
     kept = [("image_id", "in", rows["image_id"].tolist())]
-    recorded = pd.read_parquet(layout.manifest_path(setting), columns=columns, filters=kept).set_index(
-        "image_id"
-    )
+    manifest = pd.read_parquet(layout.manifest_path(setting), columns=columns, filters=kept)
+    recorded = manifest.set_index("image_id")
     for name, task in dataset.tasks.items():
         label = f"{setting}: "
-        for partition in PARTITIONS:
-            used = rows.loc[rows["partition"] == partition].set_index("image_id")[name]
-            facts = missing_targets(used, recorded[f"{name}_missing"], f"{label}{name} in {partition}")
-            # A target city needs no labels of its own to be adapted to.
-            yield "missing_targets", facts.assign(distinct_values=2) if partition == "target_adapt" else facts
+        # Target rows count together, since a city needs no labels in its pool to be adapted to.
+        for part in ("source_train", "source_val", "target"):
+            used = rows.loc[rows["partition"].str.startswith(part)].set_index("image_id")[name]
+            subject = f"{label}{name} in {part} rows"
+            yield "missing_targets", missing_targets(used, recorded[f"{name}_missing"], subject)
         labelled = rows[rows[name].notna()]
         train, validation = (labelled[labelled["partition"] == p] for p in ("source_train", "source_val"))
         if len(train) and len(validation) > 1:

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from streetshift.gates.receipt import receipt_path
 from streetshift.runtime.files import atomic, read_json, write_json
 from streetshift.sources.synthetic import synthetic_mark
 from streetshift.transfer import layout
@@ -66,9 +67,12 @@ def write_predictions(path: Path, outcomes: Sequence[Outcome], partition: str) -
 def write_run(name: str, outcomes: Sequence[Outcome], *, synthetic: bool) -> None:
     with atomic(layout.PREDICTIONS / name) as draft:
         write_predictions(draft / "predictions.parquet", outcomes, "target_test")
-        write_json(draft / "fits.json", [synthetic_mark(synthetic) | outcome.record for outcome in outcomes])
+        # With the prepared data's hash, corrected test labels rerun the scoring though no prediction changes.
+        checked = read_json(receipt_path("transfer"))["checked_sha256"]
+        record = {"prepared_sha256": checked, "fits": [outcome.record for outcome in outcomes]}
+        write_json(draft / "fits.json", synthetic_mark(synthetic) | record)
 
 
 def read_run(name: str) -> tuple[list[dict[str, Any]], pd.DataFrame]:
     folder = layout.PREDICTIONS / name
-    return read_json(folder / "fits.json"), pd.read_parquet(folder / "predictions.parquet")
+    return read_json(folder / "fits.json")["fits"], pd.read_parquet(folder / "predictions.parquet")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from streetshift.errors import NotEstimable
 from streetshift.settings.compute import Compute
 from streetshift.settings.transfer import PRIMARY, Sensitivity, TransferSettings
-from streetshift.sources.roles import matching
+from streetshift.sources.names import matching
 from streetshift.transfer.dataset import COMPOSITE, Dataset
 from streetshift.transfer.plan import Fit, plan_method
 

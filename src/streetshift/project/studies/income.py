@@ -17,7 +17,7 @@ from streetshift.project.request import Request
 from streetshift.runtime.files import atomic
 from streetshift.settings.income import SYNTHETIC_IMAGES, IncomeSettings, Source
 from streetshift.sources import ibge
-from streetshift.sources.descriptors import open_descriptors
+from streetshift.sources.descriptors import likely_counts, open_descriptors
 from streetshift.sources.names import matching
 from streetshift.sources.streetscapes import StreetscapesFolder
 from streetshift.sources.tables import Table
@@ -116,8 +116,7 @@ def _image_settings(source: Source, reserved: Sequence[str], exclude: Sequence[s
     if isinstance(images, StreetscapesFolder):
         return {"features.columns": features}
     rows = images.rows({})
-    values = images.features(rows["image_id"], features)
-    counts = [n for n, v in values.items() if v.min() >= 0 and v.max() > 1 and (v.dropna() % 1 == 0).all()]
+    counts = likely_counts(images, rows["image_id"], features)
     undated = {"windows": ["all"]} if rows["year"].isna().all() else {}
     return {"features.columns": features, "features.counts": counts, **undated}
 

@@ -9,9 +9,9 @@ from typing import Any
 from streetshift.errors import UserError
 from streetshift.project.request import Request
 from streetshift.settings.transfer import TransferSettings
-from streetshift.sources.descriptors import Descriptors, open_descriptors
-from streetshift.sources.roles import eligible_features, matching
-from streetshift.sources.streetscapes import StreetscapesFolder
+from streetshift.sources.descriptors import Descriptors, likely_counts, open_descriptors
+from streetshift.sources.names import matching
+from streetshift.sources.roles import eligible_features
 from streetshift.sources.vocabulary import GREEN_VIEW
 from streetshift.transfer.preparation.corpus import needs_crosswalk
 
@@ -33,18 +33,9 @@ def configure(data: Path, request: Request, params: Mapping[str, Any]) -> dict[s
         raise UserError(f"{data} has no numeric column left to use as a feature.")
 
     rows = source.rows({})
-    values = (
-        source.features(rows["image_id"], features) if not isinstance(source, StreetscapesFolder) else None
-    )
-    # Flags gain nothing from log1p; whole numbers from zero up that go past one are taken for counts.
-    counts = features
-    if values is not None:
-        counts = [
-            n for n, v in values.items() if v.min() >= 0 and v.max() > 1 and (v.dropna() % 1 == 0).all()
-        ]
     roles = {
         "columns": features,
-        "counts": counts,
+        "counts": likely_counts(source, rows["image_id"], features),
         "context": matching(settings.features.context, ["lat", *features]),
         "vegetation": matching([*settings.features.vegetation, *_PLANTS], features),
     }

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from streetshift.errors import UserError
 from streetshift.settings.transfer import Features, Task
-from streetshift.sources.roles import eligible_features, matching
+from streetshift.sources.names import matching
+from streetshift.sources.roles import eligible_features
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from streetshift.errors import UserError
 from streetshift.settings.transfer import PARTITIONS, PRIMARY, Cities, Partition
-from streetshift.sources.roles import matching
+from streetshift.sources.names import matching
 from streetshift.spatial.partition import FIT, HELD_OUT, ONE_COLUMN, OUTCOMES, split_spatially, within_cap
 from streetshift.transfer.dataset import City
 

@@ -61,7 +61,6 @@ def run() -> None:
     known = corpus.rows[list(settings.tasks)].count()
     dataset = Dataset(
         synthetic=synthetic,
-        source=type(source).__name__,
         features=roles.features,
         counts=roles.counts,
         context=roles.context,

@@ -19,11 +19,19 @@ from streetshift.transfer.results.population import population_tables
 from streetshift.transfer.results.scoring import score_predictions
 
 _RECORD = ["analysis", *KEYS, "city", "status", "inputs_sha256", "settings_sha256", "code_sha256"]
+# `dvc plots` looks for these whether or not the study is on.
+_PLOTTED = {
+    "methods": ["method", "mean"],
+    "label_budgets": ["budget", "mean"],
+    "confusion": ["actual", "predicted"],
+}
 
 
 def run() -> None:
     if not Studies.load().transfer:
-        layout.TABLES.mkdir(parents=True, exist_ok=True)
+        with atomic(layout.TABLES) as draft:
+            for name, columns in _PLOTTED.items():
+                write_csv(draft / f"{name}.csv", pd.DataFrame(columns=columns))
         write_json(layout.HEADLINE, {})
         return
     settings, dataset = TransferSettings.load(), Dataset.load()
