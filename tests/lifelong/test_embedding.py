@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -118,7 +119,7 @@ def test_real_dinov2_gives_the_librarys_tokens(embedder, drawn):
 
     real = Embedder(Encoding("facebook/dinov2-small", 224, 0), CPU)
     [photo] = real.photos(drawn[1:2])
-    pixels = to_pixels(real.frame(drawn["path"][1], photo.sha256))
+    pixels = to_pixels(real.frame(Path(drawn["path"][1]), photo.sha256))
     expected = AutoModel.from_pretrained(locate("facebook/dinov2-small").folder)(
         pixels[None]
     ).last_hidden_state[0]

@@ -73,7 +73,7 @@ class Examples:
         return self[torch.randperm(len(self))[:count].tolist()]
 
     def shuffled_batches(self, size: int) -> list[Self]:
-        return [self[rows.tolist()] for rows in torch.randperm(len(self)).split(size)]
+        return [self[rows.tolist()] for rows in torch.split(torch.randperm(len(self)), size)]
 
 
 @dataclass(frozen=True)

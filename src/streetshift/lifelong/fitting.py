@@ -1,5 +1,6 @@
 """One fit: a recipe and a seed, taken through one or more city orders, giving predictions."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,8 @@ from streetshift.settings.compute import Compute
 from streetshift.settings.lifelong import Stream
 
 TIMINGS = WORK / "lifelong-timings"
+
+_SECONDS_WORTH_A_LINE = 10
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,13 @@ def run_fits(name: str, fits: Sequence[Fit], dataset: Dataset, compute: Compute)
     return pd.concat([predictions for predictions, _ in results], ignore_index=True)
 
 
+def _announce(fit: Fit, step: Step, number: int) -> None:
+    """The progress bar counts whole fits, and one of those can take hours."""
+    if (seconds := step.training_seconds()) > _SECONDS_WORTH_A_LINE:
+        name = f"{fit.recipe.method} ({fit.variant}, seed {fit.seed})"
+        print(f"{name}: city {number}/{len(fit.streams[MAIN])} took {seconds:.0f} s", file=sys.stderr)
+
+
 @dataclass(frozen=True)
 class _Fitter:
     dataset: Dataset
@@ -80,6 +90,7 @@ class _Fitter:
             for number, step in enumerate(run_stream(fit.recipe, turns, fit.seed, self.compute), start=1):
                 made = [self._predict(step, self.dataset.rows("test"), photos, View.PLAIN)]
                 if stream == MAIN:
+                    _announce(fit, step, number)
                     seconds += step.training_seconds()
                     if number == len(cities):
                         made += self._finish(step, fit, photos)

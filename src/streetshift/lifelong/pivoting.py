@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from streetshift.errors import UserError
+
 # At the start, a patch's logits over a tier's anchors have this standard deviation: enough for
 # its own cluster to lead clearly, and little enough that the softmax still passes gradients.
 _STARTING_LOGIT_SPREAD = 2.0
@@ -33,6 +35,10 @@ class Tier(nn.Module):
         from sklearn.cluster import KMeans
 
         count, width = self.anchors.shape
+        if len(patches) < count:
+            raise UserError(
+                f"{len(patches)} patches cannot place {count} anchors. Raise lifelong.method.hvsp_ll.anchor_share."
+            )
         directions = functional.normalize(patches, dim=1).cpu().numpy()
         centres = KMeans(count, n_init=1, random_state=seed).fit(directions).cluster_centers_
         # With equal lengths, the largest dot product picks the nearest centre by angle.
@@ -69,7 +75,7 @@ class PivotingHead(nn.Module):
 
     def by_tier(self, values: Tensor) -> dict[str, Tensor]:
         """Split a tensor whose second axis runs over all anchors."""
-        return dict(zip(self.sizes, values.split(list(self.sizes.values()), dim=1), strict=True))
+        return dict(zip(self.sizes, torch.split(values, list(self.sizes.values()), dim=1), strict=True))
 
     def forward(self, shares: Tensor) -> Tensor:
         """Equation 3, from each photo's assignments averaged over its patches."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from filelock import FileLock
 from numpy.typing import NDArray
 
 from streetshift.lifelong.backbones.locate import locate
@@ -80,16 +81,18 @@ def run_stream(recipe: Recipe[Any], turns: Sequence[Turn], seed: int, compute: C
     for turn in turns:
         key = digest(key, turn.city, _content(turn.train), _content(turn.validation))
         step = Step(CHECKPOINTS / recipe.method / key[:32], cached, compute)
-        if not (step.folder / "model").is_dir():
-            # Rebuilt from disk for every city: whatever a learner did not save, it no longer has.
-            if previous is None:
-                learner = new_learner(recipe, turn.train.labels.shape[1], seed)
-            else:
-                learner = load_learner(previous.folder / "model", cached)
-            started = time.perf_counter()
-            absorb(learner, turn, seed, compute)
-            write_json(step.folder / "seconds.json", time.perf_counter() - started)
-            save_learner(step.folder / "model", learner, {}, standalone=False)
+        # Fits whose streams begin alike share checkpoints: one trains, and the others wait for it.
+        with FileLock(step.folder / "lock"):
+            if not (step.folder / "model").is_dir():
+                # Rebuilt from disk for every city: whatever a learner did not save, it no longer has.
+                if previous is None:
+                    learner = new_learner(recipe, turn.train.labels.shape[1], seed)
+                else:
+                    learner = load_learner(previous.folder / "model", cached)
+                started = time.perf_counter()
+                absorb(learner, turn, seed, compute)
+                write_json(step.folder / "seconds.json", time.perf_counter() - started)
+                save_learner(step.folder / "model", learner, {}, standalone=False)
         yield step
         previous = step
 
@@ -97,7 +100,9 @@ def run_stream(recipe: Recipe[Any], turns: Sequence[Turn], seed: int, compute: C
 def _starting_key(recipe: Recipe[Any], seed: int, compute: Compute) -> str:
     device = pick_device(compute.device)
     arithmetic = [torch.__version__, device.type, str(pick_dtype(device, compute.precision))]
-    settings = [recipe.method, recipe.backbone, recipe.training, recipe.options]
+    # Asking for more seeds leaves the finished ones as they are.
+    options = recipe.options.model_dump(exclude={"most_seeds"})
+    settings = [recipe.method, recipe.backbone, recipe.training, options]
     return digest(code_digest(__name__), arithmetic, locate(recipe.backbone.name).fingerprint, settings, seed)
 
 

@@ -42,15 +42,17 @@ class Dinov2(Backbone):
         }
 
     def tail(self) -> Tail:
-        return Dinov2Tail(self.trainable, self.norm)
+        # With no block to train, the cached tokens are already normalised.
+        norm = self.norm if self.trainable else nn.Identity()
+        return Dinov2Tail(self.trainable, norm, 2 * self.norm.normalized_shape[0])
 
 
 class Dinov2Tail(Tail):
-    def __init__(self, blocks: nn.Sequential, norm: nn.LayerNorm) -> None:
+    def __init__(self, blocks: nn.Sequential, norm: nn.Module, width: int) -> None:
         super().__init__()
         self.blocks = blocks
         self.norm = norm
-        self.width = 2 * norm.normalized_shape[0]
+        self.width = width
 
     def forward(self, tokens: Tensor) -> Tensor:
         return pool(self.norm(self.blocks(tokens))).flatten(1)

@@ -1,6 +1,6 @@
 """The ridge probe on the class token and mean patch token, learnt one city at a time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -23,7 +23,8 @@ class _Arrays(nn.Module):
         for name in names:
             self.register_buffer(name, torch.empty(0))
 
-    def _load_from_state_dict(self, state: Mapping[str, Tensor], prefix: str, *_: Any, **__: Any) -> None:
+    def _load_from_state_dict(self, *arguments: Any, **_: Any) -> None:
+        state, prefix = arguments[:2]
         self.put(**{name: state[prefix + name] for name in self._buffers})
 
     def put(self, **tensors: Tensor) -> None:

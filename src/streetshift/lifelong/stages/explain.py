@@ -74,7 +74,7 @@ class _Drawing:
             frame, file = self._frame(photo.sha256), f"photo-{number}.png"
             grid = (frame.height // self.patch_size, frame.width // self.patch_size)
             maps = {
-                tier: x.unflatten(1, grid).numpy() for tier, x in self.explainer.assignments(photo).items()
+                tier: x.reshape(-1, *grid).numpy() for tier, x in self.explainer.assignments(photo).items()
             }
             predicted = self.learner.predict([photo])[0].tolist()
             scores = {name: (row[name], score) for name, score in zip(dimensions, predicted, strict=True)}
