@@ -37,7 +37,8 @@ class Tier(nn.Module):
         count, width = self.anchors.shape
         if len(patches) < count:
             raise UserError(
-                f"{len(patches)} patches cannot place {count} anchors. Raise lifelong.method.hvsp_ll.anchor_share."
+                f"{len(patches)} patches cannot place {count} anchors. "
+                "Raise lifelong.method.hvsp_ll.anchor_share."
             )
         directions = functional.normalize(patches, dim=1).cpu().numpy()
         centres = KMeans(count, n_init=1, random_state=seed).fit(directions).cluster_centers_
