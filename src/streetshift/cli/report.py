@@ -1,0 +1,78 @@
+"""`streetshift report`."""
+
+from contextlib import ExitStack
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from streetshift.cli.stage import check_project, run_stage
+from streetshift.errors import UserError
+
+if TYPE_CHECKING:
+    from streetshift.report.document import Document
+
+app = typer.Typer()
+
+_COMPARISON = Path("comparison.html")
+
+
+class FigureFormat(StrEnum):
+    svg = "svg"
+    pdf = "pdf"
+
+
+@app.command()
+def report(
+    out: Annotated[Path | None, typer.Option(help="Write the page here, and name the commit in it.")] = None,
+    compare: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="REV",
+            help="Compare the workspace with a git revision or DVC experiment; given twice, compare those two.",
+        ),
+    ] = None,
+    figures: Annotated[
+        Path | None, typer.Option(help="Save every figure and its numbers in this folder.")
+    ] = None,
+    kind: Annotated[FigureFormat, typer.Option("--format", help="Of the saved figures.")] = FigureFormat.svg,
+) -> None:
+    """Write metrics/report.html from the saved results."""
+    if out and out.is_dir():
+        raise UserError(f"--out names a file, but {out} is a folder.")
+    if figures and figures.is_file():
+        raise UserError(f"--figures names a folder, but {figures} is a file.")
+    if not (out or compare or figures):
+        run_stage("report", "write")
+        return
+
+    from streetshift.report.files import export_exhibits
+    from streetshift.report.stages.write import publish
+
+    document = _comparison(compare) if compare else _with_commit()
+    if compare or out:
+        publish(document, out or _COMPARISON)
+    if figures:
+        print(f"Wrote {export_exhibits(document, figures, kind.value)} files to {figures}")
+
+
+def _with_commit() -> "Document":
+    from streetshift.report.compose import compose
+    from streetshift.report.revisions import describe_commit
+
+    check_project()
+    return compose(describe_commit())
+
+
+def _comparison(revisions: list[str]) -> "Document":
+    from streetshift.report.compare import Side, compare
+    from streetshift.report.results import Results
+    from streetshift.report.revisions import results_at
+
+    if len(revisions) > 2:
+        raise UserError("Give --compare once or twice: it sets two results side by side.")
+    with ExitStack() as stack:
+        sides = [Side(name, *stack.enter_context(results_at(name))) for name in revisions]
+        first, second, *_ = *sides, Side("workspace", "the working folder", Results())
+        return compare(first, second)

@@ -1,0 +1,1 @@
+"""One page for a planner, made from saved results alone."""

@@ -1,0 +1,136 @@
+"""Where each study's images went, and the checks that they passed before any fit."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from streetshift.gates.receipt import SUITES, receipt_path
+from streetshift.report.document import Part, Table
+from streetshift.report.partitions import MOST_POINTS, partition_maps, sample_points
+from streetshift.report.results import Results, where
+from streetshift.report.wording import as_text, counted, heading, plain_table
+from streetshift.settings.transfer import PARTITIONS, PRIMARY
+
+_MAPS = (
+    f"A map draws up to {MOST_POINTS} images of each kind, and its legend counts all that have a position."
+)
+_MOST_OPEN_MAPS = 6
+_PREPARED = Path("data/prepared")
+
+
+def transfer_data(results: Results) -> list[Part]:
+    cities, fates = results.table("transfer/cities", text=("reason",)), results.table("transfer/fates")
+    fates["fate"] = fates["fate"].where(fates["fate"] != "excluded", fates["reason"])
+    primary = where(cities, setting=PRIMARY)
+    tables = [
+        _counts("Images by fate and setting", fates, "fate", "setting", "rows"),
+        *_left_out(where(primary, role="unused")[["city", "rows", "reason"]]),
+    ]
+    points = sample_points(
+        "select image_id, city, lat, lon, if(fate = 'excluded', reason, fate) as fate from read_parquet($1)",
+        _PREPARED / "transfer" / "manifests" / f"{PRIMARY}.parquet",
+    )
+    used = primary[primary["role"] != "unused"]
+    more = [
+        _counts("Images by city", where(fates, setting=PRIMARY), "city", "fate", "rows"),
+        plain_table("Labelled images", "In the whole corpus.", results.table("transfer/outcomes")),
+    ]
+    roles = [
+        counted(len(where(used, role=role)), f"{role} city", f"{role} cities")
+        for role in ("source", "target")
+    ]
+    text = f"{' and '.join(roles)}. Models learn in source cities and are tested in target cities."
+    return [
+        Part("Transfer: counts", text, tables, more),
+        _maps("Transfer: partitions", points, dict(zip(used["city"], used["role"], strict=True))),
+    ]
+
+
+def lifelong_data(results: Results) -> list[Part]:
+    split, ratings = (results.json(f"metrics/photos/{name}.json") for name in ("split", "ratings"))
+    fates = pd.DataFrame(
+        [(city, fate, count) for city, counts in split["cities"].items() for fate, count in counts.items()],
+        columns=["city", "fate", "photos"],
+    )
+    left_out = pd.DataFrame(split["cities_left_out"].items(), columns=["city", "reason"])
+    labels = pd.DataFrame([{"dimension": name} | facts for name, facts in ratings["dimensions"].items()])
+    points = sample_points(
+        'select image_id, city, lat, lon, coalesce("partition", reason) as fate from read_parquet($1)',
+        _PREPARED / "lifelong" / "manifest.parquet",
+    )
+    tables = [_counts("Photos by city and fate", fates, "city", "fate", "photos"), *_left_out(left_out)]
+    used = [city for city in split["cities"] if city not in split["cities_left_out"]]
+    return [
+        Part("Lifelong: counts", "", tables, [plain_table("Labels", "", labels)]),
+        _maps("Lifelong: partitions", points, dict.fromkeys(used, "")),
+    ]
+
+
+def income_data(results: Results) -> list[Part]:
+    folder = _PREPARED / "income"
+    plans = results.json((folder / "splits" / "plans.json").as_posix())
+    primary = {number: plan for number, plan in enumerate(plans) if plan["primary"]}
+    joined = folder / "joined" / "images.parquet", folder / "joined" / "tracts.parquet"
+    query = """
+        select image_id, area as city, images.lat, images.lon, fate
+        from read_parquet($1) join read_parquet($2) images using (image_id) join read_parquet($3) using (tract_id)
+    """
+    points = pd.concat(
+        where(
+            sample_points(query, folder / "splits" / str(number) / "images.parquet", *joined),
+            city=plan["source"],
+        )
+        for number, plan in primary.items()
+    )
+    fates, first = results.table("income/fates"), next(iter(primary.values()))
+    shown = where(fates, outcome=first["outcome"], window=first["window"])
+    tables = [
+        _counts(
+            f"{unit.capitalize()} by fate and source area", shown[shown[unit] > 0], "fate", "source", unit
+        )
+        for unit in ("tracts", "images")
+    ]
+    roles = {plan["source"]: "as the source" for plan in primary.values()}
+    text = "Each area is in turn the source, and is split; the other areas are then tested whole."
+    return [
+        Part("Income: counts", text, tables, [plain_table("Every outcome and window", "", fates)]),
+        _maps("Income: partitions", points, roles),
+    ]
+
+
+def gate(results: Results, study: str) -> Part:
+    """A receipt exists only for a gate that passed, and records each rule."""
+    rows = []
+    for suite, record in results.json(receipt_path(study).as_posix())["suites"].items():
+        rules = results.json((SUITES / f"{suite}.json").as_posix())["expectations"]
+        meanings = {(rule.get("meta") or {}).get("rule"): rule.get("description", "") for rule in rules}
+        rows += [
+            (f"{suite}: {rule}".replace("_", " "), result, record["facts"], meanings.get(rule, ""))
+            for rule, result in record["rules"].items()
+        ]
+    table = pd.DataFrame(rows, columns=["rule", "result", "facts_checked", "meaning"])
+    text = f"{len(where(table, result='passed'))} of {counted(len(table), 'rule')} passed before training."
+    if idle := len(where(table, facts_checked=0)):
+        text += f" {idle} of them had nothing to check in this run."
+    return Part(f"{study.capitalize()}: gate", text, more=[plain_table("Every rule's result", "", table)])
+
+
+def _counts(title: str, fates: pd.DataFrame, down: str, across: str, unit: str) -> Table:
+    # Partitions come before the reasons for exclusion.
+    places = {fate: place for place, fate in enumerate([*PARTITIONS, "train", "val", "test"])}
+    fates = fates.sort_values("fate", key=lambda names: names.map(places), kind="stable")
+    numbers = fates.groupby([down, across], as_index=False, sort=False)[unit].sum()
+    named = numbers.assign(fate=numbers["fate"].map(heading))
+    wide = named.pivot(index=down, columns=across, values=unit).fillna(0).astype(int)
+    wide = wide.loc[named[down].unique(), named[across].unique()]
+    return Table(title, "", numbers, as_text(wide.reset_index(allow_duplicates=True)))
+
+
+def _left_out(cities: pd.DataFrame) -> list[Table]:
+    return [plain_table("Cities left out", "", cities)] if len(cities) else []
+
+
+def _maps(title: str, points: pd.DataFrame, roles: dict[str, str]) -> Part:
+    maps = list(partition_maps(points, roles))
+    text = _MAPS if maps else "There is no map: no image has a position."
+    return Part(title, text, maps[:_MOST_OPEN_MAPS], maps[_MOST_OPEN_MAPS:])

@@ -1,0 +1,98 @@
+"""The income study's tables, figures and maps."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import geopandas as gpd
+import pandas as pd
+
+from streetshift.errors import UserError
+from streetshift.report.charts import agreement, intervals
+from streetshift.report.document import Chart, Exhibit, Part, Picture, Table
+from streetshift.report.findings.income import feasibility, primary_scores, read_scores
+from streetshift.report.results import Results, where
+from streetshift.report.wording import as_text, heading, interval_cells, plain_table
+from streetshift.settings.income import IncomeSettings
+from streetshift.spatial.tract_maps import draw_maps
+
+INTRODUCTION = (
+    "A model learns a census outcome from the street images of one area's tracts, and predicts it in another "
+    "area. constant guesses one value for every tract. Intervals resample spatial blocks of tracts."
+)
+_TRACTS = Path("metrics/income/tracts.gpkg")
+
+
+def income_parts(results: Results, settings: IncomeSettings) -> Iterator[Part]:
+    scores = read_scores(results)
+    primary = primary_scores(scores, settings)
+    yield _scores(scores, primary, settings.unit)
+    if len(primary):
+        yield from _maps(results, primary, settings)
+    yield _settlements(results.json("metrics/income/coverage.json"))
+
+
+def _scores(scores: pd.DataFrame, primary: pd.DataFrame, unit: str) -> Part:
+    exhibits: list[Exhibit] = []
+    more = []
+    estimated = scores[scores["not_estimable"] == ""].astype({"tracts": int})
+    if len(primary):
+        by_direction, suffix = partial(intervals, rows="direction", series="model"), f" ({unit})" * bool(unit)
+        primary = estimated.loc[primary.index]
+        gains = partial(by_direction, axis=f"difference in MAE{suffix}", reference=(0, "constant"))
+        exhibits += [
+            Chart("Error", "", where(primary, metric="mae"), partial(by_direction, axis=f"MAE{suffix}")),
+            Chart(
+                "Less a constant guess",
+                "Below zero, the images help.",
+                where(primary, metric="mae_minus_constant"),
+                gains,
+            ),
+            Table("Every metric", "", primary, interval_cells(primary, ["direction", "model", "tracts"])),
+        ]
+    if len(estimated):
+        cells = interval_cells(estimated, ["direction", "outcome", "window", "scale", "model", "tracts"])
+        more.append(Table("Every outcome, window and scale", "", estimated, cells))
+    if len(missing := scores.drop(index=estimated.index)):
+        reasons = missing[["direction", "outcome", "window", "not_estimable"]]
+        exhibits.append(plain_table("Not estimable", "", reasons.rename(columns={"not_estimable": "reason"})))
+    return Part("Each direction", "", exhibits, more)
+
+
+def _maps(results: Results, primary: pd.DataFrame, settings: IncomeSettings) -> Iterator[Part]:
+    if not _TRACTS.is_file():
+        raise UserError(f"{_TRACTS} is missing here. Run `dvc repro` or `dvc pull` first.")
+    layers = gpd.read_file(_TRACTS).groupby(["source", "area"], sort=False)
+    # The stage numbered its files in the order in which it wrote the layers.
+    for number, ((source, area), layer) in enumerate(layers, start=1):
+        direction, maps, scatters = f"{source} to {area}", [], []
+        errors = where(primary, direction=direction, metric="mae_minus_constant").sort_values("mean")
+        for model in errors["model"]:
+            tracts = layer.rename(columns={f"{model}_{name}": name for name in ("predicted", "residual")})
+            numbers = pd.DataFrame(tracts[["tract_id", "lat", "lon", "observed", "predicted", "residual"]])
+            title = f"{settings.outcomes[0]} in {area}: {model} fitted in {source}"
+            redraw = partial(draw_maps, tracts, title, settings.unit, settings.scale)
+            (png,) = Path("metrics/income/maps").glob(f"{number}-*-{model}.png")
+            maps.append(Picture(f"Maps for {model}", "", numbers, results.content(png.as_posix()), redraw))
+            caption = "One dot a tract. On the dashed line, the prediction is right."
+            draw = partial(agreement, unit=settings.unit)
+            scatters.append(Chart(f"Predicted against observed for {model}", caption, numbers.dropna(), draw))
+        if maps:
+            yield Part(direction, "", maps[:1], [*maps[1:], *scatters])
+
+
+def _settlements(coverage: dict[str, Any]) -> Part:
+    exhibits = []
+    if "areas" in coverage:
+        counts = pd.DataFrame(coverage["areas"]).rename_axis("count").reset_index(allow_duplicates=True)
+        criteria = coverage["criteria"]
+        caption = (
+            f"In the window {criteria['window']}. A settlement is covered by {criteria['images_per_settlement']} "
+            f"images. An area needs {criteria['min_settlements']} covered settlements, "
+            f"{criteria['min_sequences']} sequences in them, and {criteria['min_other_tracts']} other tracts."
+        )
+        cells = as_text(counts)
+        cells.iloc[:, 0] = cells.iloc[:, 0].map(heading)
+        exhibits.append(Table("Coverage", caption, counts, cells))
+    return Part("Favelas and urban communities (FCUs)", feasibility(coverage), exhibits)

@@ -1,0 +1,174 @@
+"""The lifelong study's tables and figures. Their numbers are those of their counterparts in the paper."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from streetshift.report.chapters.experiments import experiment_parts
+from streetshift.report.chapters.trust import trust_parts
+from streetshift.report.charts import curves, heatmap, intervals
+from streetshift.report.document import Chart, Exhibit, Part, Picture, Table
+from streetshift.report.findings.lifelong import ranked_methods, score_cells
+from streetshift.report.results import Results
+from streetshift.report.wording import interval, plain_table, spread_out, with_spread
+from streetshift.settings.lifelong import LifelongSettings
+
+INTRODUCTION = (
+    "A model learns how streets are perceived, one city after another, and may keep few photos from earlier "
+    "cities; joint alone keeps all, as a reference. BWT is the later change on earlier cities, so forgetting is "
+    "negative. The gap is the standard deviation of Spearman over cities. A ± is the deviation over seeds, not "
+    "an interval. Table and figure numbers name counterparts in the HVSP-LL paper; every value is from this run."
+)
+_SIDE_BY_SIDE = ("derpp", "hvsp_ll")
+
+
+def lifelong_parts(results: Results, settings: LifelongSettings) -> Iterator[Part]:
+    methods = ranked_methods(results)
+
+    def ranked(name: str) -> pd.DataFrame:
+        order = pd.Index(methods["method"]).get_indexer
+        return results.table(f"lifelong/{name}").sort_values("method", key=order, kind="stable")
+
+    yield _methods(methods, ranked("sizes"), ranked("votes"))
+    yield _dimensions(ranked("dimensions"))
+    yield _held_out(ranked("held_out"))
+    yield _matrices(ranked("matrix"))
+    yield _equity(methods, ranked("cities"), ranked("deciles"))
+    yield from experiment_parts(results, settings.experiments)
+    if settings.folds.run:
+        yield _folds(results.table("lifelong/folds"))
+    yield from trust_parts("Prediction intervals", results.optional_table("lifelong/trust"))
+    if "hvsp_ll" in settings.methods and settings.explain.photos:
+        yield _explanations(results)
+
+
+def _methods(methods: pd.DataFrame, sizes: pd.DataFrame, votes: pd.DataFrame) -> Part:
+    cells = score_cells(methods, "method", ["spearman", "mae", "bwt", "fwt", "gap", "worst_city"])
+    table = Table(
+        "Table 1. After the last city", "", methods, cells.assign(seeds=list(map(str, methods["seeds"])))
+    )
+    caption = "A method that keeps nearly every photo has little chance to forget."
+    more = [plain_table("Parameters and kept photos", caption, sizes)]
+    if len(votes):
+        cells = spread_out(votes, ["method"], "dimension", with_spread(votes, "pairwise_accuracy"))
+        caption = "The share of decisive votes between two test photos whose winner scores higher."
+        more.append(Table("Agreement with votes", caption, votes, cells))
+    return Part("Methods", "", [table], more)
+
+
+def _spearman_map(rows: str, columns: str, names: tuple[str, str], scale: pd.Series) -> partial[Figure]:
+    """Maps that are read side by side share the colour scale."""
+    limits = (scale.min(), scale.max()) if scale.notna().any() else None
+    return partial(
+        heatmap, rows=rows, columns=columns, value="spearman", axis_names=(*names, "Spearman"), limits=limits
+    )
+
+
+def _dimensions(dimensions: pd.DataFrame) -> Part:
+    draw = _spearman_map("method", "dimension", ("dimension", "method"), dimensions["spearman"])
+    captions = {"clean": "", "degraded": "A share of the test photos is blurred and shifted in exposure."}
+    charts = [
+        Chart(f"Figure 2. Spearman on {condition} photos", captions[condition], rows, draw)
+        for condition, rows in dimensions.groupby("condition")
+    ]
+    return Part("Dimensions", "", charts)
+
+
+def _held_out(rows: pd.DataFrame) -> Part:
+    if rows.empty:
+        return Part("Unseen cities", "No city was held out: see lifelong.stream.held_out.")
+    text = "A second run leaves these cities out, and is scored on their test photos."
+    cells = spread_out(rows, ["method"], "city", with_spread(rows, "spearman"))
+    return Part("Unseen cities", text, [Table("Table 3. Spearman on held-out cities", "", rows, cells)])
+
+
+def _matrices(matrix: pd.DataFrame) -> Part:
+    draw = _spearman_map("trained_on", "city", ("scored on", "after learning"), matrix["spearman"])
+    stream = pd.Index(matrix.sort_values("step")["trained_on"].unique())
+    charts = {
+        method: Chart(
+            f"Figure 4. {method}",
+            "",
+            rows.sort_values("city", key=stream.get_indexer).sort_values("step", kind="stable"),
+            draw,
+        )
+        for method, rows in matrix.groupby("method", sort=False)
+    }
+    # The paper's two, after the method that did best.
+    opened = [charts.pop(method) for method in (next(iter(charts)), *_SIDE_BY_SIDE) if method in charts]
+    text = (
+        "A row is the model after that city's turn. Above the diagonal are cities not yet seen; a column that "
+        "darkens below it is being forgotten."
+    )
+    return Part("Accuracy matrix", text, opened, list(charts.values()))
+
+
+def _equity(methods: pd.DataFrame, cities: pd.DataFrame, deciles: pd.DataFrame) -> Part:
+    def by_method(value: str, axis: str, series: str | None = None) -> partial[Figure]:
+        return partial(intervals, rows="method", value=value, axis=axis, series=series)
+
+    def beside(names: dict[str, str]) -> pd.DataFrame:
+        return methods[["method", *names]].rename(columns=names).melt("method", var_name="of")
+
+    exhibits: list[Exhibit] = [
+        Chart("Figure 5a. Spearman by city", "One dot a city.", cities, by_method("spearman", "Spearman"))
+    ]
+    if len(deciles):
+        draw = partial(
+            curves, x="decile", y="mae", series="method", axis_names=("decile (1 is the lowest)", "MAE")
+        )
+        exhibits.append(Chart("Figure 5b. Error by socio-economic decile", "", deciles, draw))
+    exhibits += [
+        Chart(
+            "Figure 5c. The worst city",
+            "",
+            methods[["method", "worst_city", "worst_city_sd", "seeds"]],
+            by_method("worst_city", "Spearman in the worst city"),
+        ),
+        Chart(
+            "Figure 5d. Distance between cities' scores",
+            "Cities really differ, so the aim is the human scores' distance, not zero.",
+            beside({"wasserstein": "predicted scores", "human_wasserstein": "human scores"}),
+            by_method("value", "mean Wasserstein distance", "of"),
+        ),
+        Chart(
+            "The gap, and what noise would cause",
+            "The noise figure treats photos as independent, so it errs low.",
+            beside({"gap": "measured", "noise_gap": "from noise alone"}),
+            by_method("value", "gap between cities", "of"),
+        ),
+    ]
+    cells = spread_out(cities, ["city"], "method", with_spread(cities, "spearman"))
+    text = (
+        ""
+        if len(deciles)
+        else "Figure 5b, error by decile, is not available: photos.indicator gives no values."
+    )
+    return Part("Equity", text, exhibits, [Table("Spearman of every method by city", "", cities, cells)])
+
+
+def _folds(folds: pd.DataFrame) -> Part:
+    gains = folds.rename(columns={"gain": "mean", "gain_low": "low", "gain_high": "high"})
+    table = plain_table("Repeated spatial folds", "", folds[["learner", "spearman", "worst_city"]])
+    cells = table.cells.assign(**{"less probe": [interval(row, signed=True) for _, row in gains.iterrows()]})
+    text = "On training and validation photos only, with intervals over spatial blocks."
+    return Part("The analytic learner against the probe", text, [Table(table.title, "", folds, cells)])
+
+
+def _explanations(results: Results) -> Part:
+    folder = "metrics/lifelong/explanations"
+    shares = results.table("lifelong/explanations/shares")
+    photos = [
+        Picture(f"Figure 7. Photo {rows['image_id'].iloc[0]}", "", rows, results.content(f"{folder}/{file}"))
+        for file, rows in shares.groupby("file", sort=False)
+    ]
+    anchors = [
+        Picture(
+            f"Top patches of the {tier} anchors", "", rows, results.content(f"{folder}/anchors-{tier}.png")
+        )
+        for tier, rows in shares.groupby("tier", sort=False)
+    ]
+    text = "How hvsp_ll divides a test photo among its anchors. The photos are chosen by hash, not by their looks."
+    return Part("Explanations", text, photos[:1], [*photos[1:], *anchors])

@@ -1,0 +1,202 @@
+"""The transfer study's tables and figures."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import pandas as pd
+
+from streetshift.report.chapters.trust import trust_parts
+from streetshift.report.charts import curves, heatmap, intervals
+from streetshift.report.document import Chart, Exhibit, Part, Table
+from streetshift.report.evidence import best_first, higher_is_better
+from streetshift.report.results import Results, where
+from streetshift.report.tasks import TaskResults
+from streetshift.report.wording import METRICS, as_text, interval_cells, plain_table
+from streetshift.settings.transfer import PRIMARY
+
+INTRODUCTION = (
+    "Models learn in the source cities and are scored in target cities that gave them no labels. Each city "
+    "counts equally. constant guesses one value, and direct applies a network as it was trained. dann, "
+    "moment_alignment, conditional_adapter and coral also see the target city's unlabelled images. local learns "
+    "from the target city's own labels. best is the model to deploy."
+)
+_COMPARED_BY_CITY = ["constant", "direct", "best", "local"]
+_SENSITIVITIES = {
+    "coefficients": "Weight of the alignment loss",
+    "zero_alignment": "Alignment switched off",
+    "short_budgets": "Fewer training updates",
+    "vegetation": "Vegetation columns added back",
+}
+
+
+def transfer_parts(tasks: list[TaskResults], results: Results) -> Iterator[Part]:
+    for task in (task for task in tasks if len(task.by_city)):
+        yield _methods(task)
+        yield _cities(task)
+        for parts in (_label_budgets, _settings, _sensitivities, _confusion):
+            yield from parts(task)
+        yield from trust_parts(f"{task.name}: prediction intervals", task.table("trust"))
+    if len(composite := where(results.table("transfer/sensitivities"), analysis="composite")):
+        text = "A further outcome: the mean of the standardised perception dimensions."
+        yield Part(
+            "Perception composite", text, [_differences("Against a constant guess", composite, ["method"])]
+        )
+    yield from _missing_fits(results.table("transfer/fits"))
+
+
+def _axis(metric: str, *, difference: bool = False) -> str:
+    direction = "higher" if higher_is_better(metric) else "lower"
+    return f"{'difference in ' * difference}{METRICS[metric]} ({direction} is better)"
+
+
+def _difference_chart(
+    title: str, caption: str, table: pd.DataFrame, rows: str, series: str | None = None
+) -> Chart:
+    axis = _axis(table["metric"].iloc[0], difference=True)
+    return Chart(
+        title, caption, table, partial(intervals, rows=rows, series=series, axis=axis, reference=(0, ""))
+    )
+
+
+def _differences(title: str, table: pd.DataFrame, keys: list[str]) -> Table:
+    caption = "The score less its reference's score, on the cities that both have."
+    return Table(title, caption, table, interval_cells(table, [*keys, "reference", "cities"], signed=True))
+
+
+def _in_order(table: pd.DataFrame, column: str, order: pd.Index) -> pd.DataFrame:
+    return table.sort_values(column, key=order.get_indexer, kind="stable")
+
+
+def _methods(task: TaskResults) -> Part:
+    order = best_first(task.by_city.mean(), task.metric).index
+    draw = partial(intervals, rows="method", axis=_axis(task.metric))
+    caption = "Means over target cities. These intervals mostly reflect how much cities differ."
+    exhibits: list[Exhibit] = [
+        Chart("Methods", caption, _in_order(task.scores("methods"), "method", order), draw)
+    ]
+    paired = task.scores("paired")
+    if len(gains := where(paired, reference="direct")):
+        caption = "Paired by city, so these are the intervals by which to compare methods."
+        exhibits.append(
+            _difference_chart("Less direct transfer", caption, _in_order(gains, "method", order), "method")
+        )
+    if len(leads := where(paired, method="best")):
+        caption = f"best is one seed of {task.deployed}."
+        leads = _in_order(leads, "reference", order)
+        exhibits.append(_difference_chart("The deployed model less each method", caption, leads, "reference"))
+    scores = _in_order(task.table("methods"), "method", order)
+    caption = "Macro-F1 is over the classes that occur in a city's test labels." * ("f1" in task.metric)
+    exhibits.append(Table("Every metric", caption, scores, interval_cells(scores, ["method", "cities"])))
+    more = [
+        _differences("Paired differences", task.table("paired"), ["method"]),
+        plain_table("Choice of the deployed model", "", task.table("selection").drop(columns="task")),
+    ]
+    return Part(f"{task.name}: methods", "", exhibits, [table for table in more if len(table.numbers)])
+
+
+def _cities(task: TaskResults) -> Part:
+    shown = [method for method in _COMPARED_BY_CITY if method in task.by_city] or list(task.by_city)
+    order = best_first(task.by_city["best" if "best" in shown else shown[0]], task.metric).index[::-1]
+    rows = _in_order(where(task.scores("per_city"), analysis=PRIMARY), "city", order)
+    rows = rows[["city", "method", "metric", "value", "seeds"]]
+    draw = partial(intervals, rows="city", value="value", series="method", axis=_axis(task.metric))
+    chart = Chart("Scores by city", "The worst served come first.", rows[rows["method"].isin(shown)], draw)
+    cells = as_text(task.by_city.loc[rows["city"].unique()].reset_index())
+    more = [Table(f"{METRICS[task.metric]} of every method by city", "", rows, cells)]
+    if len(variance := task.table("target_variance")):
+        caption = "A city whose outcome varies more tends to have a larger error, and a more forgiving R²."
+        more.append(plain_table("Test labels by city", caption, variance.drop(columns="task")))
+    if len(support := task.table("class_support")):
+        counts = support.pivot(index="city", columns="class", values="rows").fillna(0).astype(int)
+        more.append(
+            Table("Test labels by city", "", support, as_text(counts.reset_index(allow_duplicates=True)))
+        )
+    return Part(f"{task.name}: cities", "", [chart], more)
+
+
+def _label_budgets(task: TaskResults) -> Iterator[Part]:
+    budgets = task.table("label_budgets").sort_values(["parent", "budget"])
+    if budgets.empty:
+        return
+    exhibits: list[Exhibit] = []
+    if len(estimated := where(budgets, metric=task.metric, status="estimated")):
+        names = ("local labels", _axis(task.metric, difference=True))
+        draw = partial(curves, x="budget", y="mean", series="parent", axis_names=names, zero=True)
+        exhibits.append(Chart("Gain from local labels", "", estimated, draw))
+    cells = interval_cells(budgets, ["parent", "budget", "cities"], signed=True)
+    text = (
+        "A trained model goes on learning with some of the target city's labels, and is compared with the same "
+        "training without them. Fewer cities can supply a larger budget, so the points may not share their cities."
+    )
+    yield Part(f"{task.name}: local labels", text, [*exhibits, Table("Every budget", "", budgets, cells)])
+
+
+def _settings(task: TaskResults) -> Iterator[Part]:
+    rows = task.scores("spatial")
+    if rows.empty:
+        return
+    exhibits = []
+    # The constant's distance from every network would flatten the differences among them.
+    gains = where(rows, reference="direct").query("method != 'constant'")
+    gains = gains[gains["method"].isin(gains.loc[~gains["setting"].isin([PRIMARY, "all"]), "method"])]
+    if len(gains):
+        caption = "all averages each city over the settings, and still counts it once."
+        exhibits.append(
+            _difference_chart("Less direct transfer, by setting", caption, gains, "setting", "method")
+        )
+    if len(moved := rows[rows["reference"] != "direct"]):
+        caption = "A setting that holds out another side of the city also has other test images."
+        exhibits.append(_difference_chart("Less the primary setting", caption, moved, "setting", "method"))
+    text = "The same methods, with another held-out side of each city or another buffer."
+    more = [_differences("Every difference", task.table("spatial"), ["setting", "method"])]
+    yield Part(f"{task.name}: spatial settings", text, exhibits, more)
+
+
+def _sensitivities(task: TaskResults) -> Iterator[Part]:
+    rows = task.scores("sensitivities")
+    if rows.empty:
+        return
+    rows = rows.assign(change=rows["variant"].where(rows["reference"] != "direct", "0, less direct"))
+    charts = [
+        _difference_chart(_SENSITIVITIES.get(name, name), "", group, "change", "method")
+        for name, group in rows.groupby("analysis", sort=False)
+    ]
+    text = (
+        "Each variant less the primary fit of the same method. These are checks, often on a few cities only."
+    )
+    more = [_differences("Every difference", task.table("sensitivities"), ["analysis", "method", "variant"])]
+    yield Part(f"{task.name}: sensitivities", text, charts, more)
+
+
+def _confusion(task: TaskResults) -> Iterator[Part]:
+    counts = task.table("confusion")
+    if counts.empty:
+        return
+    classes = sorted({*counts["actual"], *counts["predicted"]})
+    every_cell = pd.MultiIndex.from_product([classes, classes], names=["actual", "predicted"])
+    names = ("predicted class", "true class", "share of the true class")
+    draw = partial(
+        heatmap, rows="actual", columns="predicted", value="share", axis_names=names, limits=(0, 1)
+    )
+    charts = {}
+    for method, rows in counts[counts["method"] != "constant"].groupby("method"):
+        cells = rows.set_index(["actual", "predicted"])["rows"].reindex(every_cell, fill_value=0)
+        shares = cells / cells.groupby("actual").transform("sum")
+        charts[method] = Chart(method, "", pd.DataFrame({"rows": cells, "share": shares}).reset_index(), draw)
+    opened = [charts.pop(method) for method in ("best", "direct") if method in charts]
+    text = "Over all target cities, averaged over seeds. Each row sums to one; a blank row has no test image."
+    yield Part(f"{task.name}: confusion matrices", text, opened, list(charts.values()))
+
+
+def _missing_fits(fits: pd.DataFrame) -> Iterator[Part]:
+    missing = fits[fits["status"] != "fitted"]
+    if len(missing):
+        keys = ["analysis", "task", "method", "variant"]
+        reasons = missing.groupby(
+            [*keys, missing["status"].str.replace(r"\d[\d,]*", "N", regex=True)], dropna=False
+        )
+        shown = reasons.agg(fits=("status", "size"), example=("status", "first")).reset_index(keys)
+        table = Table("Every reason", "", missing[[*keys, "seed", "city", "status"]], as_text(shown))
+        yield Part(
+            "Fits that were not made", f"{len(missing):,} of {len(fits):,} planned fits.", more=[table]
+        )

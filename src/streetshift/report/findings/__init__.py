@@ -1,0 +1,1 @@
+"""Each study's results in plain sentences."""

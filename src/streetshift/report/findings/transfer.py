@@ -1,0 +1,138 @@
+"""What the transfer study found, for one task at a time."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from streetshift.report.document import Finding, Summary
+from streetshift.report.evidence import (
+    FEWEST_CLUSTERS,
+    best_first,
+    best_method,
+    too_few,
+    verdict,
+    worst_cities,
+)
+from streetshift.report.findings.trust import trust_findings
+from streetshift.report.results import Results, where
+from streetshift.report.tasks import TaskResults
+from streetshift.report.wording import METRICS, counted, interval, interval_cells, listed, number
+from streetshift.settings.transfer import PRIMARY
+
+# `best` repeats another method, and `local` is trained on the labels that a new city lacks.
+_NOT_RANKED = ["best", "local"]
+_ADAPTIVE = ["dann", "moment_alignment", "conditional_adapter"]
+
+
+def task_summary(task: TaskResults, results: Results) -> Summary:
+    ranked = task.by_city.drop(columns=_NOT_RANKED, errors="ignore")
+    findings = [
+        Finding("Best method", best_method(ranked, task.metric, task.pairing)),
+        *_deployment(task),
+        *_adaptation(task),
+        Finding("Local labels", local_labels(task.scores("label_budgets"), task.metric)),
+        *trust_findings(task.table("trust")),
+        Finding("Not estimable", not_estimable(task, results)),
+    ]
+    order = best_first(task.scores("methods").set_index("method")["mean"], task.metric).index
+    rows = task.table("methods").set_index("method").loc[order].reset_index()
+    shown = rows[rows["metric"].isin([task.metric, "r2", "weighted_f1"])]
+    return Summary(f"Transfer: {task.name}", findings, interval_cells(shown, ["method"]))
+
+
+def _deployment(task: TaskResults) -> Iterator[Finding]:
+    if "best" not in task.by_city:
+        return
+    scores, name = task.by_city["best"], METRICS[task.metric]
+    text = (
+        f"It is {task.deployed}, chosen on the source cities alone. Its mean {name} in the target cities is "
+    )
+    text += f"{number(scores.mean())}."
+    worst = worst_cities(scores, task.metric, "the deployed model")
+    if "constant" in task.by_city and task.deployed != "constant":
+        gain = task.pairing.difference(scores, task.by_city["constant"])
+        text += f" That differs from a constant guess by {interval(gain, signed=True)}"
+        text += {
+            "better": ", which the interval supports as a gain.",
+            "worse": ", which the interval shows to be worse.",
+            "unclear": ", which the interval does not show to be a gain.",
+            "too few": f". Whether it is a gain, {too_few(gain['cities'])}.",
+        }[verdict(gain, task.metric)]
+        pair = task.by_city[["constant", "best"]].dropna()
+        lost = [city for city, row in pair.iterrows() if best_first(row, task.metric).index[0] == "constant"]
+        worst += f" In {listed(lost)} it scored no better than a constant guess." if lost else ""
+    yield Finding("Model to deploy", text)
+    yield Finding("Served worst", f"{worst} A single city's score has no interval.")
+
+
+def _adaptation(task: TaskResults) -> Iterator[Finding]:
+    pairs = where(task.scores("paired"), reference="direct")
+    pairs = pairs[pairs["method"].isin(_ADAPTIVE)]
+    if pairs.empty:
+        return
+    claims = {
+        "better": "The intervals support a gain over direct transfer for {}.",
+        "worse": "The intervals show a loss against direct transfer for {}.",
+        "unclear": "The intervals do not tell {} apart from direct transfer.",
+        "too few": f"Whether {{}} beat direct transfer, {too_few(pairs['cities'].min())}.",
+    }
+    verdicts = pairs.apply(verdict, axis=1, metric=task.metric)
+    found = [(claim, pairs.loc[verdicts == key, "method"]) for key, claim in claims.items()]
+    yield Finding(
+        "Without labels", " ".join(claim.format(listed(names)) for claim, names in found if len(names))
+    )
+
+
+def local_labels(budgets: pd.DataFrame, metric: str) -> str:
+    if budgets.empty:
+        return "Not measured. List a method in transfer.continuation.parents to learn how many help."
+    estimated = budgets[budgets["cities"] > 0].sort_values("budget")
+    if estimated.empty:
+        return "No target city has enough labels for even the smallest budget."
+    return " ".join(_budget_claim(parent, rows, metric) for parent, rows in estimated.groupby("parent"))
+
+
+def _budget_claim(parent: str, rows: pd.DataFrame, metric: str) -> str:
+    def change(row: pd.Series) -> str:
+        cities = counted(row["cities"], "city", "cities")
+        return f"{row['budget']:,} labels changed {METRICS[metric]} by {interval(row, signed=True)} over {cities}"
+
+    verdicts = rows.apply(verdict, axis=1, metric=metric)
+    judged, helped = rows[verdicts != "too few"], rows[verdicts == "better"]
+    if judged.empty:
+        first = rows.iloc[0]
+        return f"For {parent}, {change(first)}. Whether labels help, {too_few(first['cities'])}."
+    if helped.empty:
+        claim = f"For {parent}, no budget is shown to help: {change(judged.iloc[-1])}."
+    else:
+        claim = f"For {parent}, the smallest budget shown to help is {helped['budget'].iloc[0]:,}: "
+        claim += f"{listed(change(row) for _, row in helped.iloc[[0, -1]].drop_duplicates().iterrows())}."
+    if len(harmed := rows[verdicts == "worse"]):
+        claim += f" With {listed(f'{n:,}' for n in harmed['budget'])} labels it did worse than with none."
+    if len(thin := rows[verdicts == "too few"]):
+        sizes = listed(f"{n:,}" for n in thin["budget"])
+        claim += f" Fewer than {FEWEST_CLUSTERS} cities could supply {sizes}."
+    return claim
+
+
+def not_estimable(task: TaskResults, results: Results) -> str:
+    notes = []
+    if len(unused := where(results.table("transfer/cities"), setting=PRIMARY, role="unused")):
+        notes.append(f"Left out, for the reasons under Data: {listed(unused['city'])}.")
+    budgets = where(task.scores("label_budgets"), cities=0)
+    if len(budgets):
+        notes.append(
+            f"No city could supply {listed(f'{n:,}' for n in sorted(set(budgets['budget'])))} labels."
+        )
+    if len(task.by_city) == 1:
+        notes.append("One target city gives no interval.")
+    fits = results.table("transfer/fits")
+    # An analysis that could not start at all is recorded without a task.
+    fits = fits[fits["task"].fillna("").isin([task.name, ""]) & (fits["status"] != "fitted")]
+    # The budgets that cities lack are told above, and under Local labels.
+    fits = fits[(fits["analysis"] != "continuation") | ~fits["status"].str.startswith("unavailable")]
+    for (analysis, status), rows in fits.groupby(["analysis", fits["status"].str.split(":").str[0]]):
+        methods = listed(name for name in rows["method"].dropna().unique() if name)
+        subject = f"{counted(len(rows), 'fit')} of {methods} in the" if methods else "The"
+        notes.append(f"{subject} {analysis} analysis: {status}.")
+    return " ".join(notes) or "Nothing: every planned fit was made."

@@ -1,0 +1,27 @@
+"""The results in a few lines, at the end of a run."""
+
+import re
+from collections.abc import Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from streetshift.report.document import Summary
+
+
+def print_headlines(summaries: Sequence[Summary]) -> None:
+    # Names are the user's text: no markup, no emoji codes, no escape sequences.
+    console = Console(markup=False, emoji=False, highlight=False)
+    for summary in summaries:
+        console.print(_printable(f"{summary.title}{' (synthetic data)' * summary.synthetic}"), style="bold")
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False)
+        for column in summary.headline:
+            table.add_column(_printable(column), overflow="fold")
+        for row in summary.headline.itertuples(index=False):
+            table.add_row(*map(_printable, row))
+        console.print(table, "")
+
+
+def _printable(text: str) -> str:
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
