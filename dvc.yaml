@@ -123,7 +123,12 @@ stages:
       - ${code}/evaluation/scores.py
       - ${code}/features/preprocessing.py
       - ${code}/gates/receipt.py
-      - ${code}/runtime
+      - ${code}/runtime/device.py
+      - ${code}/runtime/files.py
+      - ${code}/runtime/hashing.py
+      - ${code}/runtime/jobs.py
+      - ${code}/runtime/progress.py
+      - ${code}/runtime/store.py
       - ${code}/settings/base.py
       - ${code}/settings/columns.py
       - ${code}/settings/compute.py
@@ -168,10 +173,13 @@ stages:
         - metrics/gates/transfer.json
         - models/candidates/transfer
         - ${code}/errors.py
+        - ${code}/evaluation/applicability.py
         - ${code}/evaluation/bootstrap.py
+        - ${code}/evaluation/intervals.py
         - ${code}/evaluation/scores.py
         - ${code}/features/preprocessing.py
         - ${code}/gates/receipt.py
+        - ${code}/runtime/cards.py
         - ${code}/runtime/device.py
         - ${code}/runtime/files.py
         - ${code}/runtime/hashing.py
@@ -182,8 +190,10 @@ stages:
         - ${code}/settings/training.py
         - ${code}/settings/transfer.py
         - ${code}/sources/synthetic.py
+        - ${code}/transfer/card.py
         - ${code}/transfer/classical
         - ${code}/transfer/dataset.py
+        - ${code}/transfer/deployed.py
         - ${code}/transfer/layout.py
         - ${code}/transfer/method.py
         - ${code}/transfer/methods/__init__.py
@@ -203,6 +213,8 @@ stages:
         - transfer.tasks
         - transfer.methods
         - transfer.selection
+        - transfer.network
+        - transfer.training
       outs:
         - data/predictions/transfer/primary-best
         - models/transfer
@@ -219,7 +231,12 @@ stages:
       - ${code}/evaluation/scores.py
       - ${code}/features/preprocessing.py
       - ${code}/gates/receipt.py
-      - ${code}/runtime
+      - ${code}/runtime/device.py
+      - ${code}/runtime/files.py
+      - ${code}/runtime/hashing.py
+      - ${code}/runtime/jobs.py
+      - ${code}/runtime/progress.py
+      - ${code}/runtime/store.py
       - ${code}/settings/base.py
       - ${code}/settings/columns.py
       - ${code}/settings/compute.py
@@ -266,7 +283,12 @@ stages:
       - ${code}/evaluation/scores.py
       - ${code}/features/preprocessing.py
       - ${code}/gates/receipt.py
-      - ${code}/runtime
+      - ${code}/runtime/device.py
+      - ${code}/runtime/files.py
+      - ${code}/runtime/hashing.py
+      - ${code}/runtime/jobs.py
+      - ${code}/runtime/progress.py
+      - ${code}/runtime/store.py
       - ${code}/settings/base.py
       - ${code}/settings/columns.py
       - ${code}/settings/compute.py
@@ -315,7 +337,12 @@ stages:
       - ${code}/evaluation/scores.py
       - ${code}/features/preprocessing.py
       - ${code}/gates/receipt.py
-      - ${code}/runtime
+      - ${code}/runtime/device.py
+      - ${code}/runtime/files.py
+      - ${code}/runtime/hashing.py
+      - ${code}/runtime/jobs.py
+      - ${code}/runtime/progress.py
+      - ${code}/runtime/store.py
       - ${code}/settings/base.py
       - ${code}/settings/columns.py
       - ${code}/settings/compute.py
@@ -360,6 +387,7 @@ stages:
       - data/predictions/transfer
       - ${code}/errors.py
       - ${code}/evaluation/bootstrap.py
+      - ${code}/evaluation/intervals.py
       - ${code}/evaluation/scores.py
       - ${code}/gates/receipt.py
       - ${code}/runtime/files.py
@@ -601,12 +629,7 @@ stages:
       - ${code}/lifelong/stream.py
       - ${code}/lifelong/tokens.py
       - ${code}/lifelong/views.py
-      - ${code}/runtime/device.py
-      - ${code}/runtime/files.py
-      - ${code}/runtime/hashing.py
-      - ${code}/runtime/jobs.py
-      - ${code}/runtime/progress.py
-      - ${code}/runtime/store.py
+      - ${code}/runtime
       - ${code}/settings/base.py
       - ${code}/settings/compute.py
       - ${code}/settings/lifelong.py
@@ -656,12 +679,7 @@ stages:
       - ${code}/lifelong/stream.py
       - ${code}/lifelong/tokens.py
       - ${code}/lifelong/views.py
-      - ${code}/runtime/device.py
-      - ${code}/runtime/files.py
-      - ${code}/runtime/hashing.py
-      - ${code}/runtime/jobs.py
-      - ${code}/runtime/progress.py
-      - ${code}/runtime/store.py
+      - ${code}/runtime
       - ${code}/settings/base.py
       - ${code}/settings/compute.py
       - ${code}/settings/lifelong.py
@@ -721,6 +739,7 @@ stages:
       - ${code}/spatial/sphere.py
     params:
       - lifelong.backbone
+      - lifelong.training
       - lifelong.method.probe
       - lifelong.method.analytic
       - lifelong.folds
@@ -787,20 +806,6 @@ stages:
             x: spearman
             y: method
 
-  lifelong_select:
-    foreach: ${studies.lifelong}
-    do:
-      cmd: streetshift lifelong select
-      deps:
-        - metrics/lifelong/validation.json
-        - models/lifelong/methods
-        - ${code}/errors.py
-        - ${code}/lifelong/paths.py
-        - ${code}/lifelong/stages/select.py
-        - ${code}/runtime/files.py
-      outs:
-        - models/lifelong/best
-
   # The pictures show the photos, so they go to the DVC cache and not to git.
   lifelong_explain:
     foreach: ${studies.lifelong}
@@ -829,12 +834,7 @@ stages:
         - ${code}/lifelong/stages/explain.py
         - ${code}/lifelong/tokens.py
         - ${code}/lifelong/views.py
-        - ${code}/runtime/device.py
-        - ${code}/runtime/files.py
-        - ${code}/runtime/hashing.py
-        - ${code}/runtime/jobs.py
-        - ${code}/runtime/progress.py
-        - ${code}/runtime/store.py
+        - ${code}/runtime
         - ${code}/settings/base.py
         - ${code}/settings/compute.py
         - ${code}/settings/lifelong.py
@@ -846,7 +846,7 @@ stages:
         - lifelong.explain
         - compute.device
         - compute.precision
-      plots:
+      outs:
         - metrics/lifelong/explanations
 
   lifelong_summary:
@@ -864,6 +864,62 @@ stages:
     metrics:
       - metrics/lifelong.json:
           cache: false
+
+  lifelong_select:
+    foreach: ${studies.lifelong}
+    do:
+      cmd: streetshift lifelong select
+      deps:
+        - data/prepared/lifelong
+        - data/predictions/lifelong/fits
+        - metrics/lifelong/validation.json
+        - metrics/photos/ratings.json
+        - models/lifelong/methods
+        - ${code}/errors.py
+        - ${code}/evaluation/applicability.py
+        - ${code}/evaluation/intervals.py
+        - ${code}/evaluation/ranking.py
+        - ${code}/lifelong/backbones
+        - ${code}/lifelong/buffers.py
+        - ${code}/lifelong/card.py
+        - ${code}/lifelong/checkpoint.py
+        - ${code}/lifelong/data/layout.py
+        - ${code}/lifelong/dataset.py
+        - ${code}/lifelong/deployed.py
+        - ${code}/lifelong/embedding.py
+        - ${code}/lifelong/examples.py
+        - ${code}/lifelong/losses.py
+        - ${code}/lifelong/methods
+        - ${code}/lifelong/networks.py
+        - ${code}/lifelong/paths.py
+        - ${code}/lifelong/pivoting.py
+        - ${code}/lifelong/predictions.py
+        - ${code}/lifelong/ridge.py
+        - ${code}/lifelong/stages/select.py
+        - ${code}/lifelong/stream.py
+        - ${code}/lifelong/tokens.py
+        - ${code}/lifelong/trust.py
+        - ${code}/lifelong/views.py
+        - ${code}/runtime
+        - ${code}/settings/base.py
+        - ${code}/settings/columns.py
+        - ${code}/settings/compute.py
+        - ${code}/settings/lifelong.py
+        - ${code}/settings/photos.py
+        - ${code}/settings/studies.py
+        - ${code}/sources/photos.py
+        - ${code}/sources/synthetic.py
+      params:
+        - photos
+        - compute.device
+        - compute.precision
+      outs:
+        - models/lifelong/best
+        - metrics/lifelong/trust.csv:
+            cache: false
+      metrics:
+        - metrics/lifelong/trust.json:
+            cache: false
 
   income_demo:
     foreach: ${generated.income}
@@ -1064,6 +1120,7 @@ stages:
         - ${code}/settings/columns.py
         - ${code}/settings/income.py
         - ${code}/sources/synthetic.py
+        - ${code}/spatial/blocks.py
         - ${code}/spatial/sphere.py
       params:
         - income.bootstrap
@@ -1087,7 +1144,6 @@ stages:
         - data/predictions/income/tracts.parquet
         - ${code}/errors.py
         - ${code}/income/joined.py
-        - ${code}/income/maps.py
         - ${code}/income/outputs.py
         - ${code}/income/predictions.py
         - ${code}/income/stages/maps.py
@@ -1097,6 +1153,7 @@ stages:
         - ${code}/settings/income.py
         - ${code}/sources/polygons_output.py
         - ${code}/sources/synthetic.py
+        - ${code}/spatial/tract_maps.py
       params:
         - income.unit
       outs:
@@ -1144,6 +1201,7 @@ stages:
       - ${code}/settings/income.py
       - ${code}/settings/studies.py
       - ${code}/sources/synthetic.py
+      - ${code}/spatial/blocks.py
       - ${code}/spatial/sphere.py
     params:
       - studies.income
@@ -1151,6 +1209,71 @@ stages:
     metrics:
       - metrics/income.json:
           cache: false
+
+  # A gate's receipt holds the hash of the prepared data, and so stands for the manifests behind the maps.
+  # The report may show photos, so it goes to the DVC cache and not to git.
+  report:
+    cmd: streetshift report
+    deps:
+      - expectations
+      - metrics/gates
+      - metrics/transfer
+      - metrics/transfer.json
+      - metrics/photos
+      - metrics/lifelong
+      - metrics/lifelong.json
+      - metrics/income
+      - metrics/income.json
+      - ${code}/__init__.py
+      - ${code}/errors.py
+      - ${code}/evaluation/bootstrap.py
+      - ${code}/evaluation/intervals.py
+      - ${code}/evaluation/scores.py
+      - ${code}/gates/receipt.py
+      - ${code}/report/chapters
+      - ${code}/report/charts.py
+      - ${code}/report/compose.py
+      - ${code}/report/document.py
+      - ${code}/report/drawing.py
+      - ${code}/report/evidence.py
+      - ${code}/report/files.py
+      - ${code}/report/findings
+      - ${code}/report/glossary.py
+      - ${code}/report/page.py
+      - ${code}/report/partitions.py
+      - ${code}/report/results.py
+      - ${code}/report/stages/write.py
+      - ${code}/report/tasks.py
+      - ${code}/report/templates
+      - ${code}/report/terminal.py
+      - ${code}/report/wording.py
+      - ${code}/runtime/files.py
+      - ${code}/runtime/hashing.py
+      - ${code}/runtime/progress.py
+      - ${code}/settings/base.py
+      - ${code}/settings/columns.py
+      - ${code}/settings/compute.py
+      - ${code}/settings/income.py
+      - ${code}/settings/lifelong.py
+      - ${code}/settings/photos.py
+      - ${code}/settings/studies.py
+      - ${code}/settings/training.py
+      - ${code}/settings/transfer.py
+      - ${code}/sources/credits.py
+      - ${code}/sources/synthetic.py
+      - ${code}/spatial/partition.py
+      - ${code}/spatial/sphere.py
+      - ${code}/spatial/tract_maps.py
+    params:
+      - studies
+      - compute.device
+      - compute.precision
+      - transfer
+      - photos
+      - lifelong
+      - income
+    outs:
+      - metrics/report.html
 
 
 plots:

@@ -173,7 +173,7 @@ lifelong:
     # trainable_blocks counts from the backbone's end; a number above its depth means all.
     finetune: {trainable_blocks: 0}
     joint: {trainable_blocks: 0}
-    ewc: {trainable_blocks: 0, strength: 1.0, fisher_photos: 200}
+    ewc: {trainable_blocks: 0, strength: 100, fisher_photos: 200}
     icarl: {trainable_blocks: 0, distillation_weight: 1.0}
     derpp: {trainable_blocks: 0, output_weight: 0.5, label_weight: 0.5}
     # The next three run a backbone at every step, so each has a budget of its own.

@@ -5,7 +5,6 @@ from importlib import import_module
 
 from streetshift.project.files import TEMPLATE, add_missing_files
 from streetshift.project.params import assign, write_params
-from streetshift.project.studies import STUDIES
 from streetshift.settings.base import PARAMS, read_params
 
 TINY_TRANSFER = {
@@ -34,7 +33,7 @@ TINY_TRANSFER = {
 
 
 def make_project(root, settings):
-    add_missing_files(root, STUDIES)
+    add_missing_files(root)
     write_params(root / PARAMS, read_params(TEMPLATE / PARAMS))
     change_settings(root, settings)
     return root
@@ -52,3 +51,16 @@ def run_stages(root, *commands):
         for command in commands:
             stage, *arguments = command.split()
             import_module(f"streetshift.transfer.stages.{stage}").run(*arguments)
+
+
+def tiny_backbone(folder):
+    """A DINOv2 of random weights, saved as the real ones are."""
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    config = transformers.Dinov2Config(
+        hidden_size=16, num_hidden_layers=4, num_attention_heads=2, image_size=28
+    )
+    transformers.AutoModel.from_config(config).save_pretrained(folder)
+    return folder

@@ -9,9 +9,8 @@ from pathlib import Path
 
 import grimp
 import pytest
-import transformers
 from dvc.repo import Repo
-from projects import TINY_TRANSFER
+from projects import TINY_TRANSFER, tiny_backbone
 from ruamel.yaml import YAML
 
 from streetshift.project.create import create_project
@@ -30,6 +29,11 @@ BY_NAME = {"transfer/methods": ("fit", "spatial", "continuation", "sensitivity")
 DEPLOYABLE = ("constant", "direct", "augmentation", "linear", "boosted_trees", "ensemble")
 
 
+def parse(command):
+    """The package, stage module and arguments that a stage's command runs."""
+    return ["report", "write"] if command == "streetshift report" else command.split()[1:]
+
+
 def file_of(module):
     path = PACKAGE.joinpath(*module.split(".")[1:])
     return path / "__init__.py" if path.is_dir() else path.with_suffix(".py")
@@ -42,7 +46,7 @@ def imports():
 
 @pytest.mark.parametrize("name", STAGES)
 def test_a_stage_declares_exactly_the_code_that_it_imports(imports, name):
-    _, study, command, *_ = STAGES[name]["cmd"].split()
+    study, command, *_ = parse(STAGES[name]["cmd"])
     roots = {f"streetshift.{study}.stages.{command}"}
     for package, commands in BY_NAME.items():
         if package.startswith(study) and command in commands:
@@ -62,6 +66,7 @@ def test_a_stage_declares_exactly_the_code_that_it_imports(imports, name):
             declared |= {
                 file for path in matches for file in ([path] if path.is_file() else path.rglob("*.py"))
             }
+    declared = {path for path in declared if path.suffix == ".py"}
     assert set(filter(has_code, declared)) == set(filter(has_code, map(file_of, modules)))
 
 
@@ -103,10 +108,7 @@ def within(key, other):
 @pytest.fixture
 def everything_on(tmp_path, monkeypatch):
     """A tiny project with every stage switched on."""
-    config = transformers.Dinov2Config(
-        hidden_size=16, num_hidden_layers=2, num_attention_heads=2, image_size=28
-    )
-    transformers.AutoModel.from_config(config).save_pretrained(tmp_path / "backbone")
+    tiny_backbone(tmp_path / "backbone")
     monkeypatch.setenv("STREETSHIFT_CACHE", str(tmp_path / "cache"))
     settings = TINY_TRANSFER | {
         "transfer.methods": ["constant", "direct", "dann"],
@@ -140,7 +142,7 @@ def test_every_stage_runs_declares_exactly_its_settings_and_writes_its_outputs(e
     reads, unused, undeclared = Reads(monkeypatch), {}, defaultdict(set)
     for stage in stages:
         reads.keys.clear()
-        _, study, command, *arguments = stage.cmd.split()
+        study, command, *arguments = parse(stage.cmd)
         import_module(f"streetshift.{study}.stages.{command}").run(*arguments)
         assert all(Path(out.fs_path).exists() for out in stage.outs), stage.name
 

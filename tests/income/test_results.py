@@ -11,9 +11,9 @@ import shapely
 from income.support import SOURCE, TARGET, run, set_params
 
 from streetshift.errors import UserError
-from streetshift.income.maps import draw_maps
 from streetshift.income.splits import load_splits
 from streetshift.runtime.hashing import file_sha256, files_under
+from streetshift.spatial.tract_maps import draw_maps
 
 RESULTS = ("gate", "fit", "score", "maps", "coverage", "summary")
 

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from streetshift.cli import archive, income, lifelong, lifelong_data, project, transfer
+from streetshift.cli import archive, income, lifelong, lifelong_data, project, report, transfer, use
 from streetshift.errors import UserError
 
 app = typer.Typer(
@@ -16,6 +16,8 @@ app = typer.Typer(
 )
 app.add_typer(project.app)
 app.add_typer(archive.app)
+app.add_typer(report.app)
+app.add_typer(use.app)
 app.add_typer(transfer.app, name="transfer")
 lifelong.app.add_typer(lifelong_data.stages)
 app.add_typer(lifelong.app, name="lifelong")

@@ -58,9 +58,13 @@ def mean_wasserstein(samples: Sequence[NDArray[np.float64]]) -> float:
     return mean_of_defined([wasserstein_distance(first, second) for first, second in pairs])
 
 
+def decile_of(indicator: pd.Series) -> pd.Series:
+    position = (indicator.rank() - 0.5) / len(indicator)
+    return (position * DECILES).astype(int) + 1
+
+
 def error_by_decile(errors: ArrayLike, indicator: ArrayLike) -> pd.DataFrame:
     """`decile` (1 is the lowest indicator), `mae` and `rows`. Equal indicators share a decile."""
     rows = pd.DataFrame({"error": np.abs(errors), "indicator": np.asarray(indicator)}).dropna()
-    position = (rows["indicator"].rank() - 0.5) / len(rows)
-    rows["decile"] = (position * DECILES).astype(int) + 1
+    rows["decile"] = decile_of(rows["indicator"])
     return rows.groupby("decile", as_index=False).agg(mae=("error", "mean"), rows=("error", "size"))

@@ -26,7 +26,8 @@ def pass_gate(study: str, facts: Mapping[str, pd.DataFrame], *, synthetic: bool)
     asset = context.data_sources.add_pandas("facts").add_dataframe_asset("facts")
     whole_table = asset.add_batch_definition_whole_dataframe("facts")
 
-    failures, passed = [], {}
+    failures: list[str] = []
+    passed: dict[str, dict[str, Any]] = {}
     for name, table in facts.items():
         table = table.reset_index(drop=True)
         definitions = read_json(SUITES / f"{name}.json")["expectations"]

@@ -5,21 +5,14 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from streetshift.evaluation.bootstrap import Floats, Interval, cluster_interval
 from streetshift.income.predictions import BASELINE
 from streetshift.settings.income import Bootstrap
-from streetshift.spatial.sphere import local_metres, unit_vectors
+from streetshift.spatial.blocks import spatial_blocks
 
 # What is summed over a block: these four, then each seed's absolute errors, then each seed's squared ones.
 _TRACTS, _OUTCOME, _SQUARED_OUTCOME, _BASELINE_ERROR, _ERRORS = range(5)
-
-
-def spatial_blocks(tracts: pd.DataFrame, block_m: float) -> NDArray[np.intp]:
-    """The number of each tract's block, on a grid that starts at the south-western centroid."""
-    metres = np.column_stack(local_metres(unit_vectors(tracts["lat"], tracts["lon"])))
-    return np.unique((metres - metres.min(axis=0)) // block_m, axis=0, return_inverse=True)[1].ravel()
 
 
 def scored_tracts(rows: pd.DataFrame) -> pd.DataFrame:

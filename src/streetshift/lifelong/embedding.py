@@ -78,6 +78,23 @@ class Embedder:
         shown = show(photo, size, self.view, seed=derive_seed(sha256))
         return ImageOps.mirror(shown) if self.encoding.mirrored else shown
 
+    def embed_file(self, path: Path) -> Features:
+        """One photo's features, without the cache: photos that are only scored are not met again."""
+        photo = open_photo(path, _LONGEST_SIDE_IN_SIDES * self.encoding.side)
+        shown = show(
+            photo, locate(self.encoding.backbone).frame(photo.size, self.encoding.side), View.PLAIN, 0
+        )
+        plain, device = (
+            replace(self, encoding=replace(self.encoding, mirrored=False)),
+            pick_device(self.compute.device),
+        )
+        (features,) = plain._embed([to_pixels(shown)], device)
+        if self.encoding.mirrored:
+            features["mirrored_summary"] = self._embed([to_pixels(ImageOps.mirror(shown))], device)[0][
+                "summary"
+            ]
+        return features
+
     def _write_shard(self, images: pd.DataFrame) -> None:
         rows = zip(images["path"], images["sha256"], strict=True)
         pixels = {sha256: to_pixels(self.frame(Path(path), sha256)) for path, sha256 in rows}

@@ -69,6 +69,16 @@ def run_fits(name: str, fits: Sequence[Fit], dataset: Dataset, compute: Compute)
     return pd.concat([predictions for predictions, _ in results], ignore_index=True)
 
 
+def turn_of(dataset: Dataset, city: str, photos: Mapping[str, Photo]) -> Turn:
+    turn = Turn(
+        city,
+        *(labelled(dataset.rows(part, city), dataset.dimensions, photos) for part in ("train", "val")),
+    )
+    if not turn.train:
+        raise UserError(f"{city} has no labelled training photo. Label some, or remove the city.")
+    return turn
+
+
 def _announce(fit: Fit, step: Step, number: int) -> None:
     """The progress bar counts whole fits, and one of those can take hours."""
     if (seconds := step.training_seconds()) > _SECONDS_WORTH_A_LINE:
@@ -86,7 +96,7 @@ class _Fitter:
         photos = {photo.sha256: photo for photo in embedded}
         tables, seconds = [], 0.0
         for stream, cities in fit.streams.items():
-            turns = [self._turn(city, photos) for city in cities]
+            turns = [turn_of(self.dataset, city, photos) for city in cities]
             for number, step in enumerate(run_stream(fit.recipe, turns, fit.seed, self.compute), start=1):
                 made = [self._predict(step, self.dataset.rows("test"), photos, View.PLAIN)]
                 if stream == MAIN:
@@ -98,16 +108,6 @@ class _Fitter:
                     pd.concat(made).assign(stream=stream, step=number, trained_on=cities[number - 1])
                 )
         return pd.concat(tables).assign(method=fit.recipe.method, variant=fit.variant, seed=fit.seed), seconds
-
-    def _turn(self, city: str, photos: Mapping[str, Photo]) -> Turn:
-        dataset = self.dataset
-        turn = Turn(
-            city,
-            *(labelled(dataset.rows(part, city), dataset.dimensions, photos) for part in ("train", "val")),
-        )
-        if not turn.train:
-            raise UserError(f"{city} has no labelled training photo. Label some, or remove the city.")
-        return turn
 
     def _finish(self, step: Step, fit: Fit, photos: Mapping[str, Photo]) -> list[pd.DataFrame]:
         """What only the final model is asked for."""

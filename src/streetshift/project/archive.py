@@ -90,5 +90,5 @@ def _entry(name: str) -> zipfile.ZipInfo:
 
 def _describe(archive: zipfile.ZipFile, name: str) -> dict[str, object]:
     with archive.open(name) as member:
-        sha256 = hashlib.file_digest(member, "sha256").hexdigest()  # type: ignore[arg-type]
+        sha256 = hashlib.file_digest(member, "sha256").hexdigest()  # type: ignore[call-overload]
     return {"path": name, "bytes": archive.getinfo(name).file_size, "sha256": sha256}

@@ -23,7 +23,7 @@ def create_project(root: Path, request: Request) -> None:
     root.mkdir(parents=True, exist_ok=True)
     try:
         start_repository(root)
-        add_missing_files(root, STUDIES)
+        add_missing_files(root)
         write_params(root / PARAMS, params)
         write_fingerprints(root / FINGERPRINTS)
         if request.study and request.data and not request.link:

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+from streetshift.project.studies import STUDIES
 from streetshift.runtime.hashing import PACKAGE, files_under
 
 _BUILT = PACKAGE / "project" / "template"
@@ -17,9 +18,14 @@ _COPIED = (
     ".dvcignore",
     ".gitignore",
 )
+# The summaries and the report depend on these folders even when a study is off.
+_ALWAYS_THERE = (
+    *(f"data/predictions/{study}" for study in STUDIES),
+    *(f"metrics/{name}" for name in ("gates", "photos", "lifelong", "income")),
+)
 
 
-def add_missing_files(root: Path, studies: tuple[str, ...]) -> list[Path]:
+def add_missing_files(root: Path) -> list[Path]:
     """Copy the template's files that the project lacks, and return them."""
     added = []
     for source in files_under(TEMPLATE / name for name in _COPIED):
@@ -28,9 +34,8 @@ def add_missing_files(root: Path, studies: tuple[str, ...]) -> list[Path]:
             (root / relative).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, root / relative)
             added.append(relative)
-    # A study's summary stage depends on its predictions folder even when the study is off.
-    for study in studies:
-        folder = root / "data" / "predictions" / study
+    for name in _ALWAYS_THERE:
+        folder = root / name
         folder.mkdir(parents=True, exist_ok=True)
         (folder / ".gitkeep").touch()
     return added

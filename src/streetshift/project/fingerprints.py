@@ -12,11 +12,15 @@ from streetshift.runtime.hashing import PACKAGE, file_sha256
 
 FINGERPRINTS = Path(".streetshift/code")
 
-_NO_STAGE_IMPORTS = ("cli", "project")
+_NO_STAGE_IMPORTS = ("cli", "project", "use")
+
+
+def _source_files(folder: Path) -> list[Path]:
+    return [path for path in folder.rglob("*") if path.suffix in (".py", ".html", ".css")]
 
 
 def _installed() -> dict[Path, str]:
-    modules = (path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))
+    modules = (path.relative_to(PACKAGE) for path in _source_files(PACKAGE))
     return {m: f"# {file_sha256(PACKAGE / m)}" for m in modules if m.parts[0] not in _NO_STAGE_IMPORTS}
 
 
@@ -30,7 +34,7 @@ def write_fingerprints(folder: Path) -> None:
 def is_same_code(folder: Path) -> bool:
     if folder.resolve() == PACKAGE:
         return True
-    return _installed() == {path.relative_to(folder): path.read_text() for path in folder.rglob("*.py")}
+    return _installed() == {path.relative_to(folder): path.read_text() for path in _source_files(folder)}
 
 
 def require_same_code(folder: Path) -> None:

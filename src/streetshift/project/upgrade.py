@@ -13,7 +13,6 @@ from pydantic import ValidationError
 from streetshift.project.files import TEMPLATE, add_missing_files
 from streetshift.project.fingerprints import FINGERPRINTS, is_same_code, write_fingerprints
 from streetshift.project.params import write_params
-from streetshift.project.studies import STUDIES
 from streetshift.settings.base import PARAMS, read_params
 from streetshift.settings.whole import SECTIONS
 
@@ -27,7 +26,7 @@ def upgrade_project() -> list[str]:
     if _PIPELINE.exists() and _PIPELINE.read_bytes() != (TEMPLATE / _PIPELINE).read_bytes():
         kept = next(path for n in count(1) if not (path := Path(f"dvc.yaml.old-{n}")).exists())
         changes.append(f"Moved {_PIPELINE} to {_PIPELINE.rename(kept)}; carry over any edits of your own.")
-    changes += [f"Added {path}." for path in add_missing_files(Path(), STUDIES)]
+    changes += [f"Added {path}." for path in add_missing_files(Path())]
     if mended := _mend_settings(params):
         write_params(PARAMS, params)
         changes += mended

@@ -74,14 +74,5 @@ class PlainTables:
                 shutil.copyfile(table.path, draft)
 
     def _column(self, name: str, numeric: bool) -> pd.Series:
-        read = Table.numbers if numeric else _class_names
+        read = Table.numbers if numeric else Table.classes
         return pd.concat([read(table, table.require(name)) for table in self._tables], ignore_index=True)
-
-
-def _class_names(table: Table, column: str) -> pd.Series:
-    # "None" is an ordinary class name, as in a column of cycle-lane types.
-    labels = table.labels(column, missing=("na", "n/a", "#n/a", "nan", "null"))
-    distinct = pd.Series(labels.dropna().unique())
-    respelt = distinct[distinct.str.casefold().duplicated()]
-    table.refuse(column, labels.isin(respelt), "differs from another class only in case. Spell it one way.")
-    return labels

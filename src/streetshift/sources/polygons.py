@@ -30,7 +30,10 @@ class Layer:
 
 
 def read_layer(path: Path) -> Layer:
-    frame = _read_frame(path)
+    return layer_of(_read_frame(path), path)
+
+
+def layer_of(frame: gpd.GeoDataFrame, path: Path) -> Layer:
     if frame.empty:
         raise UserError(f"{path} holds no polygons.")
     frame = frame.set_axis(pd.RangeIndex(1, len(frame) + 1))

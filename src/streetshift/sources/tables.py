@@ -82,6 +82,16 @@ class Table:
         values = self.text(column)
         return values.mask(values.str.lower().isin(missing))
 
+    def classes(self, column: str) -> pd.Series:
+        # "None" is an ordinary class name, as in a column of cycle-lane types.
+        labels = self.labels(column, missing=("na", "n/a", "#n/a", "nan", "null"))
+        distinct = pd.Series(labels.dropna().unique())
+        respelt = distinct[distinct.str.casefold().duplicated()]
+        self.refuse(
+            column, labels.isin(respelt), "differs from another class only in case. Spell it one way."
+        )
+        return labels
+
     def looks_numeric(self, column: str) -> bool:
         """True if most values are numbers, so that one typo gives an error and not a text column."""
         if self.cells[column].dtype.kind in "iufb":

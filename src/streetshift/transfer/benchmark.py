@@ -125,10 +125,10 @@ class Benchmark:
         return rows[labels.notna() if self._numeric else labels.isin(encoding.classes)]
 
     def _labelled(self, rows: pd.DataFrame, encoding: Encoding) -> Labelled:
-        inputs, labels = encoding.inputs(rows), rows[self._task]
+        inputs = encoding.inputs(rows)
         return Labelled(
             inputs.features,
             inputs.context,
-            labels.to_numpy(np.float32) if self._numeric else pd.Index(encoding.classes).get_indexer(labels),
+            encoding.labels(rows[self._task]),
             pd.factorize(rows["city"], sort=True)[0],
         )

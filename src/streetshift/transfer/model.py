@@ -6,12 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from streetshift.errors import UserError
 from streetshift.features.preprocessing import transform
 from streetshift.runtime.store import load_model, save_model
-from streetshift.transfer.method import Inputs, Weights
+from streetshift.transfer.method import Inputs, Matrix, Weights
 from streetshift.transfer.methods import get_method
 
 
@@ -31,6 +32,12 @@ class Encoding(BaseModel, frozen=True):
             *(transform(rows, names, self.preprocessing) for names in (self.features, self.context))
         )
 
+    def labels(self, values: pd.Series) -> NDArray[Any]:
+        """Numbers, or class indices in which -1 is a class that the model lacks."""
+        return np.asarray(
+            pd.Index(self.classes).get_indexer(values) if self.classes else values.astype("float32")
+        )
+
 
 @dataclass(frozen=True)
 class TransferModel:
@@ -40,9 +47,12 @@ class TransferModel:
     # The task, cities, seed, hashes and choices of the fit.
     about: dict[str, Any]
 
+    def outputs(self, rows: pd.DataFrame) -> Matrix:
+        """Values or probabilities, for rows with the model's columns as they were before preprocessing."""
+        return get_method(self.method).predict(self.weights, self.encoding.inputs(rows))
+
     def predict(self, rows: pd.DataFrame) -> pd.Series:
-        """Values or class names, for rows with the model's columns as they were before preprocessing."""
-        outputs = get_method(self.method).predict(self.weights, self.encoding.inputs(rows))
+        outputs = self.outputs(rows)
         if not self.encoding.classes:
             return pd.Series(outputs[:, 0], index=rows.index)
         return pd.Series(

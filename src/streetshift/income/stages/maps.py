@@ -4,13 +4,13 @@ import geopandas as gpd
 import pandas as pd
 
 from streetshift.income.joined import Joined
-from streetshift.income.maps import draw_maps
 from streetshift.income.outputs import METRICS, file_stem
 from streetshift.income.predictions import BASELINE, Predictions
 from streetshift.runtime.files import atomic
 from streetshift.settings.income import IncomeSettings
 from streetshift.sources.polygons_output import write_geopackage
 from streetshift.sources.synthetic import synthetic_mark
+from streetshift.spatial.tract_maps import draw_maps
 
 
 def run() -> None:

@@ -6,9 +6,10 @@ import pandas as pd
 
 from streetshift.income.outputs import METRICS, file_stem, write_results
 from streetshift.income.predictions import BASELINE, Direction, Predictions
-from streetshift.income.scoring import score_direction, scored_tracts, spatial_blocks
+from streetshift.income.scoring import score_direction, scored_tracts
 from streetshift.runtime.files import atomic
 from streetshift.settings.income import Bootstrap, IncomeSettings
+from streetshift.spatial.blocks import spatial_blocks
 
 
 def run() -> None:

@@ -1,13 +1,57 @@
-"""Choose the model to deploy, on validation data alone."""
+"""Choose the model to deploy, on validation data alone, and measure its intervals."""
 
-import shutil
+import pandas as pd
 
 from streetshift.errors import UserError
-from streetshift.lifelong.paths import BEST_MODEL, METHOD_MODELS, VALIDATION_SCORES
-from streetshift.runtime.files import atomic, read_json
+from streetshift.evaluation.intervals import trust_summary
+from streetshift.lifelong.checkpoint import load_learner
+from streetshift.lifelong.data.layout import RATINGS_SUMMARY
+from streetshift.lifelong.dataset import Dataset
+from streetshift.lifelong.deployed import Deployed, validation_sample
+from streetshift.lifelong.embedding import Embedder, labelled
+from streetshift.lifelong.paths import BEST_MODEL, METHOD_MODELS, METRICS, PREDICTIONS, VALIDATION_SCORES
+from streetshift.lifelong.trust import trust_table
+from streetshift.runtime.files import read_json, write_csv, write_json
+from streetshift.settings.compute import Compute
+from streetshift.settings.photos import PhotoSettings
+from streetshift.sources.synthetic import synthetic_mark
 
 
 def run() -> None:
+    method, dataset, compute = _best_method(), Dataset.load(), Compute.load()
+    learner = load_learner(METHOD_MODELS / method)
+    held_out = dataset.images[dataset.images["partition"] != "train"]
+    photos = {p.sha256: p for p in Embedder(learner.encoding(learner.recipe), compute).photos(held_out)}
+    sample = validation_sample(labelled(dataset.rows("val"), dataset.dimensions, photos))
+    facts = {"dimensions": dataset.dimensions, "bounds": dataset.bounds, "synthetic": dataset.synthetic}
+    deployed = Deployed.of(learner, sample, facts | {"seed": 0} | _preparation(), compute)
+    deployed.save(BEST_MODEL)
+
+    trust = trust_table(deployed, pd.read_parquet(PREDICTIONS / f"{method}.parquet"), dataset, photos)
+    mark = synthetic_mark(dataset.synthetic)
+    write_csv(METRICS / "trust.csv", trust.assign(**mark))
+    summary = {
+        kind: trust_summary(rows.groupby("city", as_index=False).mean(numeric_only=True))
+        for kind, rows in trust.groupby("cities")
+    }
+    write_json(METRICS / "trust.json", summary | mark)
+
+
+def _preparation() -> dict[str, object]:
+    """How this data was rated and split, so that `absorb` treats a new city alike."""
+    settings = PhotoSettings.load().model_dump(mode="json")
+    own_data = {
+        "source": "",
+        "columns": dict.fromkeys(settings["columns"]),
+        "indicator": None,
+        "exact_counts": {},
+    }
+    origins = read_json(RATINGS_SUMMARY)["dimensions"]
+    rated = [name for name, origin in origins.items() if origin["scores_from"] != "source"]
+    return {"photos": settings | own_data, "rated": rated}
+
+
+def _best_method() -> str:
     scores: dict[str, float] = read_json(VALIDATION_SCORES)["spearman"]
     if not scores:
         raise UserError(
@@ -15,9 +59,8 @@ def run() -> None:
         )
     # A reference keeps every training photo, so it is deployed only if nothing else was fitted.
     best = max(scores, key=lambda method: (not _is_reference(method), scores[method]))
-    with atomic(BEST_MODEL) as draft:
-        shutil.copytree(METHOD_MODELS / best, draft)
     print(f"{BEST_MODEL} is {best}, with a validation Spearman of {scores[best]:.3f}.")
+    return best
 
 
 def _is_reference(method: str) -> bool:

@@ -1,18 +1,21 @@
 """Choose each task's model to deploy: a source-only one, on source validation."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
+from streetshift.evaluation.intervals import trust_by_city
 from streetshift.evaluation.scores import HIGHER_IS_BETTER
 from streetshift.gates.receipt import require_passed
-from streetshift.runtime.files import atomic
+from streetshift.runtime.files import atomic, read_json
 from streetshift.settings.transfer import PRIMARY, TransferSettings
 from streetshift.transfer import layout
 from streetshift.transfer.dataset import Dataset
+from streetshift.transfer.deployed import deploy
 from streetshift.transfer.model import TransferModel
-from streetshift.transfer.predictions import Outcome, read_inputs, tabulate, write_run
+from streetshift.transfer.predictions import Outcome, tabulate, write_run
 from streetshift.transfer.results.comparisons import per_city
 from streetshift.transfer.results.scoring import score_predictions
 
@@ -28,16 +31,47 @@ def run() -> None:
         for name, task in settings.tasks.items():
             metric = getattr(settings.selection, task.kind)
             relevant = scores[(scores["task"] == name) & (scores["metric"] == metric)].dropna()
-            outcomes.append(_deploy(name, metric, relevant, draft / name / "best"))
+            outcomes.append(_deploy(name, relevant, draft / name / "best", settings, dataset))
     write_run("primary-best", outcomes, synthetic=dataset.synthetic)
 
 
-def _deploy(task: str, metric: str, scores: pd.DataFrame, folder: Path) -> Outcome:
-    """The method is chosen on all of its seeds; its lowest seed is deployed, and scored as `best`."""
+def _deploy(
+    task: str, scores: pd.DataFrame, folder: Path, settings: TransferSettings, dataset: Dataset
+) -> Outcome:
     if scores.empty:
-        return Outcome(
-            {"task": task, "method": "best", "status": "not applicable: no source-only method was fitted"}
-        )
+        status = "not applicable: no source-only method was fitted"
+        return Outcome({"task": task, "method": "best", "status": status})
+    model = _choose(task, scores)
+    rows = pd.read_parquet(layout.rows_path(PRIMARY))
+    labelled = rows.dropna(subset=task)
+    columns = list(dict.fromkeys(["partition", "city", task, *model.encoding.features, *dataset.context]))
+    study = {
+        "seed": model.about["seed"],
+        "network": settings.network.model_dump(),
+        "training": settings.training.model_dump(),
+        "context": dataset.context,
+        "preprocessing": read_json(layout.preprocessing_path(PRIMARY, task)),
+    }
+    facts = {
+        "task": task,
+        "column": settings.tasks[task].column,
+        "synthetic": dataset.synthetic,
+        "study": study,
+    }
+    deployed = deploy(model, labelled.loc[labelled["partition"].str.startswith("source"), columns], facts)
+
+    # The model and its intervals are fixed by now; test labels only measure them.
+    judged = deployed.judge(labelled[labelled["partition"] == "target_test"])
+    trust = json.loads(trust_by_city(judged).to_json(orient="records", double_precision=6))
+    shown = [{key: city[key] for key in ("city", "rows", "error", "coverage")} for city in trust]
+    replace(deployed, facts=facts | {"scores": shown}).save(folder)
+    test, record = rows[rows["partition"] == "target_test"], model.about | {"method": "best", "trust": trust}
+    return Outcome(record, tabulate(test, model.predict(test), record))
+
+
+def _choose(task: str, scores: pd.DataFrame) -> TransferModel:
+    """The method is chosen on all of its seeds; its lowest seed is deployed, and scored as `best`."""
+    metric = scores["metric"].iloc[0]
     ranking = per_city(scores).groupby("method")["value"].mean()
     method = ranking.idxmax() if HIGHER_IS_BETTER[metric] else ranking.idxmin()
     seed = int(scores.loc[scores["method"] == method, "seed"].min())
@@ -46,9 +80,5 @@ def _deploy(task: str, metric: str, scores: pd.DataFrame, folder: Path) -> Outco
         {"method": name, "metric": metric, "source_validation": round(value, 6), "chosen": name == method}
         for name, value in ranking.items()
     ]
-    model = replace(model, about=model.about | {"candidates": candidates})
-    model.save(folder)
     print(f"{task}: deploying {method} (source-validation {metric} {ranking[method]:.4f})")
-    record = model.about | {"method": "best"}
-    rows = read_inputs(PRIMARY, ["target_test"], model.encoding.features)
-    return Outcome(record, tabulate(rows, model.predict(rows), record))
+    return replace(model, about=model.about | {"candidates": candidates})

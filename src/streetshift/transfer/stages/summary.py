@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from streetshift.evaluation.bootstrap import Interval, defined
+from streetshift.evaluation.intervals import trust_summary
 from streetshift.runtime.files import atomic, write_csv, write_json
 from streetshift.runtime.progress import track
 from streetshift.settings.studies import Studies
@@ -19,6 +20,7 @@ from streetshift.transfer.results.population import population_tables
 from streetshift.transfer.results.scoring import score_predictions
 
 _RECORD = ["analysis", *KEYS, "city", "status", "inputs_sha256", "settings_sha256", "code_sha256"]
+_TRUST = ["city", "rows", "error", "coverage", "width", "flagged_share", "error_flagged", "error_unflagged"]
 # `dvc plots` looks for these whether or not the study is on.
 _PLOTTED = {
     "methods": ["method", "mean"],
@@ -39,7 +41,8 @@ def run() -> None:
     comparisons = Comparisons(scores, settings.bootstrap)
     tables = population_tables(dataset) | {
         "fits": records[_RECORD],
-        "selection": _selection(records),
+        "selection": _of_best(records, "candidates", ["method", "metric", "source_validation", "chosen"]),
+        "trust": _of_best(records, "trust", _TRUST),
         "per_seed": scores,
         "per_city": per_city(scores),
         "methods": comparisons.methods(),
@@ -53,6 +56,8 @@ def run() -> None:
     with atomic(layout.TABLES) as draft:
         for name, table in tables.items():
             write_csv(draft / f"{name}.csv", table.assign(**mark))
+        trust = {task: trust_summary(cities) for task, cities in tables["trust"].groupby("task")}
+        write_json(draft / "trust.json", trust | mark)
     write_json(layout.HEADLINE, _headline(tables["methods"]) | mark)
     _announce(tables["methods"], records, dataset.synthetic)
 
@@ -75,18 +80,15 @@ def _score_runs(runs: list[tuple[str, str]]) -> tuple[pd.DataFrame, pd.DataFrame
         scores.append(run_scores)
         if analysis == PRIMARY:
             confusions.append(run_confusions)
-    table = pd.DataFrame(records, columns=[*_RECORD, "candidates"]).astype({"seed": "Int64"})
+    table = pd.DataFrame(records, columns=[*_RECORD, "candidates", "trust"]).astype({"seed": "Int64"})
     return table, pd.concat(scores, ignore_index=True), pd.concat(confusions, ignore_index=True)
 
 
-def _selection(records: pd.DataFrame) -> pd.DataFrame:
-    chosen = records.dropna(subset="candidates")
-    rows = [
-        {"task": task} | row
-        for task, rows in zip(chosen["task"], chosen["candidates"], strict=True)
-        for row in rows
-    ]
-    return pd.DataFrame(rows, columns=["task", "method", "metric", "source_validation", "chosen"])
+def _of_best(records: pd.DataFrame, key: str, columns: list[str]) -> pd.DataFrame:
+    """A table that the record of each task's deployed model carries."""
+    best = records.dropna(subset=key)
+    rows = [{"task": task} | row for task, own in zip(best["task"], best[key], strict=True) for row in own]
+    return pd.DataFrame(rows, columns=["task", *columns])
 
 
 def _confusion_tables(confusions: pd.DataFrame, scores: pd.DataFrame) -> dict[str, pd.DataFrame]:

@@ -1,0 +1,65 @@
+"""The area of applicability (Meyer and Pebesma, 2021): is a row unlike all that a model was trained on?
+
+It sees shifted features. It cannot see that the same street is judged differently elsewhere.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.spatial.distance import pdist
+from sklearn.metrics import pairwise_distances_argmin_min
+
+Matrix = NDArray[np.floating]
+
+# The mean pairwise distance only sets the unit, so a sample serves.
+_ROWS_FOR_THE_UNIT = 1000
+
+
+@dataclass(frozen=True)
+class Applicability:
+    reference: Matrix
+    scale: Matrix
+    unit: float
+    threshold: float
+
+    @classmethod
+    def fit(cls, features: Matrix, cities: ArrayLike) -> Self:
+        """The threshold is the upper whisker of the index across cities; a lone city is halved at random."""
+        scale = np.where(np.ptp(features, axis=0) > 0, features.std(axis=0, dtype=float), 1.0)
+        scaled = features / scale
+        unit = float(pdist(scaled[:: -(-len(scaled) // _ROWS_FOR_THE_UNIT)]).mean()) or 1.0
+        folds = np.unique(np.asarray(cities), return_inverse=True)[1]
+        if not folds.any():
+            folds = np.random.default_rng(0).permutation(len(folds)) % 2
+        nearest = [_nearest(scaled[folds == fold], scaled[folds != fold]) for fold in np.unique(folds)]
+        index = np.concatenate(nearest) / unit
+        lower, upper = np.percentile(index, [25, 75])
+        return cls(features, scale, unit, float(min(upper + 1.5 * (upper - lower), index.max())))
+
+    def index(self, features: Matrix) -> NDArray[np.float64]:
+        """The distance to the nearest training row, in mean distances between training rows."""
+        return _nearest(features / self.scale, self.reference / self.scale) / self.unit
+
+    def applies(self, features: Matrix) -> NDArray[np.bool_]:
+        # The margin is for rounding, which gives an exact copy of a training row a small distance.
+        return self.index(features) <= self.threshold + 1e-6
+
+    def including(self, features: Matrix) -> Self:
+        return replace(self, reference=np.concatenate([self.reference, features]))
+
+    def to_arrays(self) -> dict[str, NDArray[Any]]:
+        return {
+            "reference": self.reference,
+            "scale": self.scale,
+            "limits": np.array([self.unit, self.threshold]),
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, NDArray[Any]]) -> Self:
+        return cls(arrays["reference"], arrays["scale"], *arrays["limits"].tolist())
+
+
+def _nearest(rows: Matrix, reference: Matrix) -> NDArray[np.float64]:
+    return np.asarray(pairwise_distances_argmin_min(rows, reference)[1]) if len(rows) else np.empty(0)

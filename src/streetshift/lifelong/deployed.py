@@ -1,0 +1,120 @@
+"""A lifelong model as an analyst gets it: with intervals, applicability and a card.
+
+Both come from a small sample of each city's validation photos. It is saved beside the learner and is never
+part of one, so no training can read it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+
+from streetshift.errors import UserError
+from streetshift.evaluation.applicability import Applicability
+from streetshift.evaluation.intervals import conformal_radius
+from streetshift.evaluation.ranking import mean_spearman
+from streetshift.lifelong.card import write_lifelong_card
+from streetshift.lifelong.checkpoint import load_learner, save_learner
+from streetshift.lifelong.examples import Examples, Photo
+from streetshift.lifelong.methods.base import Learner
+from streetshift.lifelong.stream import predict
+from streetshift.lifelong.tokens import Features, flatten
+from streetshift.runtime.files import atomic
+from streetshift.runtime.store import load_model, save_model
+from streetshift.settings.compute import Compute
+
+SAMPLE_A_CITY = 50
+
+_KIND = "lifelong trust"
+
+
+def describe(photos: Sequence[Photo], family: str) -> NDArray[np.float32]:
+    """One vector a photo: DINOv2's class token and mean patch, or another backbone's mean token."""
+    if "summary" in photos[0].features:
+        return torch.stack([photo.features["summary"][-1].flatten() for photo in photos]).float().numpy()
+    grid = (1, 2) if family == "resnet" else (0, 1)
+    return torch.stack([photo.features["tokens"].float().mean(dim=grid) for photo in photos]).numpy()
+
+
+def validation_sample(validation: Examples) -> Examples:
+    """Examples come in the order of their hashes, so a city's first rows are a random sample."""
+    return validation[[row for rows in validation.rows_by_city().values() for row in rows[:SAMPLE_A_CITY]]]
+
+
+def applicability_of(sample: Examples, family: str) -> Applicability:
+    return Applicability.fit(describe(sample.photos, family), [photo.city for photo in sample.photos])
+
+
+@dataclass(frozen=True)
+class Deployed:
+    learner: Learner[Any]
+    sample: Examples
+    # `dimensions`, `bounds`, `synthetic`, `seed`; `photos` and `rated` say how its data was prepared.
+    facts: dict[str, Any]
+    applicability: Applicability
+    # Half an interval's width for each dimension, on the scale 0 to 1.
+    radii: NDArray[np.float64]
+    # The learner's scores for the sample.
+    sample_scores: NDArray[np.float32]
+
+    @classmethod
+    def of(cls, learner: Learner[Any], sample: Examples, facts: dict[str, Any], compute: Compute) -> Self:
+        scores = predict(learner, sample.photos, compute)
+        radii = np.array([conformal_radius(misses) for misses in np.abs(scores - sample.labels.numpy()).T])
+        return cls(learner, sample, facts, applicability_of(sample, learner.family), radii, scores)
+
+    def score(self, photos: Sequence[Photo], compute: Compute) -> pd.DataFrame:
+        """Each dimension and its interval, on the scale of the labels, and `applicable`."""
+        scores, columns = predict(self.learner, photos, compute).astype(float), {}
+        for name, values, radius in zip(self.facts["dimensions"], scores.T, self.radii, strict=True):
+            low, high = self.facts["bounds"][name]
+            for suffix, shift in (("", 0), ("_low", -radius), ("_high", radius)):
+                columns[name + suffix] = low + (high - low) * np.clip(values + shift, 0, 1)
+        return pd.DataFrame(columns).assign(
+            applicable=self.applicability.applies(describe(photos, self.learner.family))
+        )
+
+    @cached_property
+    def by_city(self) -> pd.DataFrame:
+        labels, members = self.sample.labels.numpy(), self.sample.rows_by_city()
+        rows = [
+            (
+                city,
+                len(members[city]),
+                mean_spearman(self.sample_scores[members[city]], labels[members[city]]),
+            )
+            for city in self.learner.cities
+        ]
+        return pd.DataFrame(rows, columns=["city", "photos", "spearman"])
+
+    def save(self, folder: Path) -> None:
+        features = flatten({f"photos/{photo.sha256}": photo.features for photo in self.sample.photos})
+        arrays = {name: tensor.numpy() for name, tensor in features.items()} | self.applicability.to_arrays()
+        arrays |= {"labels": self.sample.labels.numpy(), "radii": self.radii, "scores": self.sample_scores}
+        photos = [[photo.sha256, photo.city] for photo in self.sample.photos]
+        with atomic(folder) as draft:
+            save_learner(draft, self.learner, self.facts, standalone=True)
+            save_model(draft / "trust", _KIND, {"facts": self.facts, "sample": photos}, arrays)
+            write_lifelong_card(draft, self.learner, self.facts, self.by_city)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        learner = load_learner(folder)
+        if not (folder / "trust").is_dir():
+            raise UserError(f"{folder} is a study's fit, without intervals. Use models/lifelong/best.")
+        description, arrays = load_model(folder / "trust", _KIND)
+        features: dict[str, Features] = {}
+        for name, array in arrays.items():
+            if name.startswith("photos/"):
+                _, sha256, field = name.split("/")
+                features.setdefault(sha256, {})[field] = torch.tensor(array)
+        photos = (Photo(sha256, city, features[sha256]) for sha256, city in description["sample"])
+        sample = Examples.of(photos, torch.tensor(arrays["labels"]))
+        applicability = Applicability.from_arrays(arrays)
+        return cls(learner, sample, description["facts"], applicability, arrays["radii"], arrays["scores"])

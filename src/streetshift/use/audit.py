@@ -1,0 +1,180 @@
+"""The equity diagnostics, for any table of predictions and truth."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from streetshift.errors import UserError
+from streetshift.evaluation.bootstrap import Floats, cluster_interval
+from streetshift.evaluation.equity import decile_of, disparity, mean_wasserstein
+from streetshift.sources.synthetic import is_synthetic, synthetic_mark
+from streetshift.sources.tables import Table
+from streetshift.spatial.blocks import block_numbers
+from streetshift.use.areas import Areas, assign_areas, open_areas
+from streetshift.use.rows import Rows, locations, open_table
+
+FEWEST_ROWS = 10
+MOST_GROUPS = 500
+
+_RESAMPLES = 1000
+_SUMS = ["n", "error", "x", "y", "xx", "yy", "xy"]
+
+Statistic = Callable[[Floats], Floats]
+
+
+@dataclass(frozen=True)
+class Audit:
+    # One row a city or area: `rows`, `blocks`, and `error` and `spearman` with their intervals.
+    groups: pd.DataFrame
+    # The same by tenths of the indicator, lowest first; empty without one.
+    deciles: pd.DataFrame
+    # One row a gap, with the gap that sampling alone would give and the chance of one as large.
+    gaps: pd.DataFrame
+    findings: list[str]
+
+
+def audit(
+    table: Rows,
+    truth: str,
+    prediction: str,
+    areas: Areas | None = None,
+    area_name: str | None = None,
+    indicator: str | None = None,
+    block_m: float = 250,
+) -> Audit:
+    """By city, or by `areas`. `indicator` is a socio-economic column of the table or of the areas."""
+    cells = open_table(table)
+    rows = locations(cells, need_positions=areas is not None).join(_outcomes(cells, truth, prediction))
+    numeric = rows["truth"].dtype.kind == "f"
+    rows["group"] = rows["city"]
+    if areas is not None:
+        layer, names = open_areas(areas, area_name)
+        rows["group"] = assign_areas(rows, layer, names)[0]
+        if indicator and not cells.find(indicator):
+            values = layer.table.numbers(layer.table.require(indicator))
+            rows["indicator"] = rows["group"].map(values.groupby(names).mean())
+    if indicator and "indicator" not in rows:
+        rows["indicator"] = cells.numbers(cells.require(indicator))
+    given = len(rows)
+    rows = rows.dropna(subset=["group", "error"]).sort_values("image_id")
+    rows = rows[rows.groupby("group")["error"].transform("size") >= FEWEST_ROWS]
+    if not 1 <= rows["group"].nunique() <= MOST_GROUPS:
+        raise UserError(
+            f"An audit takes 1 to {MOST_GROUPS} cities or areas with {FEWEST_ROWS} labelled rows each; "
+            f"{cells.path} has {rows['group'].nunique()}."
+        )
+    rows["block"] = block_numbers(rows, block_m)
+
+    statistics: dict[str, Statistic] = {"error": _mean_error}
+    if numeric:
+        statistics["spearman"] = _correlation
+    groups, gaps = _compare(rows, "group", statistics)
+    deciles = pd.DataFrame()
+    if indicator and rows["indicator"].notna().any():
+        ranked = rows.dropna(subset="indicator")
+        deciles, more = _compare(
+            ranked.assign(decile=decile_of(ranked["indicator"])), "decile", {"error": _mean_error}
+        )
+        gaps += more
+    findings = _findings(rows, given, groups, gaps, has_deciles=not deciles.empty)
+    mark = synthetic_mark(is_synthetic(rows["city"].unique()))
+    return Audit(groups.assign(**mark), deciles.assign(**mark), pd.DataFrame(gaps).assign(**mark), findings)
+
+
+def _outcomes(table: Table, truth: str, prediction: str) -> pd.DataFrame:
+    columns = [table.require(name) for name in (truth, prediction)]
+    if table.looks_numeric(columns[0]):
+        observed, predicted = map(table.numbers, columns)
+        errors = (predicted - observed).abs()
+    else:
+        observed, predicted = (table.classes(column).str.casefold() for column in columns)
+        errors = (predicted != observed).astype(float).where(observed.notna() & predicted.notna())
+    return pd.DataFrame({"truth": observed, "prediction": predicted, "error": errors})
+
+
+def _mean_error(sums: Floats) -> Floats:
+    return sums[:, 1] / sums[:, 0]
+
+
+def _correlation(sums: Floats) -> Floats:
+    """Of ranks that stay as they are in the whole group, so that a resample needs only sums."""
+    _, _, x, y, xx, yy, xy = (sums / sums[:, :1]).T
+    spreads = np.array([xx - x * x, yy - y * y])
+    return np.asarray((xy - x * y) / np.sqrt(np.where(spreads > 1e-12, spreads, np.nan).prod(axis=0)))
+
+
+def _compare(
+    rows: pd.DataFrame, by: str, statistics: dict[str, Statistic]
+) -> tuple[pd.DataFrame, list[dict[str, object]]]:
+    grouped = rows.groupby(by)
+    x, y = ((grouped[c].rank() - 0.5) / grouped[c].transform("size") for c in ("prediction", "truth"))
+    terms = rows[[by, "block", "error"]].assign(n=1.0, x=x, y=y, xx=x * x, yy=y * y, xy=x * y)
+    blocks = terms.groupby([by, "block"])[_SUMS].sum()
+    table = []
+    for name, own in blocks.groupby(by):
+        row = {by: name, "rows": int(own["n"].sum()), "blocks": len(own)}
+        for metric, statistic in statistics.items():
+            interval = cluster_interval(own.to_numpy(), statistic, _RESAMPLES, seed=0)
+            row |= {
+                metric: interval["mean"],
+                f"{metric}_low": interval["low"],
+                f"{metric}_high": interval["high"],
+            }
+        table.append(row)
+    summary = pd.DataFrame(table)
+    if len(summary) < 2:
+        return summary, []
+    starts = (summary["blocks"].cumsum() - summary["blocks"]).to_numpy()
+    # If every group were served alike, blocks could be dealt out among the groups at random.
+    generator, totals = np.random.default_rng(0), blocks.to_numpy()
+    dealt = [np.add.reduceat(generator.permutation(totals), starts) for _ in range(_RESAMPLES)]
+    gaps: list[dict[str, object]] = []
+    for metric, statistic in statistics.items():
+        if summary[metric].count() > 1:
+            found = disparity(summary[metric])
+            by_chance = pd.DataFrame([statistic(sums) for sums in dealt]).std(axis=1, ddof=0)
+            chance = (1 + (by_chance >= found["gap"] - 1e-12).sum()) / (1 + _RESAMPLES)
+            gap = {"by": by, "metric": metric, "gap": found["gap"], "range": found["range"]}
+            gaps.append(
+                gap | {"gap_from_noise": by_chance.mean(), "chance": chance, "within_noise": chance > 0.05}
+            )
+    return summary, gaps
+
+
+def _findings(
+    rows: pd.DataFrame, given: int, groups: pd.DataFrame, gaps: list[dict[str, object]], *, has_deciles: bool
+) -> list[str]:
+    worst = groups.loc[groups["error"].idxmax()]
+    findings = [
+        f"{len(rows):,} of {given:,} rows are audited, in {len(groups)} groups. The rest lack a value "
+        f"or an area, or are in a group of fewer than {FEWEST_ROWS}.",
+        f"The largest error is in {worst['group']}: {worst['error']:.3g}, "
+        f"against {groups['error'].mean():.3g} on average.",
+    ]
+    if "spearman" in groups and groups["spearman"].notna().any():
+        lowest = groups.loc[groups["spearman"].idxmin()]
+        findings.append(f"The lowest Spearman correlation is in {lowest['group']}: {lowest['spearman']:.2f}.")
+    for gap in gaps:
+        verdict = "within" if gap["within_noise"] else "beyond"
+        findings.append(
+            f"The gap in {gap['metric']} between {gap['by']}s is {gap['gap']:.3g} (standard deviation), "
+            f"which is {verdict} sampling noise: that alone gives about {gap['gap_from_noise']:.3g}."
+        )
+    if "spearman" in groups and len(groups) > 1:
+        predicted, observed = (
+            mean_wasserstein([own.to_numpy() for _, own in rows.groupby("group")[c]])
+            for c in ("prediction", "truth")
+        )
+        findings.append(
+            f"The groups' predictions lie {predicted:.3g} apart (Wasserstein); "
+            f"their true values, {observed:.3g}."
+        )
+    if not has_deciles:
+        findings.append("Error by socio-economic decile is not available without an indicator.")
+    if rows["lat"].isna().all():
+        findings.append(
+            "The rows have no positions, so neighbours count as independent. Intervals may be too narrow."
+        )
+    return findings

@@ -1,0 +1,110 @@
+"""Adapting a transfer model to one city, with a few local labels or with none."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pandas as pd
+
+from streetshift.errors import NotEstimable, UserError
+from streetshift.project.files import TEMPLATE
+from streetshift.settings.base import PARAMS
+from streetshift.settings.training import Architecture, Schedule
+from streetshift.settings.transfer import TransferSettings
+from streetshift.sources.names import normal_name
+from streetshift.sources.tables import Table
+from streetshift.spatial.blocks import block_numbers
+from streetshift.transfer.benchmark import Benchmark
+from streetshift.transfer.deployed import Deployed, deploy
+from streetshift.transfer.local_labels import Gain, correct_with_labels
+from streetshift.transfer.method import Access, Run
+from streetshift.transfer.methods import get_method
+from streetshift.transfer.model import TransferModel
+from streetshift.use.predict import model_columns
+from streetshift.use.rows import Rows, check_new_folder, open_table
+
+BLOCK_M = 250
+
+
+@dataclass(frozen=True)
+class Calibration:
+    summary: str
+    # None without labels, when no gain can be measured.
+    gain: Gain | None = None
+
+
+def calibrate(
+    table: Rows, model: Path, out: Path, target: str | None = None, method: str | None = None
+) -> Calibration:
+    """Write a new model to `out`. `method` adapts without labels; otherwise `target` holds them."""
+    check_new_folder(out)
+    deployed = Deployed.load(model)
+    if method and target:
+        raise UserError("--method uses no labels, so give either it or --target.")
+    if method:
+        deployed, result = _adapt(deployed, open_table(table), method)
+    else:
+        column = target or deployed.facts["column"]
+        deployed, result = _correct(deployed, open_table(table, [column]), column)
+    replace(deployed, facts=deployed.facts | {"calibration": result.summary}).save(out)
+    return result
+
+
+def _correct(deployed: Deployed, table: Table, target: str) -> tuple[Deployed, Calibration]:
+    fix = "Name the labels with --target, or adapt without labels, such as with --method dann."
+    column, classes = table.require(target, fix=fix), deployed.model.encoding.classes
+    if classes:
+        given = table.classes(column)
+        respelt = given.map(
+            {
+                name: c
+                for name in given.dropna().unique()
+                for c in classes
+                if normal_name(c) == normal_name(name)
+            }
+        )
+        labels = given.where(given.isin(classes), respelt)
+        table.refuse(
+            column, given.notna() & labels.isna(), f"is not one of the model's classes: {', '.join(classes)}."
+        )
+    else:
+        labels = table.numbers(column)
+    rows = model_columns(table, deployed.model.encoding).assign(**{deployed.task: labels})
+    rows = rows[labels.notna()].sort_values("image_id")
+    calibrated, gain = correct_with_labels(deployed, rows, block_numbers(rows, BLOCK_M))
+    summary = (
+        f"On {len(rows)} local labels, held out by area, a correction takes the "
+        f"{'balanced error rate' if classes else 'mean absolute error'} from {gain.before:.4g} "
+        f"to {gain.after:.4g} (95% interval of the reduction: {gain.reduction['low']:.3g} to "
+        f"{gain.reduction['high']:.3g}). The correction is {'kept' if gain.kept else 'not kept'}, "
+        "and the intervals now come from these labels."
+    )
+    return calibrated, Calibration(summary, gain)
+
+
+def _adapt(deployed: Deployed, table: Table, name: str) -> tuple[Deployed, Calibration]:
+    method, study = get_method(name), deployed.facts["study"]
+    if method.access not in (Access.POOL, Access.POOL_AND_CONTEXT):
+        raise UserError(
+            f"{name} does not adapt to a city. Use dann, moment_alignment, conditional_adapter or coral."
+        )
+    context = study["context"] if method.access is Access.POOL_AND_CONTEXT else []
+    pool = model_columns(table, deployed.model.encoding, tuple(context)).sort_values("image_id")
+    rows = pd.concat(
+        [deployed.source, pool.assign(city="local", partition="target_adapt")], ignore_index=True
+    )
+    benchmark = Benchmark(
+        rows, deployed.task, deployed.model.encoding.features, context, study["preprocessing"]
+    )
+    run = Run(study["seed"], Architecture(**study["network"]), Schedule(**study["training"]), "auto", "auto")
+    options = TransferSettings.load(TEMPLATE / PARAMS).options[name]
+    try:
+        encoding, data = benchmark.grant(method.access, "local", run.seed)
+        fitted = method.fit(data, method.options.parse(options, f"transfer.options.{name}"), run)
+    except NotEstimable as obstacle:
+        raise UserError(f"{name} could not be fitted: {obstacle}.") from obstacle
+    model = TransferModel(name, encoding, fitted.weights, {"task": deployed.task, "choices": fitted.choices})
+    summary = (
+        f"Refitted by {name} on the source cities and {len(pool):,} unlabelled local rows. Without labels, "
+        "nothing shows whether this is better here, and the intervals still come from the source cities."
+    )
+    return deploy(model, deployed.source, deployed.facts), Calibration(summary)

@@ -1,0 +1,87 @@
+"""Means of a score by hexagon, or by the user's polygons."""
+
+import geopandas as gpd
+import h3
+import numpy as np
+import pandas as pd
+import shapely
+from scipy import stats
+
+from streetshift.errors import UserError
+from streetshift.sources.tables import Table
+from streetshift.spatial.blocks import block_numbers
+from streetshift.use.areas import Areas, assign_areas, open_areas
+from streetshift.use.rows import Rows, locations, open_table
+
+MOST_CELLS = 50_000
+
+# Photos this close mostly show the same street, and count as one observation.
+_BLOCK_M = 50
+
+
+def map_means(
+    table: Rows,
+    column: str | None = None,
+    areas: Areas | None = None,
+    area_name: str | None = None,
+    resolution: int = 9,
+) -> gpd.GeoDataFrame:
+    """One row a cell: `area`, `outcome`, `images`, `blocks`, `mean`, and its 95% `low` and `high`.
+
+    The interval is for which places were photographed. It does not include the model's own error.
+    """
+    cells = open_table(table)
+    outcome = cells.require(column) if column else _first_outcome(cells)
+    rows = locations(cells, need_positions=True).assign(value=cells.numbers(outcome))
+    if flag := cells.find("applicable"):
+        rows["applicable"] = cells.numbers(flag)
+    rows = rows.dropna(subset=["lat", "lon", "value"])
+    if rows.empty:
+        raise UserError(f"{cells.path} has no row with both a position and a value of {outcome}.")
+    if areas is not None:
+        rows["area"], shapes = assign_areas(rows, *open_areas(areas, area_name))
+    elif not 0 <= resolution <= 15:
+        raise UserError(f"--resolution must be from 0 to 15, not {resolution}.")
+    else:
+        rows["area"] = [
+            h3.latlng_to_cell(lat, lon, resolution) for lat, lon in zip(rows["lat"], rows["lon"], strict=True)
+        ]
+    if (count := rows["area"].nunique()) > MOST_CELLS:
+        raise UserError(f"That makes {count:,} cells; the limit is {MOST_CELLS:,}. Use larger ones.")
+
+    means = _means(rows.assign(block=block_numbers(rows, _BLOCK_M)).dropna(subset="area"))
+    geometry = (
+        shapes[means.index].to_numpy() if areas is not None else [_hexagon(cell) for cell in means.index]
+    )
+    means = means.reset_index()
+    means.insert(1, "outcome", outcome)
+    if (mark := cells.find("data")) and (cells.text(mark) == "synthetic").any():
+        means["data"] = "synthetic"
+    return gpd.GeoDataFrame(means, geometry=list(geometry), crs=4326)
+
+
+def _first_outcome(table: Table) -> str:
+    for name in table.columns:
+        if f"{name}_low" in table.columns:
+            return name
+    raise UserError(f"Say which column of {table.path} to map, with --column. It must hold numbers.")
+
+
+def _means(rows: pd.DataFrame) -> pd.DataFrame:
+    """A t interval with cluster-robust error: a bootstrap of so few blocks would be too narrow."""
+    by_area = rows.groupby("area")
+    means = by_area.agg(images=("value", "size"), blocks=("block", "nunique"), mean=("value", "mean"))
+    deviations = (
+        (rows["value"] - by_area["value"].transform("mean")).groupby([rows["area"], rows["block"]]).sum()
+    )
+    freedom = (means["blocks"] - 1).replace(0, np.nan)
+    error = np.sqrt((deviations**2).groupby("area").sum() * means["blocks"] / freedom) / means["images"]
+    margin = stats.t.ppf(0.975, freedom) * error
+    means = means.assign(low=means["mean"] - margin, high=means["mean"] + margin)
+    return means.assign(applicable_share=by_area["applicable"].mean()) if "applicable" in rows else means
+
+
+def _hexagon(cell: str) -> shapely.Polygon:
+    lat, lon = np.array(h3.cell_to_boundary(cell)).T
+    # One that the antimeridian cuts is kept whole, and reaches a little past 180.
+    return shapely.Polygon(np.column_stack([np.unwrap(lon, period=360), lat]))

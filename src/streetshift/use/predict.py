@@ -1,0 +1,43 @@
+"""Outcomes for a descriptor table."""
+
+from pathlib import Path
+
+import geopandas as gpd
+import pandas as pd
+
+from streetshift.errors import UserError
+from streetshift.sources.locations import SPELLINGS
+from streetshift.sources.synthetic import synthetic_mark
+from streetshift.sources.tables import Table
+from streetshift.transfer.deployed import Deployed
+from streetshift.transfer.model import Encoding
+from streetshift.use.rows import Rows, locations, open_table, with_points
+
+
+def predict(table: Rows, model: Path) -> gpd.GeoDataFrame:
+    """`image_id`, the outcome with its 90% interval or set, `applicable`, and the rows' city and position."""
+    deployed, cells = Deployed.load(model), open_table(table)
+    rows = model_columns(cells, deployed.model.encoding)
+    return with_points(label_rows(rows, deployed.predict(rows), cells, deployed))
+
+
+def model_columns(table: Table, encoding: Encoding, more: tuple[str, ...] = ()) -> pd.DataFrame:
+    """The standard columns and all that the model reads, matched by name."""
+    needed = list(dict.fromkeys([*encoding.features, *encoding.context, *more]))
+    rows = locations(table, need_positions="lat" in needed)
+    found = {name: table.find(name) for name in needed if name != "lat"}
+    if absent := [name for name, column in found.items() if column is None]:
+        rest = f", and {len(absent) - 10} more" if len(absent) > 10 else ""
+        raise UserError(f"{table.path} lacks columns that the model needs: {', '.join(absent[:10])}{rest}.")
+    # float32 as in training, so that a row gives the same answer here as it did there.
+    numbers = {name: table.numbers(column).astype("float32") for name, column in found.items() if column}
+    for name, values in numbers.items():
+        if encoding.preprocessing.get(name, {}).get("log1p"):
+            table.refuse(table.require(name), values < 0, "is negative, but the model takes it for a count.")
+    return rows.join(pd.DataFrame(numbers))
+
+
+def label_rows(rows: pd.DataFrame, results: pd.DataFrame, table: Table, deployed: Deployed) -> pd.DataFrame:
+    places = [*(["city"] if table.find(*SPELLINGS["city"]) else []), "lat", "lon"]
+    labelled = rows[["image_id"]].join(results, how="right").join(rows[places])
+    return labelled.assign(**synthetic_mark(deployed.facts["synthetic"]))

@@ -1,0 +1,62 @@
+"""Which images of a new city to label first."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.optimize import linear_sum_assignment
+from sklearn.cluster import KMeans
+
+from streetshift.errors import UserError
+from streetshift.spatial.partition import sampling_keys
+from streetshift.transfer.deployed import Deployed
+from streetshift.use.predict import label_rows, model_columns
+from streetshift.use.rows import Rows, open_table, with_points
+
+Positions = NDArray[np.int64]
+
+MOST_SUGGESTIONS = 2000
+_MOST_CLUSTERED = 20_000
+
+
+def _random(deployed: Deployed, rows: pd.DataFrame, count: int) -> Positions:
+    return np.arange(count)
+
+
+def _typical(deployed: Deployed, rows: pd.DataFrame, count: int) -> Positions:
+    """One image for each cluster of the city's images."""
+    features = deployed.model.encoding.inputs(rows.head(_MOST_CLUSTERED)).features
+    distances = KMeans(count, n_init=1, random_state=0).fit_transform(features)
+    return np.asarray(linear_sum_assignment(distances.T)[1])
+
+
+def _unfamiliar(deployed: Deployed, rows: pd.DataFrame, count: int) -> Positions:
+    index = deployed.applicability.index(deployed.model.encoding.inputs(rows).features)
+    return np.argsort(-index, kind="stable")[:count]
+
+
+# Each is given the rows in a random order.
+STRATEGIES: dict[str, Callable[[Deployed, pd.DataFrame, int], Positions]] = {
+    "random": _random,
+    "typical": _typical,
+    "unfamiliar": _unfamiliar,
+}
+DEFAULT_STRATEGY = "random"
+
+
+def suggest(
+    table: Rows, model: Path, count: int, strategy: str = DEFAULT_STRATEGY, seed: int = 0
+) -> gpd.GeoDataFrame:
+    """`count` rows: their ids and positions, and no prediction that could sway whoever labels them."""
+    if strategy not in STRATEGIES:
+        raise UserError(f"There is no strategy {strategy}. Choose from {', '.join(STRATEGIES)}.")
+    deployed, cells = Deployed.load(model), open_table(table)
+    rows = model_columns(cells, deployed.model.encoding)
+    if not 1 <= count <= min(len(rows), MOST_SUGGESTIONS):
+        raise UserError(f"--count must be from 1 to {min(len(rows), MOST_SUGGESTIONS):,}, not {count}.")
+    shuffled = rows.iloc[np.argsort(sampling_keys(rows["image_id"], seed))]
+    chosen = shuffled.iloc[STRATEGIES[strategy](deployed, shuffled, count)]
+    return with_points(label_rows(rows, chosen[[]], cells, deployed))

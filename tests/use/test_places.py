@@ -1,0 +1,105 @@
+"""audit and map."""
+
+from pathlib import Path
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import pytest
+import shapely
+from scipy import stats
+
+from streetshift.errors import UserError
+from streetshift.runtime.cards import markdown_table
+from streetshift.use.audit import audit
+from streetshift.use.map import map_means
+from streetshift.use.map_files import write_map
+
+SCRIPT = "<script>alert(1)</script>"
+AREAS = gpd.GeoDataFrame(
+    {"name": [SCRIPT, "$x_", "c", "d"], "income": [1, 2, 3, 4]},
+    geometry=[shapely.box(0.02 * i, 50, 0.02 * (i + 1), 50.02) for i in range(4)],
+    crs=4326,
+).to_crs(3857)
+
+
+def streets(seed, noise=(1, 1, 1, 1), copies=1):
+    """100 places in each of four areas. `copies` of a place stand at one point with one error."""
+    generator = np.random.default_rng(seed)
+    area = np.repeat(range(4), 100)
+    rows = pd.DataFrame(
+        {"lat": generator.uniform(50, 50.02, 400), "lon": 0.02 * (area + generator.random(400))}
+    )
+    rows = rows.assign(city=np.array(list("wxyz"))[area], truth=generator.normal(size=400) + area)
+    rows["guess"] = rows["truth"] + generator.normal(size=400) * np.array(noise)[area]
+    return rows.loc[rows.index.repeat(copies)]
+
+
+def test_a_planted_gap_is_found_by_area_and_by_decile():
+    rows = streets(0, noise=(4, 1, 1, 1))
+    result = audit(rows, "truth", "guess", AREAS, indicator="income")
+    worst, own = result.groups.set_index("group").loc[SCRIPT], rows[:100]
+    assert worst["spearman"] == pytest.approx(stats.spearmanr(own["truth"], own["guess"]).statistic)
+    assert worst["error_low"] < worst["error"] == pytest.approx((own["truth"] - own["guess"]).abs().mean())
+    assert result.deciles["error"].idxmax() == 0
+    assert len(result.gaps) == 3 and not result.gaps["within_noise"].any()
+    assert any(f"lowest Spearman correlation is in {SCRIPT}" in line for line in result.findings)
+
+
+def test_equal_service_is_called_noise_even_when_each_place_has_many_photos():
+    verdicts = pd.concat(audit(streets(seed, copies=10), "truth", "guess").gaps for seed in range(8))
+    assert verdicts["within_noise"].mean() > 0.8
+    # The same rows taken for independent ones would raise a false alarm.
+    assert (
+        not audit(streets(0, copies=10).drop(columns=["lat", "lon"]), "truth", "guess")
+        .gaps["within_noise"]
+        .all()
+    )
+
+
+def test_classes_and_missing_values():
+    rows = pd.DataFrame({"city": ["a"] * 12 + ["b"] * 3, "truth": ["Park"] * 10 + [None] * 2 + ["Park"] * 3})
+    result = audit(rows.assign(guess=["shop"] * 3 + ["park"] * 12), "truth", "guess")
+    assert result.groups[["group", "rows", "error"]].to_numpy().tolist() == [["a", 10, 0.3]]
+    assert result.findings[0].startswith("10 of 15 rows") and any(
+        "not available" in f for f in result.findings
+    )
+
+
+def test_means_by_area_have_the_t_interval_of_their_places_however_many_photos_each_has():
+    rows = pd.DataFrame({"lat": 50.001 + 0.002 * np.arange(6), "lon": 0.01, "score": [1.0, 2, 4, 8, 16, 32]})
+    (found,) = map_means(rows.loc[rows.index.repeat(5)], "score", AREAS).itertuples()
+    assert (found.area, found.images, found.blocks, found.mean) == (SCRIPT, 30, 6, 10.5)
+    assert (found.low, found.high) == pytest.approx(stats.t.interval(0.95, 5, 10.5, stats.sem(rows["score"])))
+    with pytest.raises(UserError, match="swapped"):
+        map_means(rows.rename(columns={"lat": "lon", "lon": "lat"}), "score", AREAS)
+
+
+def test_hexagons_hold_their_points():
+    rows = streets(0)
+    cells = map_means(rows, "truth")
+    points = gpd.GeoDataFrame(rows, geometry=gpd.points_from_xy(rows["lon"], rows["lat"], crs=4326))
+    expected = points.sjoin(cells).groupby("area")["truth"].mean()
+    assert cells.set_index("area")["mean"].to_dict() == pytest.approx(expected.to_dict())
+    assert cells.loc[cells["blocks"] == 1, "low"].isna().all()
+
+
+def test_a_map_across_the_antimeridian_stays_small(tmp_path):
+    cells = map_means(pd.DataFrame({"lat": -16.8, "lon": [179.99, 179.99999, -179.99], "v": [1, 2, 3]}), "v")
+    assert shapely.area(cells.geometry.to_numpy()).max() < 1e-4
+    write_map(tmp_path, cells)
+    width = float((tmp_path / "map.html").read_text().split('viewBox="')[1].split()[2])
+    assert 2000 < width < 4000
+
+
+def test_map_files_are_whole_offline_and_keep_names_as_text(tmp_path):
+    write_map(tmp_path, map_means(streets(0).rename(columns={"truth": "$a^_$"}), "$a^_$", AREAS))
+    page = Path(tmp_path / "map.html").read_text()
+    assert page.count("<path ") == 4 and page.count("<script>") == 1 and "&lt;script&gt;" in page
+    assert "http" not in page
+    assert gpd.read_file(tmp_path / "map.gpkg")["images"].tolist() == [100] * 4
+    assert (tmp_path / "map.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_names_stay_text_in_a_card():
+    assert markdown_table(pd.DataFrame({"city": ["<b>|[x](y)"]})).endswith(r"| \<b\>\|\[x\](y) |")
