@@ -30,7 +30,7 @@ def report(
         list[str] | None,
         typer.Option(
             metavar="REV",
-            help="Compare the workspace with a git revision or DVC experiment; given twice, compare those two.",
+            help="A git revision or DVC experiment to set beside the workspace, or beside a second one.",
         ),
     ] = None,
     figures: Annotated[

@@ -1,5 +1,7 @@
 """One function a kind of figure. Each draws the table that it is given, in that table's order."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
@@ -27,18 +29,20 @@ def intervals(
     `reference` is the place and the name of a dashed line; the name may be empty.
     """
     names = pd.Index(table[rows].unique())
-    groups = list(table.groupby(series, sort=False)) if series else [("", table)]
+    groups = _series(table, series)
     # Intervals would hide each other on one line; bare dots are easier to compare there.
     lanes = len(groups) if "low" in table else 1
     labels = [label(name, 24, lines=2 if len(names) <= 20 else 1) for name in names]
     pitch = max(0.33 if any("\n" in text for text in labels) else 0.2, 0.1 * lanes + 0.08)
     figure, axes = panel(0.95 + pitch * len(names))
     entries = {}
-    for number, (name, group) in enumerate(groups):
-        places = names.get_indexer(group[rows]) + 0.8 * ((number % lanes + 0.5) / lanes - 0.5)
+    for lane, (name, group, style) in enumerate(groups):
+        places = names.get_indexer(group[rows]) + 0.8 * ((lane % lanes + 0.5) / lanes - 0.5)
         if "low" in table:
-            axes.hlines(places, group["low"], group["high"], color=look(number)["color"], linewidth=1.4)
-        (dots,) = axes.plot(group[value], places, linestyle="", alpha=0.9, **look(number))
+            axes.hlines(places, group["low"], group["high"], color=style["color"], linewidth=1.4)
+        # Hollow, where one dot could hide another.
+        fill = "full" if "low" in table else "none"
+        (dots,) = axes.plot(group[value], places, linestyle="", fillstyle=fill, mew=1.2, **style)
         if series:
             entries[name] = dots
     if reference:
@@ -69,9 +73,9 @@ def curves(
     steps = pd.Index(sorted(table[x].unique()))
     figure, axes = panel(2.8)
     entries = {}
-    for number, (name, group) in enumerate(table.groupby(series, sort=False) if series else [("", table)]):
+    for name, group, style in _series(table, series):
         group = group.sort_values(x)
-        places, style = steps.get_indexer(group[x]), look(number)
+        places = steps.get_indexer(group[x])
         (entries[name],) = axes.plot(places, group[y], linewidth=1.2, **style)
         if "low" in table:
             axes.fill_between(places, group["low"], group["high"], color=style["color"], alpha=0.12, lw=0)
@@ -117,7 +121,7 @@ def heatmap(
                     across.get_loc(column),
                     down.get_loc(row),
                     f"{cell:z.{decimals}f}{'*' if star else ''}",
-                    color="white" if image.norm(cell) < 0.55 else "black",
+                    color="white" if image.norm(cell) < 0.5 else "black",
                     ha="center",
                     va="center",
                     fontsize=8,
@@ -129,7 +133,7 @@ def heatmap(
     axes.spines[:].set_visible(False)
     axes.set(xlabel=axis_names[0], ylabel=axis_names[1])
     # The aspect keeps the bar equally thick at any width.
-    shape = {"location": "top", "aspect": 7 * figure.get_figwidth(), "pad": 0.05 / height}
+    shape = {"location": "top", "aspect": 7 * figure.get_figwidth(), "pad": 0.12 / height}
     figure.colorbar(image, label=axis_names[2], ticks=MaxNLocator(4), **shape)
     return figure
 
@@ -139,7 +143,9 @@ def trade_off(table: pd.DataFrame) -> Figure:
     figure, axes = panel(2.8)
     entries = {}
     for number, row in enumerate(table.itertuples()):
-        (entries[row.variant],) = axes.plot(row.gap, row.spearman, linestyle="", ms=7, **look(number))
+        (entries[row.variant],) = axes.plot(
+            row.gap, row.spearman, linestyle="", ms=7, fillstyle="none", mew=1.4, **look(number)
+        )
     front = table[table["pareto"]].sort_values("gap")
     (entries["Pareto front"],) = axes.plot(front["gap"], front["spearman"], ":", color=GREY, zorder=1)
     axes.xaxis.set_major_locator(MaxNLocator(4))
@@ -160,7 +166,16 @@ def agreement(table: pd.DataFrame, *, unit: str) -> Figure:
     return figure
 
 
+def _series(table: pd.DataFrame, column: str | None) -> list[tuple[object, pd.DataFrame, dict[str, Any]]]:
+    """Each series' name, rows and look. Figures that share a categorical column share its looks."""
+    if column is None:
+        return [("", table, look(0))]
+    values = table[column]
+    names = values.cat.categories if values.dtype == "category" else values.unique()
+    groups = ((name, table[values == name], look(number)) for number, name in enumerate(names))
+    return [group for group in groups if len(group[1])]
+
+
 def _finish(axes: Axes, across: str, up: str) -> None:
-    axes.set_xlabel(label(across, 36, lines=2))
-    axes.set_ylabel(label(up, 32, lines=2))
+    axes.set(xlabel=across, ylabel=up)
     axes.grid(True)

@@ -79,7 +79,7 @@ def _differences(study: str, first: Side, second: Side) -> tuple[pd.DataFrame, l
         blocks = group["place"]
         if study == "income":
             blocks = block_numbers(
-                group.assign(sequence_id=None), float(second.settings()["income.bootstrap.block_m"])
+                group.assign(city="", sequence_id=None), float(second.settings()["income.bootstrap.block_m"])
             )
         changes = (group["value_second"] - group["value_first"]).groupby(blocks).agg(["sum", "size"])
         bounds = cluster_interval(changes.to_numpy(), _ratio, _PAIRING.resamples, _PAIRING.seed)
@@ -132,14 +132,16 @@ _SCORES = {"transfer": _transfer_scores, "lifelong": _lifelong_scores, "income":
 def _present(title: str, subject: str, rows: pd.DataFrame, first: Side, second: Side) -> tuple[Summary, Part]:
     metric = next(name for name in (*_LEADING_METRICS, *rows["metric"]) if name in set(rows["metric"]))
     leading = where(rows, metric=metric)
-    cells = pd.DataFrame(
-        [
-            (row["method"], heading(row["metric"]), number(row["first"]), number(row["second"]))
-            + (interval(row, signed=True), f"{row['clusters']:,}")
-            for _, row in rows.iterrows()
-        ],
-        index=rows.index,
-        columns=["method", "metric", first.name, second.name, "difference", "pairs"],
+    columns = [
+        rows["method"],
+        rows["metric"].map(heading),
+        rows["first"].map(number),
+        rows["second"].map(number),
+        rows.apply(interval, axis=1, signed=True),
+        rows["clusters"].map("{:,}".format),
+    ]
+    cells = pd.concat(columns, axis=1).set_axis(
+        ["method", "metric", first.name, second.name, "difference", "pairs"], axis=1
     )
     draw = partial(intervals, rows="method", axis=f"difference in {METRICS[metric]}", reference=(0, ""))
     chart = Chart(f"{second.name} less {first.name}", "", leading, draw)

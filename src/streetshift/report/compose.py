@@ -22,8 +22,8 @@ from streetshift.settings.studies import Studies
 from streetshift.settings.transfer import TransferSettings
 
 _DATA = (
-    "Test images come from one side of a city. An image near them, or from the same capture sequence, would give "
-    "their answers away, so it is excluded from training."
+    "A spatial split holds out one side of a city. An image near that side, or from the same capture "
+    "sequence, would give its answers away, so it is excluded from training."
 )
 
 
@@ -70,9 +70,13 @@ def _transfer(results: Results) -> _Study:
 def _lifelong(results: Results) -> _Study:
     settings = LifelongSettings.load()
     parts = lifelong.lifelong_parts(results, settings)
-    sections = [PhotoSettings.load(), settings]
+    photos = PhotoSettings.load()
     return _Study(
-        sections, [lifelong_summary(results)], data.lifelong_data(results), lifelong.INTRODUCTION, parts
+        [photos, settings],
+        [lifelong_summary(results)],
+        data.lifelong_data(results, photos.split.method),
+        lifelong.INTRODUCTION,
+        parts,
     )
 
 

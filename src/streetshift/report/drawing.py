@@ -14,11 +14,11 @@ from matplotlib.figure import Figure
 Format = Literal["svg", "pdf"]
 
 # One panel a figure, this narrow, is legible on a phone and fits a paper's column.
-WIDTH = 4.2
+WIDTH = 4.0
 # Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 GREY = "#777777"
-_MARKERS = "osD^vPX<>*ph"
+_MARKERS = "osD^v+x<>*ph"
 _STYLE: Any = {
     "font.size": 9,
     "legend.fontsize": 8.5,

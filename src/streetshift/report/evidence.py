@@ -7,6 +7,7 @@ import pandas as pd
 
 from streetshift.evaluation.bootstrap import mean_interval
 from streetshift.evaluation.scores import HIGHER_IS_BETTER
+from streetshift.report.glossary import introduce
 from streetshift.report.wording import METRICS, counted, interval, listed, number
 
 # Five cities all agree by chance one time in 16, and their bootstrap interval then excludes zero.
@@ -29,8 +30,19 @@ def verdict(difference: pd.Series, metric: str, clusters: str = "cities") -> Ver
     return "better" if (difference["low"] > 0) == higher_is_better(metric) else "worse"
 
 
-def too_few(count: int, singular: str = "city", plural: str = "cities") -> str:
-    return f"{counted(count, singular, plural)} cannot settle that: it takes {FEWEST_CLUSTERS} or more"
+def too_few(count: int, question: str, names: tuple[str, str] = ("city", "cities")) -> str:
+    return f"With only {counted(count, *names)}, no interval can tell whether {question}."
+
+
+def against_constant(difference: pd.Series, metric: str, clusters: str = "cities") -> str:
+    names = ("city", "cities") if clusters == "cities" else ("spatial block", "spatial blocks")
+    ending = {
+        "better": ", which the interval supports as a gain.",
+        "worse": ", so it is worse than ignoring the images.",
+        "unclear": ", which the interval does not show to be a gain.",
+        "too few": f". {too_few(int(difference[clusters]), 'that is more than chance', names)}",
+    }[verdict(difference, metric, clusters)]
+    return f"That differs from a constant guess by {interval(difference, signed=True)}{ending}"
 
 
 @dataclass(frozen=True)
@@ -62,10 +74,11 @@ def best_method(scores: pd.DataFrame, metric: str, pairing: Pairing) -> str:
     rivals = best_first(scores.drop(columns=leader).mean(), metric).index
     if rivals.empty:
         return f"Only {leader} can be ranked. Its mean {name} is {level}."
-    claim = f"{leader} has the {'highest' if higher_is_better(metric) else 'lowest'} mean {name}, {level}."
+    extreme = "highest" if higher_is_better(metric) else "lowest"
+    claim = f"The {extreme} mean {name}, {level}, is that of {introduce(leader)}."
     if cities < FEWEST_CLUSTERS:
-        second = f"{rivals[0]} is next, with {number(scores[rivals[0]].mean())}"
-        return f"{claim} {second}. The lead may be chance, and {too_few(cities)}."
+        second = f"Next is {rivals[0]}, with {number(scores[rivals[0]].mean())}."
+        return f"{claim} {second} {too_few(cities, 'the lead is more than chance')}"
     leads = {rival: pairing.difference(scores[leader], scores[rival]) for rival in rivals}
     unbeaten = [rival for rival in rivals if verdict(leads[rival], metric) != "better"]
     nearest = (unbeaten or rivals)[0]
@@ -83,4 +96,5 @@ def worst_cities(scores: pd.Series, metric: str, method: str) -> str:
     worst = ranked.iloc[::-1].head(min(3, len(ranked) // 2))
     named = listed(f"{city} ({number(score)})" for city, score in worst.items())
     best = f"{ranked.index[0]} ({number(ranked.iloc[0])})"
-    return f"The {METRICS[metric]} of {method} is worst in {named}, and best in {best}."
+    claim = f"The {METRICS[metric]} of {method} is worst in {named}, and best in {best}."
+    return f"{claim} One city's score has no interval."

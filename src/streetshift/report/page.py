@@ -13,6 +13,7 @@ from PIL import Image
 
 from streetshift.report.document import Chart, Document, Exhibit, Picture, Table
 from streetshift.report.drawing import render
+from streetshift.report.evidence import FEWEST_CLUSTERS
 from streetshift.report.files import named_exhibits, numbers_csv, slug
 from streetshift.report.wording import UNDEFINED, listed
 from streetshift.runtime.files import atomic
@@ -38,7 +39,11 @@ def write_page(document: Document, path: Path) -> None:
         lstrip_blocks=True,
     )
     page = templates.get_template("page.html").render(
-        document=document, view=lambda exhibit: views[id(exhibit)], slug=slug, listed=listed
+        document=document,
+        view=lambda exhibit: views[id(exhibit)],
+        slug=slug,
+        listed=listed,
+        fewest_clusters=FEWEST_CLUSTERS,
     )
     with atomic(path) as draft:
         draft.write_text(page, encoding="utf-8", newline="\n")
@@ -63,8 +68,13 @@ def _image(media: str, content: bytes, width: int, height: int) -> dict[str, Any
 
 
 def _grid(cells: pd.DataFrame) -> dict[str, Any]:
-    numeric = [bool(column.map(_NUMBER.fullmatch).all()) for _, column in cells.items()]
-    return {"image": None, "columns": list(cells), "numeric": numeric, "rows": cells.to_numpy().tolist()}
+    numeric = [all(map(_NUMBER.fullmatch, column)) for _, column in cells.iloc[:, 1:].items()]
+    return {
+        "image": None,
+        "columns": list(cells),
+        "numeric": [False, *numeric],
+        "rows": cells.to_numpy().tolist(),
+    }
 
 
 def _data_url(media: str, content: bytes) -> str:

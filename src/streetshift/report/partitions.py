@@ -72,12 +72,18 @@ def partition_maps(points: pd.DataFrame, roles: dict[str, str]) -> Iterator[Char
 
 
 def partition_map(table: pd.DataFrame) -> Figure:
-    figure, axes = panel(2.9, 3.6)
+    figure, axes = panel(3.0)
     entries = {}
     for kind, (colour, marker) in _LOOKS.items():
         if len(rows := table[table["kind"] == kind]):
             style = {"color": colour, "marker": marker, "linestyle": "", "mew": 0.7 if marker in "+x" else 0}
-            axes.plot(rows["km_east"], rows["km_north"], markersize=3.2, rasterized=True, **style)
+            axes.plot(
+                rows["km_east"],
+                rows["km_north"],
+                markersize=4.2 if marker in "^+x" else 3.2,
+                rasterized=True,
+                **style,
+            )
             entries[f"{kind} {rows['images'].iloc[0]:,}"] = Line2D([], [], markersize=5, **style)
     axes.set(xlabel="km east", ylabel="km north")
     axes.set_aspect("equal", adjustable="datalim")

@@ -40,6 +40,11 @@ class Results:
         self.hashes[path] = hashlib.sha256(content).hexdigest()
         return content
 
+    def path(self, path: str) -> str:
+        """For a reader that opens the file itself; the file is still checked and its hash recorded."""
+        self.content(path)
+        return path
+
     def has(self, path: str) -> bool:
         return bool(self.files.exists(path))
 

@@ -15,6 +15,7 @@ METRICS = {
     "macro_f1": "macro-F1",
     "weighted_f1": "weighted F1",
     "spearman": "Spearman",
+    "mae_minus_constant": "MAE less the constant's",
     "bwt": "BWT",
     "fwt": "FWT",
 }

@@ -46,7 +46,7 @@ def transfer_data(results: Results) -> list[Part]:
     ]
 
 
-def lifelong_data(results: Results) -> list[Part]:
+def lifelong_data(results: Results, method: str) -> list[Part]:
     split, ratings = (results.json(f"metrics/photos/{name}.json") for name in ("split", "ratings"))
     fates = pd.DataFrame(
         [(city, fate, count) for city, counts in split["cities"].items() for fate, count in counts.items()],
@@ -59,9 +59,10 @@ def lifelong_data(results: Results) -> list[Part]:
         _PREPARED / "lifelong" / "manifest.parquet",
     )
     tables = [_counts("Photos by city and fate", fates, "city", "fate", "photos"), *_left_out(left_out)]
+    text = f"The split is {method}{', except in a city without positions' * (method == 'spatial')}."
     used = [city for city in split["cities"] if city not in split["cities_left_out"]]
     return [
-        Part("Lifelong: counts", "", tables, [plain_table("Labels", "", labels)]),
+        Part("Lifelong: counts", text, tables, [plain_table("Labels", "", labels)]),
         _maps("Lifelong: partitions", points, dict.fromkeys(used, "")),
     ]
 
@@ -73,7 +74,8 @@ def income_data(results: Results) -> list[Part]:
     joined = folder / "joined" / "images.parquet", folder / "joined" / "tracts.parquet"
     query = """
         select image_id, area as city, images.lat, images.lon, fate
-        from read_parquet($1) join read_parquet($2) images using (image_id) join read_parquet($3) using (tract_id)
+        from read_parquet($1) join read_parquet($2) images using (image_id)
+        join read_parquet($3) using (tract_id)
     """
     points = pd.concat(
         where(

@@ -61,7 +61,7 @@ def _sensitivity(rows: pd.DataFrame) -> Part:
         draw = partial(
             heatmap, rows=_WEIGHTS[0], columns=_WEIGHTS[1], value=metric, axis_names=names, decimals=3
         )
-        exhibits.append(Chart(f"Figure 6{letter}. The {heading(metric)} over both weights", "", grid, draw))
+        exhibits.append(Chart(f"Figure 6{letter}. Both weights: {heading(metric)}", "", grid, draw))
     if len(line) > 1:
         both = line.rename(columns=heading).melt("spread weight", ["Spearman", "gap"], "of")
         draw = partial(

@@ -8,7 +8,6 @@ from typing import Any
 import geopandas as gpd
 import pandas as pd
 
-from streetshift.errors import UserError
 from streetshift.report.charts import agreement, intervals
 from streetshift.report.document import Chart, Exhibit, Part, Picture, Table
 from streetshift.report.findings.income import feasibility, primary_scores, read_scores
@@ -19,9 +18,9 @@ from streetshift.spatial.tract_maps import draw_maps
 
 INTRODUCTION = (
     "A model learns a census outcome from the street images of one area's tracts, and predicts it in another "
-    "area. constant guesses one value for every tract. Intervals resample spatial blocks of tracts."
+    "area. The constant model guesses one value for every tract. Intervals resample spatial blocks of tracts."
 )
-_TRACTS = Path("metrics/income/tracts.gpkg")
+_TRACTS = "metrics/income/tracts.gpkg"
 
 
 def income_parts(results: Results, settings: IncomeSettings) -> Iterator[Part]:
@@ -39,7 +38,10 @@ def _scores(scores: pd.DataFrame, primary: pd.DataFrame, unit: str) -> Part:
     estimated = scores[scores["not_estimable"] == ""].astype({"tracts": int})
     if len(primary):
         by_direction, suffix = partial(intervals, rows="direction", series="model"), f" ({unit})" * bool(unit)
-        primary = estimated.loc[primary.index]
+        # Last, so that each fitted model has the same colour in both figures.
+        primary = estimated.loc[primary.index].sort_values(
+            "model", key=lambda names: names == "constant", kind="stable"
+        )
         gains = partial(by_direction, axis=f"difference in MAE{suffix}", reference=(0, "constant"))
         exhibits += [
             Chart("Error", "", where(primary, metric="mae"), partial(by_direction, axis=f"MAE{suffix}")),
@@ -49,7 +51,12 @@ def _scores(scores: pd.DataFrame, primary: pd.DataFrame, unit: str) -> Part:
                 where(primary, metric="mae_minus_constant"),
                 gains,
             ),
-            Table("Every metric", "", primary, interval_cells(primary, ["direction", "model", "tracts"])),
+            Table(
+                "Every metric",
+                "",
+                primary,
+                interval_cells(primary.sort_index(), ["direction", "model", "tracts"]),
+            ),
         ]
     if len(estimated):
         cells = interval_cells(estimated, ["direction", "outcome", "window", "scale", "model", "tracts"])
@@ -61,9 +68,7 @@ def _scores(scores: pd.DataFrame, primary: pd.DataFrame, unit: str) -> Part:
 
 
 def _maps(results: Results, primary: pd.DataFrame, settings: IncomeSettings) -> Iterator[Part]:
-    if not _TRACTS.is_file():
-        raise UserError(f"{_TRACTS} is missing here. Run `dvc repro` or `dvc pull` first.")
-    layers = gpd.read_file(_TRACTS).groupby(["source", "area"], sort=False)
+    layers = gpd.read_file(results.path(_TRACTS)).groupby(["source", "area"], sort=False)
     # The stage numbered its files in the order in which it wrote the layers.
     for number, ((source, area), layer) in enumerate(layers, start=1):
         direction, maps, scatters = f"{source} to {area}", [], []
@@ -86,12 +91,11 @@ def _settlements(coverage: dict[str, Any]) -> Part:
     exhibits = []
     if "areas" in coverage:
         counts = pd.DataFrame(coverage["areas"]).rename_axis("count").reset_index(allow_duplicates=True)
-        criteria = coverage["criteria"]
         caption = (
-            f"In the window {criteria['window']}. A settlement is covered by {criteria['images_per_settlement']} "
-            f"images. An area needs {criteria['min_settlements']} covered settlements, "
-            f"{criteria['min_sequences']} sequences in them, and {criteria['min_other_tracts']} other tracts."
-        )
+            "Imagery years: {window}. A settlement is covered by {images_per_settlement} images. An area "
+            "needs {min_settlements} covered settlements, {min_sequences} sequences in them, and "
+            "{min_other_tracts} other tracts."
+        ).format(**coverage["criteria"])
         cells = as_text(counts)
         cells.iloc[:, 0] = cells.iloc[:, 0].map(heading)
         exhibits.append(Table("Coverage", caption, counts, cells))

@@ -11,15 +11,17 @@ from streetshift.report.chapters.trust import trust_parts
 from streetshift.report.charts import curves, heatmap, intervals
 from streetshift.report.document import Chart, Exhibit, Part, Picture, Table
 from streetshift.report.findings.lifelong import ranked_methods, score_cells
+from streetshift.report.glossary import methods_part
 from streetshift.report.results import Results
 from streetshift.report.wording import interval, plain_table, spread_out, with_spread
 from streetshift.settings.lifelong import LifelongSettings
 
 INTRODUCTION = (
     "A model learns how streets are perceived, one city after another, and may keep few photos from earlier "
-    "cities; joint alone keeps all, as a reference. BWT is the later change on earlier cities, so forgetting is "
-    "negative. The gap is the standard deviation of Spearman over cities. A ± is the deviation over seeds, not "
-    "an interval. Table and figure numbers name counterparts in the HVSP-LL paper; every value is from this run."
+    "cities. BWT is the later change on earlier cities, so forgetting is negative; FWT is the score on a "
+    "city just before its turn. The gap is the standard deviation of Spearman over cities. A ± is the "
+    "deviation over seeds, not an interval. Table and figure numbers name counterparts in the HVSP-LL paper; "
+    "every value is from this run."
 )
 _SIDE_BY_SIDE = ("derpp", "hvsp_ll")
 
@@ -31,6 +33,7 @@ def lifelong_parts(results: Results, settings: LifelongSettings) -> Iterator[Par
         order = pd.Index(methods["method"]).get_indexer
         return results.table(f"lifelong/{name}").sort_values("method", key=order, kind="stable")
 
+    yield methods_part(methods["method"])
     yield _methods(methods, ranked("sizes"), ranked("votes"))
     yield _dimensions(ranked("dimensions"))
     yield _held_out(ranked("held_out"))
@@ -55,7 +58,7 @@ def _methods(methods: pd.DataFrame, sizes: pd.DataFrame, votes: pd.DataFrame) ->
         cells = spread_out(votes, ["method"], "dimension", with_spread(votes, "pairwise_accuracy"))
         caption = "The share of decisive votes between two test photos whose winner scores higher."
         more.append(Table("Agreement with votes", caption, votes, cells))
-    return Part("Methods", "", [table], more)
+    return Part("Results", "", [table], more)
 
 
 def _spearman_map(rows: str, columns: str, names: tuple[str, str], scale: pd.Series) -> partial[Figure]:
@@ -99,8 +102,8 @@ def _matrices(matrix: pd.DataFrame) -> Part:
     # The paper's two, after the method that did best.
     opened = [charts.pop(method) for method in (next(iter(charts)), *_SIDE_BY_SIDE) if method in charts]
     text = (
-        "A row is the model after that city's turn. Above the diagonal are cities not yet seen; a column that "
-        "darkens below it is being forgotten."
+        "A row is the model after that city's turn. Above the diagonal are cities not yet seen; a column "
+        "that darkens below it is being forgotten."
     )
     return Part("Accuracy matrix", text, opened, list(charts.values()))
 
@@ -170,5 +173,5 @@ def _explanations(results: Results) -> Part:
         )
         for tier, rows in shares.groupby("tier", sort=False)
     ]
-    text = "How hvsp_ll divides a test photo among its anchors. The photos are chosen by hash, not by their looks."
+    text = "How hvsp_ll divides a test photo among its anchors. Photos are chosen by hash, not by eye."
     return Part("Explanations", text, photos[:1], [*photos[1:], *anchors])

@@ -16,7 +16,7 @@ from streetshift.sources.credits import CREDITS
 # A commit holds the report's hash, so the report cannot hold the commit's.
 _NO_COMMIT = (
     "This copy belongs to the commit whose dvc.lock lists it. "
-    "`streetshift report --out FILE` writes a copy that names the commit."
+    "For a copy that names the commit, run: streetshift report --out FILE"
 )
 
 

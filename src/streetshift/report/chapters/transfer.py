@@ -9,17 +9,13 @@ from streetshift.report.chapters.trust import trust_parts
 from streetshift.report.charts import curves, heatmap, intervals
 from streetshift.report.document import Chart, Exhibit, Part, Table
 from streetshift.report.evidence import best_first, higher_is_better
+from streetshift.report.glossary import methods_part
 from streetshift.report.results import Results, where
 from streetshift.report.tasks import TaskResults
 from streetshift.report.wording import METRICS, as_text, interval_cells, plain_table
 from streetshift.settings.transfer import PRIMARY
 
-INTRODUCTION = (
-    "Models learn in the source cities and are scored in target cities that gave them no labels. Each city "
-    "counts equally. constant guesses one value, and direct applies a network as it was trained. dann, "
-    "moment_alignment, conditional_adapter and coral also see the target city's unlabelled images. local learns "
-    "from the target city's own labels. best is the model to deploy."
-)
+INTRODUCTION = "Models learn in the source cities, and are scored in target cities. Each city counts equally."
 _COMPARED_BY_CITY = ["constant", "direct", "best", "local"]
 _SENSITIVITIES = {
     "coefficients": "Weight of the alignment loss",
@@ -30,6 +26,7 @@ _SENSITIVITIES = {
 
 
 def transfer_parts(tasks: list[TaskResults], results: Results) -> Iterator[Part]:
+    yield methods_part(dict.fromkeys(method for task in tasks for method in task.by_city))
     for task in (task for task in tasks if len(task.by_city)):
         yield _methods(task)
         yield _cities(task)
@@ -46,7 +43,7 @@ def transfer_parts(tasks: list[TaskResults], results: Results) -> Iterator[Part]
 
 def _axis(metric: str, *, difference: bool = False) -> str:
     direction = "higher" if higher_is_better(metric) else "lower"
-    return f"{'difference in ' * difference}{METRICS[metric]} ({direction} is better)"
+    return f"{'difference in ' * difference}{METRICS[metric]}\n({direction} is better)"
 
 
 def _difference_chart(
@@ -78,12 +75,16 @@ def _methods(task: TaskResults) -> Part:
     if len(gains := where(paired, reference="direct")):
         caption = "Paired by city, so these are the intervals by which to compare methods."
         exhibits.append(
-            _difference_chart("Less direct transfer", caption, _in_order(gains, "method", order), "method")
+            _difference_chart(
+                "Difference from direct transfer", caption, _in_order(gains, "method", order), "method"
+            )
         )
     if len(leads := where(paired, method="best")):
-        caption = f"best is one seed of {task.deployed}."
+        caption = f"The deployed model, best, is one seed of {task.deployed}."
         leads = _in_order(leads, "reference", order)
-        exhibits.append(_difference_chart("The deployed model less each method", caption, leads, "reference"))
+        exhibits.append(
+            _difference_chart("The deployed model against each method", caption, leads, "reference")
+        )
     scores = _in_order(task.table("methods"), "method", order)
     caption = "Macro-F1 is over the classes that occur in a city's test labels." * ("f1" in task.metric)
     exhibits.append(Table("Every metric", caption, scores, interval_cells(scores, ["method", "cities"])))
@@ -102,7 +103,7 @@ def _cities(task: TaskResults) -> Part:
     draw = partial(intervals, rows="city", value="value", series="method", axis=_axis(task.metric))
     chart = Chart("Scores by city", "The worst served come first.", rows[rows["method"].isin(shown)], draw)
     cells = as_text(task.by_city.loc[rows["city"].unique()].reset_index())
-    more = [Table(f"{METRICS[task.metric]} of every method by city", "", rows, cells)]
+    more = [Table(f"Every method's {METRICS[task.metric]} by city", "", rows, cells)]
     if len(variance := task.table("target_variance")):
         caption = "A city whose outcome varies more tends to have a larger error, and a more forgiving R²."
         more.append(plain_table("Test labels by city", caption, variance.drop(columns="task")))
@@ -125,14 +126,15 @@ def _label_budgets(task: TaskResults) -> Iterator[Part]:
         exhibits.append(Chart("Gain from local labels", "", estimated, draw))
     cells = interval_cells(budgets, ["parent", "budget", "cities"], signed=True)
     text = (
-        "A trained model goes on learning with some of the target city's labels, and is compared with the same "
-        "training without them. Fewer cities can supply a larger budget, so the points may not share their cities."
+        "A trained model goes on learning with some of the target city's labels, and is compared with the "
+        "same training without them. Fewer cities can supply a larger budget, so the cities behind the "
+        "points may differ."
     )
     yield Part(f"{task.name}: local labels", text, [*exhibits, Table("Every budget", "", budgets, cells)])
 
 
 def _settings(task: TaskResults) -> Iterator[Part]:
-    rows = task.scores("spatial")
+    rows = task.scores("spatial").astype({"method": "category"})
     if rows.empty:
         return
     exhibits = []
@@ -140,20 +142,22 @@ def _settings(task: TaskResults) -> Iterator[Part]:
     gains = where(rows, reference="direct").query("method != 'constant'")
     gains = gains[gains["method"].isin(gains.loc[~gains["setting"].isin([PRIMARY, "all"]), "method"])]
     if len(gains):
-        caption = "all averages each city over the settings, and still counts it once."
+        caption = "The row all averages each city over the settings, and still counts it once."
         exhibits.append(
-            _difference_chart("Less direct transfer, by setting", caption, gains, "setting", "method")
+            _difference_chart("Difference from direct transfer", caption, gains, "setting", "method")
         )
     if len(moved := rows[rows["reference"] != "direct"]):
         caption = "A setting that holds out another side of the city also has other test images."
-        exhibits.append(_difference_chart("Less the primary setting", caption, moved, "setting", "method"))
+        exhibits.append(
+            _difference_chart("Difference from the primary setting", caption, moved, "setting", "method")
+        )
     text = "The same methods, with another held-out side of each city or another buffer."
     more = [_differences("Every difference", task.table("spatial"), ["setting", "method"])]
     yield Part(f"{task.name}: spatial settings", text, exhibits, more)
 
 
 def _sensitivities(task: TaskResults) -> Iterator[Part]:
-    rows = task.scores("sensitivities")
+    rows = task.scores("sensitivities").astype({"method": "category"})
     if rows.empty:
         return
     rows = rows.assign(change=rows["variant"].where(rows["reference"] != "direct", "0, less direct"))

@@ -22,7 +22,7 @@ def trust_parts(title: str, trust: pd.DataFrame) -> Iterator[Part]:
     flags = "A flagged image is unlike the training data. A useful flag marks images with a larger error."
     yield Part(
         title,
-        "Nothing guarantees the deployed model's prediction intervals in a new city, so each city is checked.",
+        "Nothing guarantees the deployed model's intervals in a new city, so each city is checked.",
         [Chart("Coverage by city", caption, cities.sort_values("coverage", kind="stable"), draw)],
         [plain_table("Coverage, width and flags", flags, trust[["city", *trust.columns.drop("city")]])],
     )

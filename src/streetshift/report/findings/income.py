@@ -5,9 +5,9 @@ from typing import Any
 import pandas as pd
 
 from streetshift.report.document import Finding, Summary
-from streetshift.report.evidence import too_few, verdict
+from streetshift.report.evidence import against_constant
 from streetshift.report.results import Results, where
-from streetshift.report.wording import counted, interval, interval_cells, listed, number
+from streetshift.report.wording import counted, interval_cells, listed, number
 from streetshift.settings.income import IncomeSettings
 
 
@@ -33,7 +33,7 @@ def income_summary(results: Results, settings: IncomeSettings) -> Summary:
     ]
     rest = f" The Income chapter lists {len(missing) - 2} more." if len(missing) > 2 else ""
     findings.append(
-        Finding("Not estimable", " ".join(missing[:2]) + rest or "Nothing: every direction was scored.")
+        Finding("Not estimable", " ".join(missing[:2]) + rest or "Every direction could be scored.")
     )
     headline = interval_cells(where(primary, metric="mae"), ["direction", "model"])
     return Summary(f"Income: {settings.outcomes[0]}", findings, headline)
@@ -48,13 +48,7 @@ def direction_claim(rows: pd.DataFrame, unit: str) -> str:
     text += (
         f"{leader} has {'the lowest MAE of the fitted models:' if len(gains) > 1 else 'an MAE of'} {amount}. "
     )
-    text += f"That differs from a constant guess by {interval(gain, signed=True)}"
-    text += {
-        "better": ", which the interval supports as a gain.",
-        "worse": ", so it is worse than ignoring the images.",
-        "unclear": ", which the interval does not show to be a gain.",
-        "too few": f". Whether it is a gain, {too_few(int(gain['blocks']), 'spatial block', '')}.",
-    }[verdict(gain, "mae", "blocks")]
+    text += against_constant(gain, "mae", "blocks")
     return text + (f" It was not tested against {listed(gains.index[1:])}." if len(gains) > 1 else "")
 
 

@@ -7,6 +7,7 @@ import pandas as pd
 from streetshift.report.document import Finding, Summary
 from streetshift.report.evidence import (
     FEWEST_CLUSTERS,
+    against_constant,
     best_first,
     best_method,
     too_few,
@@ -14,6 +15,7 @@ from streetshift.report.evidence import (
     worst_cities,
 )
 from streetshift.report.findings.trust import trust_findings
+from streetshift.report.glossary import introduce
 from streetshift.report.results import Results, where
 from streetshift.report.tasks import TaskResults
 from streetshift.report.wording import METRICS, counted, interval, interval_cells, listed, number
@@ -43,26 +45,18 @@ def task_summary(task: TaskResults, results: Results) -> Summary:
 def _deployment(task: TaskResults) -> Iterator[Finding]:
     if "best" not in task.by_city:
         return
-    scores, name = task.by_city["best"], METRICS[task.metric]
-    text = (
-        f"It is {task.deployed}, chosen on the source cities alone. Its mean {name} in the target cities is "
-    )
-    text += f"{number(scores.mean())}."
+    scores = task.by_city["best"]
+    text = f"The source cities alone chose {introduce(str(task.deployed))}. "
+    text += f"Its mean {METRICS[task.metric]} in the target cities is {number(scores.mean())}."
     worst = worst_cities(scores, task.metric, "the deployed model")
     if "constant" in task.by_city and task.deployed != "constant":
         gain = task.pairing.difference(scores, task.by_city["constant"])
-        text += f" That differs from a constant guess by {interval(gain, signed=True)}"
-        text += {
-            "better": ", which the interval supports as a gain.",
-            "worse": ", which the interval shows to be worse.",
-            "unclear": ", which the interval does not show to be a gain.",
-            "too few": f". Whether it is a gain, {too_few(gain['cities'])}.",
-        }[verdict(gain, task.metric)]
+        text += f" {against_constant(gain, task.metric)}"
         pair = task.by_city[["constant", "best"]].dropna()
         lost = [city for city, row in pair.iterrows() if best_first(row, task.metric).index[0] == "constant"]
         worst += f" In {listed(lost)} it scored no better than a constant guess." if lost else ""
     yield Finding("Model to deploy", text)
-    yield Finding("Served worst", f"{worst} A single city's score has no interval.")
+    yield Finding("Served worst", worst)
 
 
 def _adaptation(task: TaskResults) -> Iterator[Finding]:
@@ -74,12 +68,13 @@ def _adaptation(task: TaskResults) -> Iterator[Finding]:
         "better": "The intervals support a gain over direct transfer for {}.",
         "worse": "The intervals show a loss against direct transfer for {}.",
         "unclear": "The intervals do not tell {} apart from direct transfer.",
-        "too few": f"Whether {{}} beat direct transfer, {too_few(pairs['cities'].min())}.",
+        "too few": too_few(pairs["cities"].min(), "adapting with {} beats direct transfer"),
     }
     verdicts = pairs.apply(verdict, axis=1, metric=task.metric)
     found = [(claim, pairs.loc[verdicts == key, "method"]) for key, claim in claims.items()]
     yield Finding(
-        "Without labels", " ".join(claim.format(listed(names)) for claim, names in found if len(names))
+        "Adapting without labels",
+        " ".join(claim.format(listed(names)) for claim, names in found if len(names)),
     )
 
 
@@ -95,13 +90,14 @@ def local_labels(budgets: pd.DataFrame, metric: str) -> str:
 def _budget_claim(parent: str, rows: pd.DataFrame, metric: str) -> str:
     def change(row: pd.Series) -> str:
         cities = counted(row["cities"], "city", "cities")
-        return f"{row['budget']:,} labels changed {METRICS[metric]} by {interval(row, signed=True)} over {cities}"
+        amount = interval(row, signed=True)
+        return f"{row['budget']:,} labels changed {METRICS[metric]} by {amount} over {cities}"
 
     verdicts = rows.apply(verdict, axis=1, metric=metric)
     judged, helped = rows[verdicts != "too few"], rows[verdicts == "better"]
     if judged.empty:
         first = rows.iloc[0]
-        return f"For {parent}, {change(first)}. Whether labels help, {too_few(first['cities'])}."
+        return f"For {parent}, {change(first)}. {too_few(first['cities'], 'labels help')}"
     if helped.empty:
         claim = f"For {parent}, no budget is shown to help: {change(judged.iloc[-1])}."
     else:

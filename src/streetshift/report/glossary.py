@@ -1,0 +1,45 @@
+"""What each method is, in a few words."""
+
+from collections.abc import Iterable
+
+import pandas as pd
+
+from streetshift.report.document import Part
+from streetshift.report.wording import plain_table
+
+_METHODS = {
+    "constant": "the same guess everywhere",
+    "direct": "a network, applied as it was trained",
+    "augmentation": "a network trained on noisy inputs",
+    "dann": "a network adapted to the city by an adversary, without labels",
+    "moment_alignment": "a network adapted to the city's means and variances, without labels",
+    "conditional_adapter": "a network adapted to the city's context, without labels",
+    "local": "a network trained on the target city's own labels",
+    "linear": "a linear model",
+    "boosted_trees": "gradient-boosted decision trees",
+    "coral": "a linear model adapted to the city's covariances, without labels",
+    "ensemble": "a blend of a linear model, trees and a network",
+    "best": "the model to deploy, chosen on the source cities",
+    "hvsp_ll": "visual anchors, with replay of kept photos and an equity penalty",
+    "finetune": "plain further training on each new city",
+    "joint": "retraining on every photo so far, as a reference",
+    "resnet50": "a ResNet-50, trained further on each new city",
+    "swin_b": "a Swin transformer with one head a city",
+    "ewc": "further training that holds important weights still",
+    "icarl": "replay of typical photos, guided by the previous model",
+    "derpp": "replay of random photos and their earlier outputs",
+    "dualprompt": "learnt prompts inside a frozen backbone",
+    "probe": "ridge regression on frozen image features",
+    "analytic": "ridge regression on richer frozen image features",
+}
+
+
+def introduce(method: str) -> str:
+    return f"{method} ({_METHODS[method]})" if method in _METHODS else method
+
+
+def methods_part(methods: Iterable[str]) -> Part:
+    table = pd.DataFrame(
+        [(name, _METHODS.get(name, "")) for name in methods], columns=["method", "what it is"]
+    )
+    return Part("The methods", "", [plain_table("Names in this chapter", "", table)])
