@@ -55,7 +55,7 @@ transfer:
       buffer_200: {side: east, buffer_m: 200}
     further: []  # the settings to run besides primary
   exact_counts: {}  # for the gate, such as {source_train: 14000, Lima/target_test: 5000}
-  methods: [constant, direct, augmentation, dann, moment_alignment, conditional_adapter, local, ensemble]
+  methods: [constant, direct, dann, ensemble]  # any of the names under options
   options:
     constant: {}
     direct: {}
@@ -205,7 +205,7 @@ lifelong:
       penalty: auto
       worst_city_weight: 1
       blocks: 2  # how many of the backbone's last blocks give features
-      energy_directions: 1024  # random directions that sketch the second moments of the patch tokens
+      blending: 0.25  # how far related dimensions borrow from each other; 0 suits many or precise labels
       mirror: false  # average with the mirror image: a little better, for a second backbone pass
   experiment:
     ablations: {seeds: 2}

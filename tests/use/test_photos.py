@@ -52,7 +52,6 @@ def train(root, survey, method, cities):
         "lifelong.training.buffer.size": 30,
         "lifelong.method.hvsp_ll.anchors": {"macro": 2, "meso": 3, "micro": 4},
         "lifelong.method.analytic.mirror": True,
-        "lifelong.method.analytic.energy_directions": 8,
     }
     with chdir(make_project(root, settings)):
         rows[rows["city"].isin(cities)].to_csv("manifest.csv", index=False)

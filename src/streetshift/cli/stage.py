@@ -1,5 +1,6 @@
 """What every stage command does before its own work."""
 
+import gc
 from importlib import import_module
 from pathlib import Path
 
@@ -17,4 +18,10 @@ def check_project() -> None:
 def run_stage(study: str, stage: str, *arguments: str) -> None:
     """Call `streetshift.<study>.stages.<stage>.run`."""
     check_project()
-    import_module(f"streetshift.{study}.stages.{stage}").run(*arguments)
+    # Importing PyTorch makes many objects and no garbage. Collecting them, then and at exit, costs a second.
+    gc.disable()
+    module = import_module(f"streetshift.{study}.stages.{stage}")
+    gc.freeze()
+    gc.enable()
+    module.run(*arguments)
+    gc.freeze()

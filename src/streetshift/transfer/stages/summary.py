@@ -59,7 +59,9 @@ def run() -> None:
         trust = {task: trust_summary(cities) for task, cities in tables["trust"].groupby("task")}
         write_json(draft / "trust.json", trust | mark)
     write_json(layout.HEADLINE, _headline(tables["methods"]) | mark)
-    _announce(tables["methods"], records, dataset.synthetic)
+    outcomes = records["status"].str.split(":").str[0].value_counts().drop("fitted", errors="ignore")
+    for kind, count in outcomes.items():
+        print(f"{count} {kind}: see {layout.TABLES / 'fits.csv'}")
 
 
 def _runs(settings: TransferSettings) -> Iterator[tuple[str, str]]:
@@ -109,15 +111,3 @@ def _headline(methods: pd.DataFrame) -> dict[str, Any]:
         interval = defined(Interval(mean=row.mean, low=row.low, high=row.high))
         headline.setdefault(row.task, {}).setdefault(row.method, {})[row.metric] = interval
     return headline
-
-
-def _announce(methods: pd.DataFrame, records: pd.DataFrame, synthetic: bool) -> None:
-    for task, rows in methods.groupby("task"):
-        print(f"\n{task}{' (synthetic)' if synthetic else ''}, mean over target cities:")
-        table = rows.pivot(index="method", columns="metric", values="mean")
-        table["cities"] = rows.groupby("method")["cities"].max()
-        print(table.rename_axis(index=None, columns=None).to_string(float_format="{:.4f}".format))
-    for kind, count in (
-        records["status"].str.split(":").str[0].value_counts().drop("fitted", errors="ignore").items()
-    ):
-        print(f"{count} {kind}: see {layout.TABLES / 'fits.csv'}")
