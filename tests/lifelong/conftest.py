@@ -23,7 +23,11 @@ def backbones(tmp_path_factory):
         "swin": hf.SwinConfig(embed_dim=16, depths=[2, 2], num_heads=[1, 2], window_size=4, image_size=32),
     }
     for name, config in configs.items():
-        hf.AutoModel.from_config(config).save_pretrained(folder / name)
+        model = hf.AutoModel.from_config(config)
+        if name == "resnet":
+            # Without biases its features would only scale with brightness, which the head normalises away.
+            torch.nn.init.normal_(model.embedder.embedder.normalization.bias)
+        model.save_pretrained(folder / name)
     return folder
 
 

@@ -12,7 +12,7 @@ from streetshift.errors import UserError
 from streetshift.evaluation.ranking import mean_spearman, spearman
 from streetshift.lifelong.examples import Examples, Turn
 from streetshift.lifelong.folds import deal, spatial_blocks, spearman_terms
-from streetshift.lifelong.ridge import Statistics, solve
+from streetshift.lifelong.ridge import Statistics, blend_dimensions, solve
 from streetshift.lifelong.stream import absorb, new_learner
 
 both_learners = pytest.mark.parametrize("method", ["probe", "analytic"])
@@ -52,7 +52,7 @@ def joint_ridge(learner, turns, penalty, city_weights=(1, 1, 1)):
 @pytest.mark.parametrize("photos", [10, 120], ids=["fewer photos than features", "more"])
 def test_equals_joint_training(method, photos, recipe):
     turns = cities(photos)
-    learner = taught(recipe(method, {f"method.{method}.penalty": 0.7}), turns)
+    learner = taught(recipe(method, {f"method.{method}.penalty": 0.7, "method.analytic.blending": 0}), turns)
     everyone, expected = joint_ridge(learner, turns, 0.7)
     np.testing.assert_allclose(learner.predict(everyone), expected, atol=1e-6)
 
@@ -120,26 +120,28 @@ def test_the_automatic_penalty_minimises_generalised_cross_validation(photos):
     torch.testing.assert_close(solve(statistics, None), solve(statistics, best))
 
 
-def test_patch_energy_sees_what_the_mean_patch_cannot(recipe):
-    """The label is the contrast between patches, whose mean is zero in every photo."""
+def test_with_blending_too_a_stream_equals_one_pooled_city(recipe):
+    turns = cities(20)
+    everyone = sum((turn.train for turn in turns), Examples.none(2))
+    streamed, pooled = (taught(recipe("analytic"), t) for t in (turns, [Turn("All", everyone, everyone[[]])]))
+    torch.testing.assert_close(streamed.predict(everyone.photos), pooled.predict(everyone.photos))
 
-    def city(photos):
-        examples = made_up("A", torch.rand(photos, 1).expand(-1, 2))
-        for photo, (contrast, _) in zip(examples.photos, examples.labels, strict=True):
-            photo.features["tokens"][1:, :8] += 3 * contrast * torch.tensor([1, -1]).repeat(6)[:, None]
-        return examples
 
-    turn, unseen = Turn("A", city(150), Examples.none(2)), city(150)
-    without, with_energy = (
-        mean_spearman(
-            taught(recipe("analytic", {"method.analytic.energy_directions": n}), [turn]).predict(
-                unseen.photos
-            ),
-            unseen.labels,
-        )
-        for n in (0, 256)
+def test_blending_helps_opposed_dimensions_and_leaves_an_unrelated_one():
+    torch.manual_seed(0)
+    x = torch.randn(2400, 200)
+    truth = torch.stack([x[:, 0], -x[:, 0], x[:, 1]], dim=1)
+    statistics = Statistics.of(x[:400], (truth + torch.randn(2400, 3))[:400])
+    plain = solve(statistics, None)
+    before, after = (x.double() @ w + b for w, b in (plain, blend_dimensions(statistics, *plain, 0.25)))
+    gains = [
+        spearman(after[400:, k], truth[400:, k]) - spearman(before[400:, k], truth[400:, k]) for k in range(3)
+    ]
+    assert min(gains[:2]) > 0.02
+    assert abs(gains[2]) < 0.005
+    torch.testing.assert_close(
+        torch.std_mean(after[:400], dim=0), torch.std_mean(before[:400], dim=0), atol=1e-5, rtol=0
     )
-    assert without < 0.3 < 0.7 < with_energy
 
 
 def test_a_constant_feature_gets_no_weight():

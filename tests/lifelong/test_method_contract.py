@@ -34,8 +34,7 @@ def test_learns_and_resumes_exactly_from_a_model_folder_alone(method, recipe, em
     scores = final_scores(recipe(method), turns, test)
     assert scores.shape == test.labels.shape
     assert ((scores >= 0) & (scores <= 1)).all()
-    # A random ResNet is nearly blind to brightness, so either dimension will do.
-    assert max(map(spearman, scores.T, test.labels.T)) > 0.6
+    assert spearman(scores[:, 0], test.labels[:, 0]) > 0.6
 
     learner = new_learner(recipe(method), 2, seed=0)
     for turn in turns[:2]:
@@ -123,8 +122,7 @@ def test_copes_with_one_photo_no_validation_and_an_unlabelled_dimension(method, 
 def test_learns_in_bfloat16(method, recipe, embedded):
     turns, test = embedded(recipe(method))
     scores = final_scores(recipe(method), turns[:2], test, CPU.model_copy(update={"precision": "bfloat16"}))
-    # A random ResNet is nearly blind to brightness, so either dimension will do.
-    assert max(map(spearman, scores.T, test.labels.T)) > 0.6
+    assert spearman(scores[:, 0], test.labels[:, 0]) > 0.6
 
 
 def test_divergence_is_an_error_not_a_result(recipe, embedded):

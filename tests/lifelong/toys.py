@@ -32,7 +32,6 @@ _SMALL = {
     "training.learning_rate": 0.01,
     "training.hidden": 16,
     "method.hvsp_ll.anchor_share": 0.3,
-    "method.analytic.energy_directions": 8,
     "method.resnet50.epochs": 6,
     "training.buffer.size": 20,
     "training.buffer.validation_share": 0.3,

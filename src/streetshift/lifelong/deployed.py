@@ -4,6 +4,7 @@ Both come from a small sample of each city's validation photos. It is saved besi
 part of one, so no training can read it.
 """
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,6 +24,7 @@ from streetshift.lifelong.card import write_lifelong_card
 from streetshift.lifelong.checkpoint import load_learner, save_learner
 from streetshift.lifelong.examples import Examples, Photo
 from streetshift.lifelong.methods.base import Learner
+from streetshift.lifelong.methods.probe import Probe
 from streetshift.lifelong.stream import predict
 from streetshift.lifelong.tokens import Features, flatten
 from streetshift.runtime.files import atomic
@@ -79,6 +81,15 @@ class Deployed:
         return pd.DataFrame(columns).assign(
             applicable=self.applicability.applies(describe(photos, self.learner.family))
         )
+
+    def without_city(self, city: str, compute: Compute) -> Self:
+        """A ridge model as if it had never seen `city`, with that city's sample gone too."""
+        if not isinstance(self.learner, Probe):
+            raise UserError(f"{self.learner.recipe.method} cannot forget a city exactly. Train it again.")
+        learner = copy.deepcopy(self.learner)
+        learner.remove_city(city)
+        sample = self.sample[[row for row, photo in enumerate(self.sample.photos) if photo.city != city]]
+        return self.of(learner, sample, self.facts, compute)
 
     @cached_property
     def by_city(self) -> pd.DataFrame:

@@ -34,7 +34,7 @@ def contenders(probe: Recipe[Any], analytic: Recipe[Any]) -> dict[str, Recipe[An
     options = analytic.options
     changes = {
         "blocks": 1 if options.blocks > 1 else 2,
-        "energy_directions": 0 if options.energy_directions else 1024,
+        "blending": 0 if options.blending else 0.25,
         "mirror": not options.mirror,
     }
     varied = {

@@ -40,9 +40,9 @@ class Statistics:
         factors = [city.factor.double() * weight**0.5 for city, weight in zip(cities, weights, strict=True)]
         return cls(torch.cat(factors), torch.cat([city.labelled for city in cities]))
 
-    def centred(self, dimension: int) -> tuple[Tensor, Tensor, float]:
-        """For photos labelled on `dimension`: the root about the means, the means, and the count."""
-        rows = self.factor[self.labelled[:, dimension]].double()
+    def centred(self, dimension: int | None = None) -> tuple[Tensor, Tensor, float]:
+        """The root about the means, the means, and the count: of all photos, or those with one label."""
+        rows = (self.factor if dimension is None else self.factor[self.labelled[:, dimension]]).double()
         ones, values = rows[:, 0], rows[:, 1:]
         count = float(ones @ ones)
         means = ones @ values / count
@@ -79,6 +79,27 @@ def solve(statistics: Statistics, penalty: float | None) -> tuple[Tensor, Tensor
         weights[:, group] = fitted * scale[:, None]
         intercepts[group] = means[width + group] - means[:width] @ weights[:, group]
     return weights, intercepts
+
+
+def blend_dimensions(
+    statistics: Statistics, weights: Tensor, intercepts: Tensor, power: float
+) -> tuple[Tensor, Tensor]:
+    """Let related dimensions lend each other strength, since their labels' errors partly cancel.
+
+    The standardised scores are mixed by their correlation matrix raised to `power`, so unrelated
+    dimensions stay apart and opposed ones count in reverse. Each keeps its mean and spread.
+    """
+    root, means, _ = statistics.centred()
+    scores = root[:, : len(weights)] @ weights
+    spread = scores.norm(dim=0)
+    varied = spread > 0
+    standard = scores[:, varied] / spread[varied]
+    values, vectors = torch.linalg.eigh(standard.T @ standard)
+    mix = (vectors * values.clamp(min=0) ** power) @ vectors.T
+    mix *= spread[varied] / (standard @ mix).norm(dim=0)
+    blended = weights.clone()
+    blended[:, varied] = (weights[:, varied] / spread[varied]) @ mix
+    return blended, intercepts + means[: len(weights)] @ (weights - blended)
 
 
 def _ridge(features: Tensor, labels: Tensor, count: float, penalty: float | None) -> Tensor:

@@ -129,7 +129,7 @@ class ProbeOptions(Section):
 
 class AnalyticOptions(ProbeOptions):
     blocks: Annotated[int, Field(ge=1, le=4)]
-    energy_directions: NonNegativeInt
+    blending: Fraction
     mirror: bool
 
 

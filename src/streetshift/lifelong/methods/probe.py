@@ -71,16 +71,15 @@ class Probe(Learner[RidgeOptions]):
     def refit(self) -> None:
         # By name, so that not even rounding depends on the order of arrival.
         cities = [Statistics(*self.by_city[self.cities.index(city)].get()) for city in sorted(self.cities)]
-        weights, intercepts = self._solve(cities, [1.0] * len(cities))
+        weights, intercepts = self.solve(Statistics.pooled(cities, [1.0] * len(cities)))
         if self.options.worst_city_weight > 1 and len(cities) > 1:
             worst = min(cities, key=lambda city: city.correlation(weights))
             emphasis = [self.options.worst_city_weight if city is worst else 1.0 for city in cities]
-            weights, intercepts = self._solve(cities, emphasis)
+            weights, intercepts = self.solve(Statistics.pooled(cities, emphasis))
         self.linear.put(weights=weights, intercepts=intercepts)
 
-    def _solve(self, cities: Sequence[Statistics], emphasis: Sequence[float]) -> tuple[Tensor, Tensor]:
-        penalty = None if self.options.penalty == "auto" else self.options.penalty
-        return solve(Statistics.pooled(cities, emphasis), penalty)
+    def solve(self, statistics: Statistics) -> tuple[Tensor, Tensor]:
+        return solve(statistics, None if self.options.penalty == "auto" else self.options.penalty)
 
     def predict(self, photos: Sequence[Photo]) -> Tensor:
         return self.scores(self.features(photos))
