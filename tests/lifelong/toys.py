@@ -33,6 +33,7 @@ _SMALL = {
     "training.hidden": 16,
     "method.hvsp_ll.anchor_share": 0.3,
     "method.resnet50.epochs": 6,
+    "method.swin_b.epochs": 6,
     "training.buffer.size": 20,
     "training.buffer.validation_share": 0.3,
     "method.resnet50.backbone.side": 32,
