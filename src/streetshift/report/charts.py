@@ -114,6 +114,7 @@ def heatmap(
         grid.to_numpy(float), colours, aspect="auto", interpolation="none", vmin=low, vmax=high
     )
     if annotated:
+        middle = np.mean(image.get_clim())
         starred = table.reindex(columns=["chosen"], fill_value=False)["chosen"]
         for row, column, cell, star in zip(table[rows], table[columns], table[value], starred, strict=True):
             if pd.notna(cell):
@@ -121,7 +122,7 @@ def heatmap(
                     across.get_loc(column),
                     down.get_loc(row),
                     f"{cell:z.{decimals}f}{'*' if star else ''}",
-                    color="white" if image.norm(cell) < 0.5 else "black",
+                    color="white" if cell < middle else "black",
                     ha="center",
                     va="center",
                     fontsize=8,
@@ -133,7 +134,7 @@ def heatmap(
     axes.spines[:].set_visible(False)
     axes.set(xlabel=axis_names[0], ylabel=axis_names[1])
     # The aspect keeps the bar equally thick at any width.
-    shape = {"location": "top", "aspect": 7 * figure.get_figwidth(), "pad": 0.12 / height}
+    shape: dict[str, Any] = {"location": "top", "aspect": 7 * figure.get_figwidth(), "pad": 0.12 / height}
     figure.colorbar(image, label=axis_names[2], ticks=MaxNLocator(4), **shape)
     return figure
 

@@ -19,7 +19,7 @@ from streetshift.report.evidence import FEWEST_CLUSTERS, Pairing, verdict
 from streetshift.report.results import STUDIES, Results, where
 from streetshift.report.wording import METRICS, heading, interval, listed, number
 from streetshift.settings.transfer import PRIMARY
-from streetshift.spatial.blocks import block_numbers
+from streetshift.spatial.blocks import spatial_blocks
 
 _COLUMNS = ["subject", "method", "metric", "first", "second", "mean", "low", "high", "clusters"]
 _LEADING_METRICS = ("spearman", "macro_f1", "mae")
@@ -78,9 +78,7 @@ def _differences(study: str, first: Side, second: Side) -> tuple[pd.DataFrame, l
         group = group.sort_values("place")
         blocks = group["place"]
         if study == "income":
-            blocks = block_numbers(
-                group.assign(city="", sequence_id=None), float(second.settings()["income.bootstrap.block_m"])
-            )
+            blocks = spatial_blocks(group, float(second.settings()["income.bootstrap.block_m"]))
         changes = (group["value_second"] - group["value_first"]).groupby(blocks).agg(["sum", "size"])
         bounds = cluster_interval(changes.to_numpy(), _ratio, _PAIRING.resamples, _PAIRING.seed)
         rows.append(

@@ -61,7 +61,7 @@ def label(name: object, width: int = 24, lines: int = 1) -> str:
     return "\n".join(wrapped)
 
 
-def legend(figure: Figure, entries: dict[str, Any], columns: int = 0) -> None:
+def legend(figure: Figure, entries: dict[Any, Any], columns: int = 0) -> None:
     """Above the panel, by default in as many columns as fit. The figure grows to make room."""
     names = [label(name, 34) for name in entries]
     columns = columns or max(1, int(figure.get_figwidth() / (0.42 + 0.066 * max(map(len, names)))))
@@ -79,6 +79,10 @@ def render(draw: Callable[[], Figure], kind: Format, *, synthetic: bool) -> tupl
         figure = draw()
         if synthetic:
             figure.supxlabel("Synthetic data", x=0.99, ha="right", fontsize=7, color=GREY)
+        # Left in place, the layout engine would have the figure drawn twice.
+        if engine := figure.get_layout_engine():
+            engine.execute(figure)
+            figure.set_layout_engine(None)
         file = io.BytesIO()
         figure.savefig(file, format=kind, dpi=200, metadata=_TIMELESS[kind])
     return file.getvalue(), figure.get_figwidth(), figure.get_figheight()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import pandas as pd
@@ -76,7 +77,12 @@ def partition_map(table: pd.DataFrame) -> Figure:
     entries = {}
     for kind, (colour, marker) in _LOOKS.items():
         if len(rows := table[table["kind"] == kind]):
-            style = {"color": colour, "marker": marker, "linestyle": "", "mew": 0.7 if marker in "+x" else 0}
+            style: dict[str, Any] = {
+                "color": colour,
+                "marker": marker,
+                "linestyle": "",
+                "mew": 0.7 if marker in "+x" else 0,
+            }
             axes.plot(
                 rows["km_east"],
                 rows["km_north"],

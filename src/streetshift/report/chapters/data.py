@@ -14,7 +14,7 @@ from streetshift.settings.transfer import PARTITIONS, PRIMARY
 _MAPS = (
     f"A map draws up to {MOST_POINTS} images of each kind, and its legend counts all that have a position."
 )
-_MOST_OPEN_MAPS = 6
+_MOST_OPEN_MAPS = 9
 _PREPARED = Path("data/prepared")
 
 

@@ -60,6 +60,11 @@ def _differences(title: str, table: pd.DataFrame, keys: list[str]) -> Table:
     return Table(title, caption, table, interval_cells(table, [*keys, "reference", "cities"], signed=True))
 
 
+def _without_constant(pairs: pd.DataFrame) -> pd.DataFrame:
+    """In a figure, its distance from every model would flatten the differences among them."""
+    return pairs[(pairs["method"] != "constant") & (pairs["reference"] != "constant")]
+
+
 def _in_order(table: pd.DataFrame, column: str, order: pd.Index) -> pd.DataFrame:
     return table.sort_values(column, key=order.get_indexer, kind="stable")
 
@@ -71,7 +76,7 @@ def _methods(task: TaskResults) -> Part:
     exhibits: list[Exhibit] = [
         Chart("Methods", caption, _in_order(task.scores("methods"), "method", order), draw)
     ]
-    paired = task.scores("paired")
+    paired = _without_constant(task.scores("paired"))
     if len(gains := where(paired, reference="direct")):
         caption = "Paired by city, so these are the intervals by which to compare methods."
         exhibits.append(
@@ -138,8 +143,7 @@ def _settings(task: TaskResults) -> Iterator[Part]:
     if rows.empty:
         return
     exhibits = []
-    # The constant's distance from every network would flatten the differences among them.
-    gains = where(rows, reference="direct").query("method != 'constant'")
+    gains = _without_constant(where(rows, reference="direct"))
     gains = gains[gains["method"].isin(gains.loc[~gains["setting"].isin([PRIMARY, "all"]), "method"])]
     if len(gains):
         caption = "The row all averages each city over the settings, and still counts it once."

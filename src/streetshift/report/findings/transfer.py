@@ -32,7 +32,7 @@ def task_summary(task: TaskResults, results: Results) -> Summary:
         Finding("Best method", best_method(ranked, task.metric, task.pairing)),
         *_deployment(task),
         *_adaptation(task),
-        Finding("Local labels", local_labels(task.scores("label_budgets"), task.metric)),
+        Finding("Local labels", local_labels(task.scores("label_budgets"), task.metric) + _local(task)),
         *trust_findings(task.table("trust")),
         Finding("Not estimable", not_estimable(task, results)),
     ]
@@ -78,9 +78,17 @@ def _adaptation(task: TaskResults) -> Iterator[Finding]:
     )
 
 
+def _local(task: TaskResults) -> str:
+    if "local" not in task.by_city or task.by_city["local"].isna().all():
+        return ""
+    scores = task.by_city["local"]
+    level = f"{number(scores.mean())} over {counted(scores.count(), 'city', 'cities')}"
+    return f" A network trained on a city's own labels alone (local, not ranked above) scored {level}."
+
+
 def local_labels(budgets: pd.DataFrame, metric: str) -> str:
     if budgets.empty:
-        return "Not measured. List a method in transfer.continuation.parents to learn how many help."
+        return "How many help was not measured: transfer.continuation.parents switches that on."
     estimated = budgets[budgets["cities"] > 0].sort_values("budget")
     if estimated.empty:
         return "No target city has enough labels for even the smallest budget."
