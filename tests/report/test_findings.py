@@ -76,7 +76,8 @@ def budgets(*rows):
 def test_the_smallest_helpful_budget_needs_its_interval_and_enough_cities():
     unclear, clear, thin = (50, -0.1, -0.3, 0.1, 9), (100, -0.2, -0.3, -0.1, 8), (1000, -0.9, -1, -0.8, 2)
     text = local_labels(budgets(thin, clear, unclear), "mae")
-    assert "smallest budget shown to help is 100: 100 labels changed MAE by -0.200 (-0.300 to -0.100)" in text
+    assert "100 labels changed MAE by -0.200 (-0.300 to -0.100) over 8 cities: the smallest budget" in text
+    assert "No gain is shown with 200 labels" in local_labels(budgets(clear, (200, *unclear[1:])), "mae")
     assert "Fewer than 6 cities could supply 1,000" in text
     assert "no budget is shown to help" in local_labels(budgets(unclear, thin), "mae")
     assert "With 100 labels it did worse" in local_labels(budgets(clear), "macro_f1")

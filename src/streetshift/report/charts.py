@@ -33,7 +33,7 @@ def intervals(
     # Intervals would hide each other on one line; bare dots are easier to compare there.
     lanes = len(groups) if "low" in table else 1
     labels = [label(name, 24, lines=2 if len(names) <= 20 else 1) for name in names]
-    pitch = max(0.33 if any("\n" in text for text in labels) else 0.2, 0.1 * lanes + 0.08)
+    pitch = max(0.33 if any("\n" in text for text in labels) else 0.2, 0.11 * lanes + 0.1)
     figure, axes = panel(0.95 + pitch * len(names))
     entries = {}
     for lane, (name, group, style) in enumerate(groups):
@@ -55,6 +55,10 @@ def intervals(
     # A long list is read far from the axis at its foot.
     axes.tick_params(axis="x", labeltop=len(names) > 20)
     _finish(axes, axis, "")
+    if lanes > 1:
+        axes.grid(False, axis="y")
+        for row in range(0, len(names), 2):
+            axes.axhspan(row - 0.5, row + 0.5, color="#f2f2f2", linewidth=0, zorder=0)
     if entries:
         legend(figure, entries)
     return figure

@@ -84,7 +84,8 @@ def best_method(scores: pd.DataFrame, metric: str, pairing: Pairing) -> str:
     nearest = (unbeaten or rivals)[0]
     detail = f"Against {nearest}, the difference is {interval(leads[nearest], signed=True)}."
     if unbeaten:
-        return f"{claim} The intervals do not show it to be better than {listed(unbeaten)}. {detail}"
+        names = listed(unbeaten, joiner="or")
+        return f"{claim} The intervals do not show it to be better than {names}. {detail}"
     return f"{claim} The intervals support its lead over every other method. {detail}"
 
 

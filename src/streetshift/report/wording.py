@@ -46,11 +46,11 @@ def with_spread(rows: pd.DataFrame, column: str) -> list[str]:
     ]
 
 
-def listed(names: Iterable[str], most: int = 8) -> str:
+def listed(names: Iterable[str], most: int = 8, joiner: str = "and") -> str:
     items = list(names)
     if len(items) > most + 1:
         items = [*items[:most], f"{len(items) - most} more"]
-    return " and ".join([", ".join(items[:-1]), items[-1]]) if len(items) > 1 else "".join(items)
+    return f" {joiner} ".join([", ".join(items[:-1]), items[-1]]) if len(items) > 1 else "".join(items)
 
 
 def counted(count: int, singular: str, plural: str = "") -> str:

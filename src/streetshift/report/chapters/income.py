@@ -46,7 +46,7 @@ def _scores(scores: pd.DataFrame, primary: pd.DataFrame, unit: str) -> Part:
         exhibits += [
             Chart("Error", "", where(primary, metric="mae"), partial(by_direction, axis=f"MAE{suffix}")),
             Chart(
-                "Less a constant guess",
+                "Difference from a constant guess",
                 "Below zero, the images help.",
                 where(primary, metric="mae_minus_constant"),
                 gains,

@@ -8,20 +8,21 @@ import pandas as pd
 from streetshift.report.chapters.trust import trust_parts
 from streetshift.report.charts import curves, heatmap, intervals
 from streetshift.report.document import Chart, Exhibit, Part, Table
-from streetshift.report.evidence import best_first, higher_is_better
+from streetshift.report.evidence import FEWEST_CLUSTERS, best_first, higher_is_better
 from streetshift.report.glossary import methods_part
 from streetshift.report.results import Results, where
 from streetshift.report.tasks import TaskResults
-from streetshift.report.wording import METRICS, as_text, interval_cells, plain_table
+from streetshift.report.wording import METRICS, as_text, counted, interval_cells, plain_table
 from streetshift.settings.transfer import PRIMARY
 
 INTRODUCTION = "Models learn in the source cities, and are scored in target cities. Each city counts equally."
 _COMPARED_BY_CITY = ["constant", "direct", "best", "local"]
+# Each analysis's title, and the label of one of its rows.
 _SENSITIVITIES = {
-    "coefficients": "Weight of the alignment loss",
-    "zero_alignment": "Alignment switched off",
-    "short_budgets": "Fewer training updates",
-    "vegetation": "Vegetation columns added back",
+    "coefficients": ("Weight of the alignment loss", "weight {variant}"),
+    "zero_alignment": ("Alignment switched off", "against {reference}"),
+    "short_budgets": ("Fewer training updates", "{variant} updates"),
+    "vegetation": ("Vegetation columns", "{variant}"),
 }
 
 
@@ -97,7 +98,12 @@ def _methods(task: TaskResults) -> Part:
         _differences("Paired differences", task.table("paired"), ["method"]),
         plain_table("Choice of the deployed model", "", task.table("selection").drop(columns="task")),
     ]
-    return Part(f"{task.name}: methods", "", exhibits, [table for table in more if len(table.numbers)])
+    text = ""
+    if 1 < len(task.by_city) < FEWEST_CLUSTERS:
+        text = (
+            f"With only {len(task.by_city)} target cities, these intervals are narrower than they should be."
+        )
+    return Part(f"{task.name}: methods", text, exhibits, [table for table in more if len(table.numbers)])
 
 
 def _cities(task: TaskResults) -> Part:
@@ -128,7 +134,7 @@ def _label_budgets(task: TaskResults) -> Iterator[Part]:
     if len(estimated := where(budgets, metric=task.metric, status="estimated")):
         names = ("local labels", _axis(task.metric, difference=True))
         draw = partial(curves, x="budget", y="mean", series="parent", axis_names=names, zero=True)
-        exhibits.append(Chart("Gain from local labels", "", estimated, draw))
+        exhibits.append(Chart("Change with local labels", "", estimated, draw))
     cells = interval_cells(budgets, ["parent", "budget", "cities"], signed=True)
     text = (
         "A trained model goes on learning with some of the target city's labels, and is compared with the "
@@ -142,7 +148,13 @@ def _settings(task: TaskResults) -> Iterator[Part]:
     rows = task.scores("spatial").astype({"method": "category"})
     if rows.empty:
         return
-    exhibits = []
+    cities = task.scores("per_city")
+    cities = cities[cities["analysis"].isin([PRIMARY, "spatial"])]
+    cities = cities[cities["method"].isin(where(cities, analysis="spatial")["method"])]
+    levels = cities.groupby(["setting", "method"], as_index=False, sort=False)["value"].agg(["mean", "count"])
+    levels = levels.rename(columns={"count": "cities"}).astype({"method": rows["method"].dtype})
+    draw = partial(intervals, rows="setting", series="method", axis=_axis(task.metric))
+    exhibits = [Chart("Score in each setting", "Means over the cities that a setting can use.", levels, draw)]
     gains = _without_constant(where(rows, reference="direct"))
     gains = gains[gains["method"].isin(gains.loc[~gains["setting"].isin([PRIMARY, "all"]), "method"])]
     if len(gains):
@@ -164,14 +176,13 @@ def _sensitivities(task: TaskResults) -> Iterator[Part]:
     rows = task.scores("sensitivities").astype({"method": "category"})
     if rows.empty:
         return
-    rows = rows.assign(change=rows["variant"].where(rows["reference"] != "direct", "0, less direct"))
-    charts = [
-        _difference_chart(_SENSITIVITIES.get(name, name), "", group, "change", "method")
-        for name, group in rows.groupby("analysis", sort=False)
-    ]
-    text = (
-        "Each variant less the primary fit of the same method. These are checks, often on a few cities only."
-    )
+    charts = []
+    for name, group in rows.groupby("analysis", sort=False):
+        title, label = _SENSITIVITIES.get(name, (name, "{variant}"))
+        group = group.assign(change=[label.format(**row) for _, row in group.iterrows()])
+        caption = f"Over {counted(group['cities'].min(), 'city', 'cities')}."
+        charts.append(_difference_chart(title, caption, group, "change", "method"))
+    text = "Each variant less the primary fit of the same method. These are checks, and not a search."
     more = [_differences("Every difference", task.table("sensitivities"), ["analysis", "method", "variant"])]
     yield Part(f"{task.name}: sensitivities", text, charts, more)
 

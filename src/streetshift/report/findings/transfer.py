@@ -104,30 +104,32 @@ def _budget_claim(parent: str, rows: pd.DataFrame, metric: str) -> str:
     verdicts = rows.apply(verdict, axis=1, metric=metric)
     judged, helped = rows[verdicts != "too few"], rows[verdicts == "better"]
     if judged.empty:
-        first = rows.iloc[0]
-        return f"For {parent}, {change(first)}. {too_few(first['cities'], 'labels help')}"
+        return f"For {parent}, {change(rows.iloc[0])}. {too_few(rows['cities'].iloc[0], 'labels help')}"
     if helped.empty:
-        claim = f"For {parent}, no budget is shown to help: {change(judged.iloc[-1])}."
+        claim, larger = f"For {parent}, no budget is shown to help: {change(judged.iloc[-1])}.", rows[:0]
     else:
-        claim = f"For {parent}, the smallest budget shown to help is {helped['budget'].iloc[0]:,}: "
-        claim += f"{listed(change(row) for _, row in helped.iloc[[0, -1]].drop_duplicates().iterrows())}."
-    if len(harmed := rows[verdicts == "worse"]):
-        claim += f" With {listed(f'{n:,}' for n in harmed['budget'])} labels it did worse than with none."
-    if len(thin := rows[verdicts == "too few"]):
-        sizes = listed(f"{n:,}" for n in thin["budget"])
-        claim += f" Fewer than {FEWEST_CLUSTERS} cities could supply {sizes}."
-    return claim
+        claim = f"For {parent}, {change(helped.iloc[0])}: the smallest budget shown to help."
+        larger = rows[rows["budget"] > helped["budget"].iloc[0]]
+    # One good budget among unclear ones may be luck, so the reader is told of the others.
+    others = {
+        "A gain is also shown with {} labels.": larger[larger["budget"].isin(helped["budget"])],
+        "No gain is shown with {} labels.": larger[verdicts[larger.index] == "unclear"],
+        "With {} labels it did worse than with none.": rows[verdicts == "worse"],
+        f"Fewer than {FEWEST_CLUSTERS} cities could supply {{}} labels.": rows[verdicts == "too few"],
+    }
+    return " ".join([claim, *(text.format(_sizes(found)) for text, found in others.items() if len(found))])
+
+
+def _sizes(budgets: pd.DataFrame) -> str:
+    return listed((f"{size:,}" for size in sorted(set(budgets["budget"]))), joiner="or")
 
 
 def not_estimable(task: TaskResults, results: Results) -> str:
     notes = []
     if len(unused := where(results.table("transfer/cities"), setting=PRIMARY, role="unused")):
         notes.append(f"Left out, for the reasons under Data: {listed(unused['city'])}.")
-    budgets = where(task.scores("label_budgets"), cities=0)
-    if len(budgets):
-        notes.append(
-            f"No city could supply {listed(f'{n:,}' for n in sorted(set(budgets['budget'])))} labels."
-        )
+    if len(unavailable := where(task.scores("label_budgets"), cities=0)):
+        notes.append(f"No city could supply {_sizes(unavailable)} labels.")
     if len(task.by_city) == 1:
         notes.append("One target city gives no interval.")
     fits = results.table("transfer/fits")
