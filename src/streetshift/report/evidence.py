@@ -31,7 +31,7 @@ def verdict(difference: pd.Series, metric: str, clusters: str = "cities") -> Ver
 
 
 def too_few(count: int, question: str, names: tuple[str, str] = ("city", "cities")) -> str:
-    return f"With only {counted(count, *names)}, no interval can tell whether {question}."
+    return f"With only {counted(count, *names)}, the intervals cannot tell whether {question}."
 
 
 def against_constant(difference: pd.Series, metric: str, clusters: str = "cities") -> str:

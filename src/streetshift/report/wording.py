@@ -41,7 +41,7 @@ def interval(row: pd.Series, *, signed: bool = False) -> str:
 def with_spread(rows: pd.DataFrame, column: str) -> list[str]:
     """`mean ± deviation` over seeds. One seed has no deviation, which is not the same as zero."""
     return [
-        f"{number(mean)} ± {spread:.3f}" if seeds > 1 and pd.notna(mean) else number(mean)
+        UNDEFINED if pd.isna(mean) else f"{mean:z.3f}" + f" ± {spread:.3f}" * (seeds > 1)
         for mean, spread, seeds in zip(rows[column], rows[f"{column}_sd"], rows["seeds"], strict=True)
     ]
 

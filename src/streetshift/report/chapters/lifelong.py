@@ -48,12 +48,12 @@ def lifelong_parts(results: Results, settings: LifelongSettings) -> Iterator[Par
 
 
 def _methods(methods: pd.DataFrame, sizes: pd.DataFrame, votes: pd.DataFrame) -> Part:
+    methods = methods.merge(sizes, on="method")
     cells = score_cells(methods, "method", ["spearman", "mae", "bwt", "fwt", "gap", "worst_city"])
-    table = Table(
-        "Table 1. After the last city", "", methods, cells.assign(seeds=list(map(str, methods["seeds"])))
-    )
-    caption = "A method that keeps nearly every photo has little chance to forget."
-    more = [plain_table("Parameters and kept photos", caption, sizes)]
+    cells = cells.assign(seeds=methods["seeds"].map(str), kept=methods["kept_share"].map("{:.0%}".format))
+    caption = "Kept is the share of photos that a method stores. One that keeps nearly all can hardly forget."
+    table = Table("Table 1. After the last city", caption, methods, cells)
+    more = [plain_table("Parameters and kept photos", "", sizes)]
     if len(votes):
         cells = spread_out(votes, ["method"], "dimension", with_spread(votes, "pairwise_accuracy"))
         caption = "The share of decisive votes between two test photos whose winner scores higher."

@@ -63,7 +63,10 @@ def _unseen(held_out: pd.DataFrame, leader: str) -> list[Finding]:
         return []
     score = number(rows["spearman"].mean())
     return [
-        Finding("Unseen cities", f"Trained without {listed(rows['city'])}, {leader} scored {score} there.")
+        Finding(
+            "Unseen cities",
+            f"Trained without {listed(rows['city'])}, {leader} scored a Spearman of {score} there.",
+        )
     ]
 
 

@@ -12,7 +12,7 @@ def trust_findings(trust: pd.DataFrame) -> Iterator[Finding]:
     """Cities count equally. The lifelong study's table has both seen and unseen `cities`."""
     if trust.empty or trust["coverage"].isna().all():
         return
-    sentences = [f"They aim to hold the truth {LEVEL:.0%} of the time."]
+    sentences = [f"The deployed model's intervals aim to hold the truth {LEVEL:.0%} of the time."]
     trust = trust.dropna(subset="coverage")
     for kind, rows in trust.groupby("cities") if "cities" in trust else [("target", trust)]:
         cities = rows.groupby("city")["coverage"].mean()
