@@ -84,9 +84,7 @@ def demo(tmp_path_factory):
 
 @pytest.fixture
 def project(demo, tmp_path, monkeypatch):
-    root = shutil.copytree(
-        demo[0], tmp_path / "copy", ignore=shutil.ignore_patterns("demo", "models", "work")
-    )
+    root = shutil.copytree(demo[0], tmp_path / "copy")
     monkeypatch.chdir(root)
     return root
 
@@ -229,10 +227,14 @@ def test_a_second_run_in_another_folder_writes_the_same_chapter_and_no_path(demo
     assert str(demo[0]) not in first
 
 
-def test_figures_are_saved_with_their_numbers(project):
+def test_figures_are_saved_with_their_numbers_beside_a_copy_that_names_the_commit(project):
     only(project, "income")
-    result = CliRunner().invoke(app, ["report", "--figures", "paper", "--format", "pdf"])
+    result = CliRunner().invoke(
+        app, ["report", "--figures", "paper", "--format", "pdf", "--out", "copy.html"]
+    )
     assert result.exit_code == 0, result.exception
+    # Without a git identity, `init` cannot commit.
+    assert re.search(r"Commit [0-9a-f]{40}|no commit yet", Path("copy.html").read_text())
     figures = list(Path("paper").glob("*.pdf"))
     assert any("maps-for-ridge" in figure.name for figure in figures)
     assert all(
