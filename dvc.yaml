@@ -1,4 +1,4 @@
-# Each stage declares exactly the settings and code that it uses; tests/test_pipeline.py holds that.
+# Each stage declares the settings and code that it can use; streetshift's tests check both lists.
 stages:
   # Catches a misspelt key that no other stage declares.
   check_settings:
@@ -180,7 +180,6 @@ stages:
         - ${code}/features/preprocessing.py
         - ${code}/gates/receipt.py
         - ${code}/runtime/cards.py
-        - ${code}/runtime/device.py
         - ${code}/runtime/files.py
         - ${code}/runtime/hashing.py
         - ${code}/runtime/store.py
@@ -191,20 +190,12 @@ stages:
         - ${code}/settings/transfer.py
         - ${code}/sources/synthetic.py
         - ${code}/transfer/card.py
-        - ${code}/transfer/classical
         - ${code}/transfer/dataset.py
         - ${code}/transfer/deployed.py
         - ${code}/transfer/layout.py
         - ${code}/transfer/method.py
         - ${code}/transfer/methods/__init__.py
-        - ${code}/transfer/methods/augmentation.py
-        - ${code}/transfer/methods/boosted_trees.py
-        - ${code}/transfer/methods/constant.py
-        - ${code}/transfer/methods/direct.py
-        - ${code}/transfer/methods/ensemble.py
-        - ${code}/transfer/methods/linear.py
         - ${code}/transfer/model.py
-        - ${code}/transfer/neural
         - ${code}/transfer/predictions.py
         - ${code}/transfer/results/comparisons.py
         - ${code}/transfer/results/scoring.py

@@ -78,7 +78,7 @@ transfer:
     cosine_decay: true
     select_every: 100  # updates between validations; null keeps the last update
   # Refitted in each setting of partition.further.
-  further_methods: [constant, direct, augmentation, dann, moment_alignment, conditional_adapter]
+  further_methods: [constant, direct, dann]
   continuation:
     parents: []  # such as [direct, dann]
     budgets: [50, 100, 200, 500, 1000]
@@ -91,7 +91,7 @@ transfer:
       select_every: null
   sensitivities:
     run: []  # any of coefficients, zero_alignment, short_budgets, vegetation, composite
-    methods: [direct, dann, moment_alignment, conditional_adapter]
+    methods: [direct, dann]
     cities: [Dhaka, Cape Town, Lima]  # if one is not a target: the three largest targets
     coefficients: [0, 0.01, 0.1, 1]
     updates: [250, 500]

@@ -26,7 +26,6 @@ STAGES = {
 }
 # Registries import these by name, which no import graph shows.
 BY_NAME = {"transfer/methods": ("fit", "spatial", "continuation", "sensitivity")}
-DEPLOYABLE = ("constant", "direct", "augmentation", "linear", "boosted_trees", "ensemble")
 
 
 def parse(command):
@@ -51,8 +50,6 @@ def test_a_stage_declares_exactly_the_code_that_it_imports(imports, name):
     for package, commands in BY_NAME.items():
         if package.startswith(study) and command in commands:
             roots |= imports.find_children("streetshift." + package.replace("/", "."))
-    if name == "transfer_best":
-        roots |= {f"streetshift.transfer.methods.{method}" for method in DEPLOYABLE}
     modules = roots.union(*map(imports.find_upstream_modules, roots))
 
     def has_code(path):

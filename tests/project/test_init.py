@@ -152,16 +152,26 @@ def test_ingest_adds_and_refreshes_and_a_refusal_loses_nothing(project, streetsh
     expected = {name: file_sha256(tmp_path / name) for name in ("streets.csv", "more.csv")}
     assert snapshot() == expected
     assert "more than one of" in streetshift("ingest", shutil.copy(more, tmp_path / "again.csv"))
+    pd.read_csv(write_table(more, ["Lagos"]), sep=";").drop(columns="sky").to_csv(more, index=False)
+    assert "'sky'" in streetshift("ingest", more)
     assert snapshot() == expected
     assert "nfiles: 2" in Path("data/raw/transfer.dvc").read_text()
 
 
 def test_link_leaves_the_data_in_place(streetshift, tmp_path):
     streetshift(
-        "init", "linked", "--data", write_table(tmp_path / "t.csv", ["Oslo", "Quito"]), *OWN_DATA, "--link"
+        "init",
+        "linked",
+        "--data",
+        write_table(tmp_path / "t.csv", ["Oslo", "Quito"]),
+        *OWN_DATA,
+        "--link",
+        "--set",
+        "transfer.tasks.green_view.kind=classification",
     )
     assert read_params(Path("linked/params.yaml"))["transfer"]["source"]["path"] == "../t.csv"
     assert not Path("linked/data/raw").exists()
+    assert TransferSettings.load(Path("linked/params.yaml")).tasks["green_view"].kind == "classification"
 
 
 def test_a_stage_refuses_other_code_until_upgrade_which_keeps_the_users_edits(project, streetshift):

@@ -183,3 +183,19 @@ def test_training_refuses_after_a_suite_is_tightened(project):
     path.write_text(json.dumps(suite))
     with pytest.raises(UserError, match="suites changed"):
         run_stages(project, "fit constant")
+
+
+def test_a_few_failed_rows_do_not_hide_a_leak_and_a_rare_class_is_not_one(project, rows):
+    rows["typology"] = pd.Series(np.where(rows.index % 50, "common", "rare")).where(rows["typology"].notna())
+    shares = rows["Car"] + rows["Pole"]
+    rows["green_view"] = shares.mask(rows.index % 60 == 0, 10 * shares.max()).where(
+        rows["green_view"].notna()
+    )
+    message = failure(project, rows)
+    assert "green_view from raw features" in message and "typology from" not in message
+
+
+def test_one_task_with_too_few_labels(project, rows):
+    lost = rows.index[rows["partition"] == "source_val"][5:]
+    rows.loc[lost, "typology"] = None
+    assert "rows labelled for typology, source_val" in failure(project, rows)

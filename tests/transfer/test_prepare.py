@@ -185,3 +185,55 @@ def test_corrected_test_labels_change_what_the_summary_depends_on(plain):
     table.to_csv("table.csv", index=False)
     new_record, new_predictions = run()
     assert new_predictions == predictions and new_record != record
+
+
+def edit_table(change):
+    change(pd.read_csv("table.csv")).to_csv("table.csv", index=False)
+
+
+def test_caps_keep_scarce_labels_and_an_unlabelled_city_takes_no_role(plain):
+    edit_table(lambda t: t.assign(score=t["score"].where((t["city"] != "Large") & (t.index % 5 < 3))))
+    change_settings(plain, {"transfer.partition.caps.source_train": 220})
+    run_stages(plain, "prepare")
+    cities = Dataset.load().cities["primary"]
+    assert cities["Medium"].role == "source" and "0 target_test rows with a label" in cities["Large"].reason
+    over_cap = pd.read_parquet(layout.manifest_path("primary")).query("reason == 'over_cap'")
+    assert len(over_cap) and over_cap["score_missing"].all()
+
+
+def test_one_city_is_left_to_be_a_target(plain):
+    change_settings(plain, {"transfer.cities.source_count": 3})
+    run_stages(plain, "prepare")
+    assert Dataset.load().with_role("primary", "target") == ["=1+1"]
+
+
+def test_sequence_numbers_may_restart_in_every_city(plain):
+    def fates(sequence_of):
+        edit_table(lambda t: t.assign(sequence_id=sequence_of(t, (t["lon"].rank(pct=True) * 40).astype(int))))
+        run_stages(plain, "prepare")
+        return pd.read_parquet(layout.manifest_path("primary"))["reason"].tolist()
+
+    edit_table(lambda t: t.assign(lat=3 * t["lat"], lon=t["lon"].where(t["city"] != "Medium", t["lon"] / 2)))
+    assert fates(lambda t, number: number) == fates(lambda t, number: t["city"] + number.astype(str))
+
+
+def test_perception_columns_that_the_sources_lack_do_not_stop_the_gate(plain):
+    dimensions = ["Beautiful", "Lively", "Safe", "Wealthy", "Boring", "Depressing"]
+    edit_table(lambda t: t.assign(**dict.fromkeys(dimensions, t["score"].where(t["city"] == "Medium"))))
+    run_stages(plain, "prepare", "gate")
+    assert list(Dataset.load().tasks) == ["score"]
+
+
+def test_a_method_that_is_switched_off_leaves_nothing_and_candidates_follow_their_weights(plain):
+    edit_table(lambda t: t.assign(score=np.where(t["score"] > -1, "usual", "other")))
+    change_settings(
+        plain, {"transfer.methods": ["constant", "linear"], "transfer.tasks.score.kind": "classification"}
+    )
+    run_stages(plain, "prepare", "gate", "fit constant", "fit linear")
+    candidates = layout.CANDIDATES / "linear.parquet"
+    predictions, content = pd.read_parquet(candidates), candidates.read_bytes()
+
+    change_settings(plain, {"transfer.methods": ["linear"], "transfer.options.linear.penalties": [7]})
+    run_stages(plain, "fit linear", "best", "summary")
+    assert pd.read_parquet(candidates).equals(predictions) and candidates.read_bytes() != content
+    assert not [*plain.glob("models/**/*constant*"), *plain.glob("data/**/*constant*")]

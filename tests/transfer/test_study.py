@@ -28,6 +28,7 @@ def study(prepared_once, tmp_path_factory):
         "transfer.seeds": [42, 123],
         "transfer.further_methods": ["direct", "dann"],
         "transfer.continuation.parents": ["direct", "dann"],
+        "transfer.sensitivities.methods": ["direct", "dann", "moment_alignment", "conditional_adapter"],
         "transfer.sensitivities.run": SENSITIVITIES,
     }
     change_settings(root, settings)

@@ -12,6 +12,7 @@ from PIL import ExifTags, Image
 from projects import make_project, tiny_backbone
 
 from streetshift.errors import UserError
+from streetshift.lifelong.deployed import Deployed
 from streetshift.lifelong.embedding import Embedder
 from streetshift.settings.compute import Compute
 from streetshift.use import score as scoring
@@ -164,6 +165,13 @@ def test_absorbing_city_by_city_equals_running_the_stream(survey, method, tmp_pa
     )
 
 
+def test_removing_a_city_leaves_nothing_of_it(survey, model, tmp_path):
+    Deployed.load(model).without_city("C", ONE_WORKER).save(tmp_path / "without")
+    never = train(tmp_path / "never", survey, "analytic", list("AB"))
+    for name in ("weights.safetensors", "trust/weights.safetensors", "MODEL_CARD.md"):
+        assert (tmp_path / "without" / name).read_bytes() == (never / name).read_bytes()
+
+
 def test_absorb_reads_votes_on_only_some_dimensions(survey, model, tmp_path):
     rows = survey[0][:50].assign(city="New")
     pairs = rows.merge(rows, how="cross").query("image_id_x < image_id_y")
@@ -189,3 +197,12 @@ def test_absorb_refuses_and_writes_nothing(survey, model, tmp_path, change, mess
     with pytest.raises(UserError, match=message):
         absorb(survey[0][:50].assign(**{"city": "New"} | change), model, tmp_path / "out", ONE_WORKER)
     assert not (tmp_path / "out").exists()
+
+
+def test_scores_on_another_scale_must_be_declared(survey, model, tmp_path):
+    rows = survey[0][:50].assign(city="New")
+    tenths = rows.assign(safe=rows["safe"] / 10, lively=rows["lively"] / 10)
+    with pytest.raises(UserError, match="--scale"):
+        absorb(tenths, model, tmp_path / "out", ONE_WORKER)
+    declared = absorb(tenths, model, tmp_path / "out", ONE_WORKER, scale=(0, 1))
+    pd.testing.assert_frame_equal(declared, absorb(rows, model, tmp_path / "same", ONE_WORKER), atol=1e-3)

@@ -127,13 +127,13 @@ def test_local_labels_remove_a_planted_bias_restore_coverage_and_foresee_their_g
 def test_the_estimate_is_out_of_sample(model, city):
     """The model's own answers plus noise leave nothing to learn, though a ridge can fit them."""
     rows = city.sample(40, random_state=0).reset_index(drop=True)
-    noise = np.random.default_rng(0).normal(size=40)
-    labels = predict(rows, model)["green_view"] + noise - noise.mean()
-    gain = calibrate(rows.assign(mine=labels), model, Path("local"), target="mine").gain
-    assert not gain.kept
-    np.testing.assert_array_equal(
-        predict(city, Path("local"))["green_view"], predict(city, model)["green_view"]
-    )
+    answers, gains = predict(rows, model)["green_view"], {}
+    for seed in range(12):
+        noise = np.random.default_rng(seed).normal(size=40)
+        gains[str(seed)] = calibrate(rows.assign(mine=answers + noise), model, str(seed), target="mine").gain
+    assert np.mean([gain.reduction["mean"] for gain in gains.values()]) < 0
+    dropped = next(name for name, gain in gains.items() if not gain.kept)
+    np.testing.assert_array_equal(predict(rows, dropped)["green_view"], answers)
 
 
 def test_classes_are_calibrated_and_checked(classifier, city):
@@ -187,3 +187,32 @@ def test_strategies_find_what_was_planted(model, city):
     ]
     with pytest.raises(UserError, match="from 1 to 43"):
         suggest(rows, model, 44)
+
+
+def test_suggestions_go_straight_to_calibrate_once_labelled(model, city):
+    chosen = suggest(city, str(model), 40)
+    assert chosen["green_view"].isna().all()
+    write_rows(Path("to-label.csv"), chosen.assign(green_view=0.9, year="2019-20"))
+    assert calibrate("to-label.csv", str(model), "local").gain.kept
+
+
+def test_typology_is_calibrated_from_a_global_streetscapes_folder(trained, classifier, prepared):
+    assert calibrate(trained / "data/demo/transfer", classifier, "local").gain.before < 0.6
+
+
+def test_an_empty_column_and_pixel_counts_are_refused(trained, model, city):
+    with pytest.raises(UserError, match="'Car' is empty"):
+        predict(city.assign(Car=np.nan), model)
+    with pytest.raises(UserError, match="pixel counts"):
+        predict(trained / "data/demo/transfer/data/parquet/segmentation.parquet", model)
+
+
+def test_ids_survive_csv_and_a_geopackages_other_layers_survive_us(model, city):
+    found = predict(city.head(2).assign(image_id=["-Ab3xQ", "-1+cmd()"]), model)
+    write_rows(Path("out.csv"), found)
+    assert pd.read_csv("out.csv")["image_id"].tolist() == ["-Ab3xQ", "'-1+cmd()"]
+    write_rows(Path("mine.gpkg"), found)
+    check_output(Path("mine.gpkg"))
+    found.to_file("mine.gpkg", layer="roads")
+    with pytest.raises(UserError, match="other layers"):
+        check_output(Path("mine.gpkg"))

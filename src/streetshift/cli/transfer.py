@@ -75,7 +75,8 @@ def fetch_global_streetscapes(
     perception: Annotated[bool, typer.Option(help="Include the table that the composite needs.")] = True,
 ) -> None:
     """Download the tables of some cities. Run it again to resume."""
-    from streetshift.sources.streetscapes_download import CREDIT, REVISION, fetch_streetscapes
+    from streetshift.sources.credits import GLOBAL_STREETSCAPES
+    from streetshift.sources.streetscapes_download import REVISION, fetch_streetscapes
 
     fetch_streetscapes(out, city, revision or REVISION, perception)
-    print(f"Saved in {out}. {CREDIT}.")
+    print(f"Saved in {out}. {GLOBAL_STREETSCAPES}")

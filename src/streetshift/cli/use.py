@@ -59,11 +59,14 @@ def absorb(
     manifest: Annotated[Path, typer.Argument(help="A manifest with scores, or a folder with votes too.")],
     model: LifelongModel,
     out: NewModel,
+    scale: Annotated[
+        tuple[float, float] | None, typer.Option(help="The scores' lowest and highest. Default: the model's.")
+    ] = None,
 ) -> None:
     """Teach a lifelong model a new city. The earlier cities' photos are not needed."""
     from streetshift.use.absorb import absorb as absorb_cities
 
-    scores = absorb_cities(manifest, model, out)
+    scores = absorb_cities(manifest, model, out, scale=scale)
     print("Spearman correlation on each city's kept validation photos:")
     print(scores.to_string(index=False, float_format="{:.3f}".format), f"\nWrote {out}.")
 
@@ -91,13 +94,17 @@ def suggest(
     strategy: Annotated[str | None, typer.Option(help="random, typical or unfamiliar.")] = None,
 ) -> None:
     """Choose the images of a new city to label first."""
-    from streetshift.use.rows import check_output, write_rows
+    from streetshift.use.rows import check_new, check_output, write_rows
     from streetshift.use.suggest import DEFAULT_STRATEGY
     from streetshift.use.suggest import suggest as suggest_rows
 
     check_output(out, table)
+    # It may hold labels by now.
+    check_new(out)
     write_rows(out, suggest_rows(table, model, count, strategy or DEFAULT_STRATEGY))
-    print(f"Wrote {count} images to {out}. Label them, then run `streetshift calibrate`.")
+    print(
+        f"Wrote {count} images to {out}. Fill in its empty column, then give it to `streetshift calibrate`."
+    )
 
 
 @app.command()

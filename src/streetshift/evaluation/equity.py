@@ -48,7 +48,7 @@ def gap_from_noise(
 
 def _centred_ranks(values: NDArray[np.float64], groups: NDArray[np.generic]) -> NDArray[np.float64]:
     grouped = pd.DataFrame(values).groupby(groups)
-    return ((grouped.rank() - 0.5) / grouped.transform("count")).to_numpy(dtype=float)
+    return np.asarray((grouped.rank() - 0.5) / grouped.transform("count"), dtype=float)
 
 
 def mean_wasserstein(samples: Sequence[NDArray[np.float64]]) -> float:

@@ -23,7 +23,7 @@ def conformal_radius(misses: ArrayLike) -> float:
 def misses_of(outputs: NDArray[np.floating], labels: NDArray[np.number]) -> NDArray[np.float64]:
     """Absolute errors; or one less the true class's probability, where -1 is a class the model lacks."""
     if outputs.shape[1] == 1:
-        return np.abs(outputs[:, 0].astype(float) - labels)
+        return np.asarray(np.abs(outputs[:, 0].astype(float) - labels))
     chances = outputs[np.arange(len(outputs)), labels.astype(int)].astype(float)
     return np.where(labels < 0, 1.0, 1 - chances)
 

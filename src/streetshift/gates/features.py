@@ -12,6 +12,11 @@ from sklearn.preprocessing import StandardScaler
 
 from streetshift.sources.names import normal_name
 
+Floats = np.typing.NDArray[np.float64]
+
+_KEPT = 0.97
+_REFITS = 3
+
 
 def forbidden_features(features: Collection[str], forbidden: Collection[str], label: str) -> pd.DataFrame:
     names = {normal_name(name) for name in forbidden}
@@ -46,19 +51,35 @@ def linear_probe(
     """
     rows = pd.concat([train, validation], ignore_index=True)
     truth = rows[target] if rows[target].dtype.kind == "f" else pd.get_dummies(rows[target], dtype=float)
-    outcome, split = truth.to_numpy(), len(train)
+    outcome, split = truth.to_numpy().reshape(len(rows), -1), len(train)
     facts = []
     for form, logged in (("raw", []), ("transformed", [name for name in features if name in counts])):
         values = _with_log1p(rows[features], logged).to_numpy()
-        imputer = SimpleImputer(strategy="median", keep_empty_features=True)
-        probe = make_pipeline(imputer, StandardScaler(), Ridge(alpha=1e-3)).fit(
-            values[:split], outcome[:split]
-        )
-        r2 = r2_score(outcome[split:], probe.predict(values[split:]), multioutput="variance_weighted")
-        weights = np.abs(np.atleast_2d(probe[-1].coef_)).max(axis=0)
+        scaler = make_pipeline(SimpleImputer(strategy="median", keep_empty_features=True), StandardScaler())
+        r2, weights = _probe(scaler.fit(values[:split]).transform(values), outcome, split)
         heaviest = ", ".join(features[index] for index in np.argsort(-weights)[:3])
-        facts.append((f"{label}{target} from {form} features, chiefly {heaviest}", float(r2)))
+        facts.append((f"{label}{target} from {form} features, chiefly {heaviest}", r2))
     return pd.DataFrame(facts, columns=["subject", "r2"])
+
+
+def _probe(values: Floats, outcome: Floats, split: int) -> tuple[float, Floats]:
+    """The best R2 on all rows or without the worst-fitted few, and each feature's largest weight.
+
+    A handful of failed segmentations would otherwise hide a leak in all the other rows.
+    """
+    train, validation = np.arange(split), np.arange(split, len(values))
+    fitted, scored, best = train, validation, -np.inf
+    for _ in range(_REFITS + 1):
+        ridge = Ridge(alpha=1e-3).fit(values[fitted], outcome[fitted])
+        predicted = ridge.predict(values).reshape(outcome.shape)
+        # What is left of a rare class can be constant, and is then no evidence of a leak.
+        if np.ptp(outcome[scored], axis=0).any():
+            best = max(best, r2_score(outcome[scored], predicted[scored], multioutput="variance_weighted"))
+        errors = np.abs(predicted - outcome).sum(axis=1)
+        fitted, scored = (
+            rows[errors[rows] <= np.quantile(errors[rows], _KEPT)] for rows in (train, validation)
+        )
+    return float(best), np.abs(np.atleast_2d(ridge.coef_)).max(axis=0)
 
 
 def _with_log1p(values: pd.DataFrame, columns: list[str]) -> pd.DataFrame:

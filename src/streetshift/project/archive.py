@@ -29,6 +29,7 @@ _RESULTS = {
     "data/typology_crosswalk.csv": "typology crosswalk",
 }
 _DATA = {"data/prepared": "prepared data", "data/predictions": "predictions", "models": "models"}
+_SHOW_PHOTOS = ("metrics/report.html", "metrics/lifelong/explanations")
 
 
 def export_results(out: Path, *, with_data: bool) -> int:
@@ -39,6 +40,8 @@ def export_results(out: Path, *, with_data: bool) -> int:
         raise UserError(f"The results are out of date ({stale[0]} would rerun). Run `dvc repro` first.")
     sections = _RESULTS | (_DATA if with_data else {})
     contents = {path: content for name, content in sections.items() for path in files_under([Path(name)])}
+    if not with_data:
+        contents = {p: text for p, text in contents.items() if not p.as_posix().startswith(_SHOW_PHOTOS)}
     index = io.StringIO()
     rows = [(path.as_posix(), content, path.stat().st_size) for path, content in contents.items()]
     credit = attribution(params).encode()

@@ -60,7 +60,10 @@ def _choose_params(root: Path, request: Request) -> dict[str, Any]:
             assign(params, paper_preset(study))
     # The user's settings come before the data is read, which may need them, and again after: they win.
     chosen = parse_assignments(request.assignments)
-    assign(params, chosen)
+    # Tasks exist only once the data has been read.
+    assign(
+        params, {k: v for k, v in chosen.items() if not (request.data and k.startswith("transfer.tasks."))}
+    )
     check_params(params)
     if request.study and request.data:
         setup = study_setup(request.study)

@@ -43,6 +43,12 @@ def _mend_settings(params: dict[str, Any]) -> list[str]:
     for switches in (defaults["studies"], defaults["generated"]):
         switches.update({study: [] for study in switches})
     changes = []
+    # A method checks its own options, and only when it is fitted.
+    options = params.get("transfer", {}).get("options", {})
+    for method, known in defaults["transfer"]["options"].items():
+        if added := {key: value for key, value in known.items() if key not in options.setdefault(method, {})}:
+            options[method].update(added)
+            changes += [f"Added the setting transfer.options.{method}.{key}." for key in added]
     for problem, path in list(_problems(params)):
         *parents, last = path
         section, key = reduce(getitem, parents, params), ".".join(map(str, path))

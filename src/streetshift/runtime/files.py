@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -54,7 +54,10 @@ def write_csv(path: Path, table: "pd.DataFrame") -> None:
     """Write a table in which no text can run as a spreadsheet formula."""
     safe = table.rename(columns=_as_text)
     for name in safe.select_dtypes(exclude=["number", "bool"]):
-        safe[name] = safe[name].astype(object).map(_as_text)
+        guarded = safe[name].astype(object).map(_as_text)
+        # An id must still join to its source. One such as -Ab3xQ has no brackets, and so can call nothing.
+        is_plain_id = name == "image_id" and safe[name].astype("str").str.fullmatch(r"[\w-]+")
+        safe[name] = guarded if is_plain_id is False else guarded.mask(is_plain_id, safe[name].astype(object))
     with atomic(path) as draft:
         safe.to_csv(draft, index=False, float_format="%.8g", lineterminator="\n")
 
@@ -62,6 +65,15 @@ def write_csv(path: Path, table: "pd.DataFrame") -> None:
 def _as_text(value: object) -> object:
     starts_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
     return f"'{value}" if starts_formula else value
+
+
+def remove_others(folder: Path, kept: Iterable[str]) -> None:
+    """Delete the outputs of stages that are switched off. DVC's cache still has them.
+
+    DVC leaves them in place, where they would enter the hash of the folder, which no clone could then match.
+    """
+    for path in set(folder.glob("[!.]*")) - {folder / name for name in kept}:
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
 def relative_path(path: Path, start: Path) -> str:

@@ -12,6 +12,8 @@ from streetshift.settings.training import Architecture, Schedule
 
 PRIMARY = "primary"
 PARTITIONS = ("source_train", "source_val", "target_adapt", "target_test")
+# The partitions that are of no use without labels.
+SCORED_PARTITIONS = ("source_train", "source_val", "target_test")
 
 Kind = Literal["regression", "classification"]
 Sensitivity = Literal["coefficients", "zero_alignment", "short_budgets", "vegetation", "composite"]

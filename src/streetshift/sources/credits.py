@@ -1,8 +1,12 @@
 """The credit that public data sets require."""
 
-CREDITS = (
+GLOBAL_STREETSCAPES = (
     "Global Streetscapes: NUS Urban Analytics Lab, Hou et al. (2024). CC BY-SA 4.0. "
-    "https://huggingface.co/datasets/NUS-UAL/global-streetscapes",
+    "https://huggingface.co/datasets/NUS-UAL/global-streetscapes"
+)
+
+CREDITS = (
+    GLOBAL_STREETSCAPES,
     "Places365 scene names: MIT CSAIL, Zhou et al. The crosswalk's classes are model-labelled.",
     "Place Pulse 1.0: Salesses et al. (2013).",
     "Place Pulse 2.0: Dubey et al. (2016).",

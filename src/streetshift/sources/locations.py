@@ -27,7 +27,7 @@ def find_columns(table: Table, names: Columns, required: tuple[str, ...]) -> dic
         if given := getattr(names, standard):
             found[standard] = table.require(given)
         elif standard in required:
-            fix = f"If it has another name, set columns.{standard} in the study's source settings."
+            fix = f"If it has another name, rename it, or in a project set columns.{standard}."
             found[standard] = table.require(*spellings, fix=fix)
         elif name := table.find(*spellings):
             found[standard] = name

@@ -25,14 +25,11 @@ class PlainTables:
             raise UserError(f"{path} holds no table ({', '.join(TABLE_SUFFIXES)}).")
         self._tables = [read_table(file) for file in files]
         self._names = names
-        if all(self._tables[0].find(name) for name in _PIXEL_COUNT_COLUMNS):
-            raise UserError(
-                f"{files[0]} holds Global Streetscapes pixel counts, which give green view away. "
-                "Use the folder that has the `instances` table."
-            )
+        refuse_pixel_counts(self._tables[0])
         self._locations = pd.concat(
             [read_locations(table, names) for table in self._tables], ignore_index=True
         )
+        self._locations["sequence_id"] = _distinct_sequences(self._locations)
         check_city_spellings(self._locations["city"], str(path))
         if len(repeated := self._locations["image_id"][self._locations["image_id"].duplicated()]):
             raise UserError(
@@ -50,14 +47,15 @@ class PlainTables:
         return any(table.find(column) for table in self._tables)
 
     def is_numeric(self, column: str) -> bool:
-        self._tables[0].require(column)
+        if not self.has(column):
+            self._tables[0].require(column)
         return any(table.looks_numeric(name) for table in self._tables if (name := table.find(column)))
 
     def rows(self, outcomes: Mapping[str, bool]) -> pd.DataFrame:
         rows = self._locations.assign(described=True)
         image_hash = {"sha256": False} if self.has("sha256") else {}
         for name, numeric in {**outcomes, **image_hash}.items():
-            rows[name] = self._column(name, numeric)
+            rows[name] = self._column(name, numeric, optional=self.has(name))
         return rows.sort_values("image_id", ignore_index=True)
 
     def features(self, ids: pd.Series, names: Sequence[str]) -> pd.DataFrame:
@@ -73,6 +71,28 @@ class PlainTables:
             with atomic(folder / name) as draft:
                 shutil.copyfile(table.path, draft)
 
-    def _column(self, name: str, numeric: bool) -> pd.Series:
-        read = Table.numbers if numeric else Table.classes
-        return pd.concat([read(table, table.require(name)) for table in self._tables], ignore_index=True)
+    def _column(self, name: str, numeric: bool, *, optional: bool = False) -> pd.Series:
+        """An `optional` column is empty for a table without it, such as a new city's without labels."""
+        read, parts = Table.numbers if numeric else Table.classes, []
+        for table in self._tables:
+            if optional and not table.find(name):
+                parts.append(pd.Series(index=table.cells.index, dtype=float if numeric else "str"))
+            else:
+                parts.append(read(table, table.require(name)))
+        return pd.concat(parts, ignore_index=True)
+
+
+def refuse_pixel_counts(table: Table) -> None:
+    if all(table.find(name) for name in _PIXEL_COUNT_COLUMNS):
+        raise UserError(
+            f"{table.path} holds Global Streetscapes pixel counts, which give green view away. "
+            "Use the folder that has the `instances` table."
+        )
+
+
+def _distinct_sequences(rows: pd.DataFrame) -> pd.Series:
+    """An id that turns up more than a degree apart is not one drive: each city has numbered its own."""
+    places = rows.groupby("sequence_id")[["lat", "lon"]]
+    spans = (places.max() - places.min()).max(axis=1)
+    reused = rows["sequence_id"].isin(spans.index[spans > 1])
+    return rows["sequence_id"].mask(reused, rows["city"] + "/" + rows["sequence_id"])

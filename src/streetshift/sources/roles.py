@@ -10,7 +10,19 @@ from streetshift.sources.vocabulary import GREEN_VIEW, PERCEPTION
 _OUTCOMES = (*GREEN_VIEW, *PERCEPTION, "typology", "safety", "beauty", "walkable", "walkability")
 _BOOKKEEPING = (
     *(spelling for spellings in SPELLINGS.values() for spelling in spellings),
-    *("partition", "described", "sha256", "index", "fid", "objectid", "x", "y", "easting", "northing"),
+    *(
+        "partition",
+        "described",
+        "labelled",
+        "sha256",
+        "index",
+        "fid",
+        "objectid",
+        "x",
+        "y",
+        "easting",
+        "northing",
+    ),
     *("month", "day", "hour", "date", "datetime", "time", "timestamp", "captured_at"),
 )
 NEVER_FEATURES = frozenset(normal_name(name) for name in (*_OUTCOMES, *_BOOKKEEPING))

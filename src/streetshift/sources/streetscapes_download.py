@@ -21,16 +21,16 @@ from streetshift.runtime.files import atomic, read_json, write_json, write_parqu
 from streetshift.runtime.hashing import digest
 from streetshift.runtime.progress import track
 from streetshift.sources.city_names import label_cities, select_cities
+from streetshift.sources.credits import GLOBAL_STREETSCAPES
 from streetshift.sources.download import hub_url
 from streetshift.sources.streetscapes import CITY_COLUMNS, TABLES
 
 REPOSITORY = "NUS-UAL/global-streetscapes"
 REVISION = "7bd2e7697a3cb5f74ff05bd718babdb927f8b60d"
-CREDIT = "Global Streetscapes: NUS Urban Analytics Lab, Hou et al. (2024), CC BY-SA 4.0"
 
 
 def fetch_streetscapes(folder: Path, cities: Collection[str], revision: str, perception: bool) -> None:
-    request = {"source": CREDIT, "revision": revision, "cities": sorted(cities)}
+    request = {"source": GLOBAL_STREETSCAPES, "revision": revision, "cities": sorted(cities)}
     record = folder / "fetched.json"
     if record.exists() and read_json(record) != request:
         raise UserError(f"{folder} holds other cities or another revision. Choose another folder.")

@@ -28,7 +28,7 @@ def split_spatially(
     Exclusions are judged against the held-out rows of every city, so they reach across borders.
     """
     points = unit_vectors(rows["lat"], rows["lon"])
-    located = np.isfinite(points).all(axis=1)
+    located = np.isfinite(points[:, 0])
     codes = np.full(len(rows), OUTCOMES.index(NO_POSITION), dtype=np.int8)
     for members in rows.groupby("city", observed=True).indices.values():
         members = members[located[members]]

@@ -33,7 +33,9 @@ class Dataset(BaseModel, frozen=True):
     cities: dict[str, dict[str, City]]
     # Outcome to its number of rows with and without a value, in the whole corpus.
     outcomes: dict[str, dict[str, int]]
+    # Where the crosswalk is in use: its counts, and the class of each stored scene name.
     crosswalk: dict[str, int]
+    scenes: dict[str, str]
 
     @classmethod
     def load(cls) -> Self:

@@ -74,7 +74,8 @@ class Deployed:
             facts = {"covered": covered, "width": sets.sum(axis=1), "error": outputs.argmax(axis=1) != labels}
         else:
             errors = misses_of(outputs, labels)
-            facts = {"covered": errors <= self.radius, "width": 2 * self.radius, "error": errors}
+            covered = errors <= self.radius if np.isfinite(self.radius) else np.full(len(rows), np.nan)
+            facts = {"covered": covered, "width": 2 * self.radius, "error": errors}
         applicable = self.applicability.applies(self.model.encoding.inputs(rows).features)
         return rows[["city"]].assign(**facts, applicable=applicable).astype({"error": float})
 

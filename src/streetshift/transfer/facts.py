@@ -9,7 +9,7 @@ from streetshift.gates.facts import missing_targets, partition_counts, split_lea
 from streetshift.gates.features import forbidden_features, linear_probe, preprocessing_errors
 from streetshift.runtime.files import read_json
 from streetshift.runtime.progress import track
-from streetshift.settings.transfer import PARTITIONS, PRIMARY, TransferSettings
+from streetshift.settings.transfer import PARTITIONS, PRIMARY, SCORED_PARTITIONS, Partition, TransferSettings
 from streetshift.sources.roles import NEVER_FEATURES
 from streetshift.transfer import layout
 from streetshift.transfer.dataset import Dataset
@@ -49,6 +49,13 @@ def _forbidden(settings: TransferSettings, dataset: Dataset) -> Iterator[pd.Data
 def _split_facts(rows: pd.DataFrame, setting: str, settings: TransferSettings, dataset: Dataset) -> Facts:
     label = f"{setting}: "
     yield "partition_counts", partition_counts(rows, _limits(setting, settings, dataset), label)
+    for task in dataset.tasks:
+        # The cities have their minimums of rows with some label; one task's labels may still be scarce.
+        whose = f"rows labelled for {task}"
+        labelled = rows[rows[task].notna() & rows["partition"].isin(SCORED_PARTITIONS)].assign(city=whose)
+        minimums = [_minimum(settings.partition, setting, name) for name in SCORED_PARTITIONS]
+        limits = pd.DataFrame({"city": whose, "partition": SCORED_PARTITIONS, "minimum": minimums})
+        yield "partition_counts", partition_counts(labelled, limits, label)
     facts = split_leakage(rows, _SEPARATED, settings.partition.settings[setting].buffer_m, label)
     # Every row here had a position when it was partitioned; one without cannot be shown to be clear.
     facts["metres_inside_buffer"] = facts["metres_inside_buffer"].where(
@@ -64,13 +71,17 @@ def _split_facts(rows: pd.DataFrame, setting: str, settings: TransferSettings, d
             yield "fixed_held_out_ids", pd.DataFrame([fact])
 
 
+def _minimum(partition: Partition, setting: str, name: str) -> int:
+    """A setting that only widens the buffer must keep every city, so it may thin their fitted rows."""
+    thinned = partition.keeps_primary_ids(setting) and name not in _HELD_OUT
+    return 1 if thinned else int(getattr(partition.minimums, name))
+
+
 def _limits(setting: str, settings: TransferSettings, dataset: Dataset) -> pd.DataFrame:
     partition = settings.partition
     limits = {}
     for name in PARTITIONS:
-        # A setting that only widens the buffer must keep every city, so it may thin their fitted rows.
-        thinned = partition.keeps_primary_ids(setting) and name not in _HELD_OUT
-        minimum = 1 if thinned else getattr(partition.minimums, name)
+        minimum = _minimum(partition, setting, name)
         limits["*", name] = {"minimum": minimum}
         for city in dataset.with_role(setting, name.split("_")[0]):
             limits[city, name] = {"minimum": minimum, "cap": getattr(partition.caps, name)}

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import asdict
 from functools import cache
-from importlib.metadata import version
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
@@ -48,4 +48,5 @@ def _learner(fit: Fit) -> tuple[str, Any]:
 
 @cache
 def _library_versions() -> list[str]:
-    return [version(name) for name in ("numpy", "scikit-learn", "torch")]
+    names = ("numpy", "scikit-learn", "torch", "xgboost", "xgboost-cpu")
+    return [installed.version for name in names for installed in distributions(name=name)]

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from streetshift.gates.receipt import receipt_path
 from streetshift.runtime.files import atomic, read_json, write_json
+from streetshift.runtime.hashing import digest
 from streetshift.sources.synthetic import synthetic_mark
 from streetshift.transfer import layout
 
@@ -60,8 +61,14 @@ def tabulate(rows: pd.DataFrame, predicted: pd.Series, record: Mapping[str, Any]
 def write_predictions(path: Path, outcomes: Sequence[Outcome], partition: str) -> None:
     tables = [outcome.predictions for outcome in outcomes if outcome.predictions is not None]
     table = pa.concat_tables([_SCHEMA.empty_table(), *tables]).filter(pc.field("partition") == partition)
+    # Two models can predict alike, so the file also names the fits behind its rows.
+    fits = [outcome.record for outcome in outcomes] if len(table) else []
     with atomic(path) as draft:
-        pq.write_table(table.unify_dictionaries(), draft, compression="zstd")
+        pq.write_table(
+            table.unify_dictionaries().replace_schema_metadata({"fits": digest(fits)}),
+            draft,
+            compression="zstd",
+        )
 
 
 def write_run(name: str, outcomes: Sequence[Outcome], *, synthetic: bool) -> None:

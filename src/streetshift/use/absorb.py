@@ -27,18 +27,26 @@ from streetshift.settings.compute import Compute
 from streetshift.settings.photos import PhotoSettings
 from streetshift.sources.perception.collection import Wanted
 from streetshift.sources.perception.formats import read_collection
-from streetshift.use.rows import Rows, check_new_folder, open_table
+from streetshift.use.rows import Rows, as_path, check_new, open_table
 from streetshift.use.score import AUTOMATIC
 
+Scale = tuple[float, float]
 
-def absorb(data: Rows, model: Path, out: Path, compute: Compute = AUTOMATIC) -> pd.DataFrame:
+
+def absorb(
+    data: Rows, model: str | Path, out: str | Path, compute: Compute = AUTOMATIC, scale: Scale | None = None
+) -> pd.DataFrame:
     """Write the taught model to `out`, and return each city's Spearman `before` and `after`.
 
     `data` is a manifest with scores, or any source of photos and votes that `init` reads.
+    `scale` is the lowest and highest possible score, if the scores are not on the model's scale.
     """
-    check_new_folder(out)
+    model, out = Path(model), Path(out)
+    check_new(out)
     before = Deployed.load(model)
-    dataset = _prepare(data, before.facts)
+    dataset = _prepare(as_path(data), before.facts, scale)
+    if scale is None:
+        _require_like_scale(dataset, before)
     if known := [city for city in dataset.cities if city in before.learner.cities]:
         raise UserError(f"{model} has already learnt {known[0]}. Give new photos another city name.")
     embedded = Embedder(before.learner.encoding(before.learner.recipe), compute).photos(dataset.images)
@@ -50,12 +58,24 @@ def absorb(data: Rows, model: Path, out: Path, compute: Compute = AUTOMATIC) -> 
     return earlier.by_city.rename(columns={"spearman": "before"}).assign(after=after.by_city["spearman"])
 
 
-def _prepare(data: Rows, facts: dict[str, Any]) -> Dataset:
+def _require_like_scale(dataset: Dataset, model: Deployed) -> None:
+    """Scores out of 10 fit inside a scale of 50, and would teach that the whole city is dreadful."""
+    known = pd.DataFrame(model.sample.labels.numpy(), columns=dataset.dimensions)
+    typical = dataset.images[dataset.dimensions].median()
+    for name in known.columns[(typical < known.min()) | (typical > known.max())]:
+        low, high = model.facts["bounds"][name]
+        raise UserError(
+            f"The typical {name} score is more extreme than any that the model has kept, on its scale of "
+            f"{low:g} to {high:g}. Say what scale the new scores are on, with --scale LOWEST HIGHEST."
+        )
+
+
+def _prepare(data: Rows, facts: dict[str, Any], scale: Scale | None) -> Dataset:
     """Rate, split and gate the data in a scratch project, by the settings that the model was trained with."""
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch).resolve()
         add_missing_files(root)
-        write_params(root / PARAMS, {"photos": _settings(_as_file(data, root), facts)})
+        write_params(root / PARAMS, {"photos": _settings(_as_file(data, root), facts, scale)})
         # The stages' own report points to files that are about to be deleted.
         try:
             with chdir(root), redirect_stdout(io.StringIO()) as report:
@@ -86,14 +106,15 @@ def _as_file(data: Rows, folder: Path) -> Path:
     return folder / "manifest.parquet"
 
 
-def _settings(source: Path, facts: dict[str, Any]) -> dict[str, Any]:
+def _settings(source: Path, facts: dict[str, Any], scale: Scale | None) -> dict[str, Any]:
     """Only the model's dimensions that the data has. Ratings from votes have a scale of their own."""
     collection = read_collection(source, Wanted.by(PhotoSettings(**facts["photos"])))
-    bounds = {
-        name: scale if name in collection.scored or name in facts["rated"] else list(RATING_BOUNDS)
-        for name, scale in facts["bounds"].items()
-        if name in collection.dimensions
-    }
+    bounds = {}
+    for name, own in facts["bounds"].items():
+        if name in collection.scored:
+            bounds[name] = list(scale or own)
+        elif name in collection.dimensions:
+            bounds[name] = own if name in facts["rated"] else list(RATING_BOUNDS)
     if not bounds:
         raise UserError(f"The data has no scores or votes for any of: {', '.join(facts['dimensions'])}.")
     return {**facts["photos"], "source": str(source), "bounds": bounds}

@@ -10,12 +10,12 @@ from streetshift.errors import UserError
 from streetshift.sources.polygons import Layer, layer_of, one_shape_a_key, read_layer
 from streetshift.spatial.areas import OUTSIDE, locate_points
 
-Areas: TypeAlias = Path | gpd.GeoDataFrame
+Areas: TypeAlias = str | Path | gpd.GeoDataFrame
 
 
 def open_areas(areas: Areas, name: str | None) -> tuple[Layer, pd.Series]:
     """The layer, and each polygon's name: from the column `name`, one called so, or its row number."""
-    layer = read_layer(areas) if isinstance(areas, Path) else layer_of(areas, Path("The areas"))
+    layer = read_layer(Path(areas)) if isinstance(areas, str | Path) else layer_of(areas, Path("The areas"))
     column = layer.table.require(name) if name else layer.table.find("name")
     numbers = pd.Series(layer.shapes.index.astype("str"), index=layer.shapes.index)
     return layer, layer.table.text(column).fillna(numbers) if column else numbers

@@ -20,7 +20,7 @@ from streetshift.transfer.method import Access, Run
 from streetshift.transfer.methods import get_method
 from streetshift.transfer.model import TransferModel
 from streetshift.use.predict import model_columns
-from streetshift.use.rows import Rows, check_new_folder, open_table
+from streetshift.use.rows import Rows, as_path, check_new, open_table
 
 BLOCK_M = 250
 
@@ -33,18 +33,22 @@ class Calibration:
 
 
 def calibrate(
-    table: Rows, model: Path, out: Path, target: str | None = None, method: str | None = None
+    table: Rows, model: str | Path, out: str | Path, target: str | None = None, method: str | None = None
 ) -> Calibration:
     """Write a new model to `out`. `method` adapts without labels; otherwise `target` holds them."""
-    check_new_folder(out)
-    deployed = Deployed.load(model)
+    check_new(out := Path(out))
+    deployed = Deployed.load(Path(model))
     if method and target:
         raise UserError("--method uses no labels, so give either it or --target.")
     if method:
         deployed, result = _adapt(deployed, open_table(table), method)
     else:
         column = target or deployed.facts["column"]
-        deployed, result = _correct(deployed, open_table(table, [column]), column)
+        source, scenes = as_path(table), deployed.facts["scenes"]
+        if scenes and not target and isinstance(source, Path) and source.is_dir():
+            cells = open_table(source, ["place"]).cells
+            source = cells.assign(**{column: cells["place"].map(scenes)})
+        deployed, result = _correct(deployed, open_table(source, [column]), column)
     replace(deployed, facts=deployed.facts | {"calibration": result.summary}).save(out)
     return result
 

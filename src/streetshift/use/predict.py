@@ -7,22 +7,26 @@ import pandas as pd
 
 from streetshift.errors import UserError
 from streetshift.sources.locations import SPELLINGS
+from streetshift.sources.plain import refuse_pixel_counts
 from streetshift.sources.synthetic import synthetic_mark
 from streetshift.sources.tables import Table
 from streetshift.transfer.deployed import Deployed
 from streetshift.transfer.model import Encoding
 from streetshift.use.rows import Rows, locations, open_table, with_points
 
+_ROWS_THAT_SHOW_A_COLUMN = 5
 
-def predict(table: Rows, model: Path) -> gpd.GeoDataFrame:
+
+def predict(table: Rows, model: str | Path) -> gpd.GeoDataFrame:
     """`image_id`, the outcome with its 90% interval or set, `applicable`, and the rows' city and position."""
-    deployed, cells = Deployed.load(model), open_table(table)
+    deployed, cells = Deployed.load(Path(model)), open_table(table)
     rows = model_columns(cells, deployed.model.encoding)
     return with_points(label_rows(rows, deployed.predict(rows), cells, deployed))
 
 
 def model_columns(table: Table, encoding: Encoding, more: tuple[str, ...] = ()) -> pd.DataFrame:
     """The standard columns and all that the model reads, matched by name."""
+    refuse_pixel_counts(table)
     needed = list(dict.fromkeys([*encoding.features, *encoding.context, *more]))
     rows = locations(table, need_positions="lat" in needed)
     found = {name: table.find(name) for name in needed if name != "lat"}
@@ -32,7 +36,11 @@ def model_columns(table: Table, encoding: Encoding, more: tuple[str, ...] = ()) 
     # float32 as in training, so that a row gives the same answer here as it did there.
     numbers = {name: table.numbers(column).astype("float32") for name, column in found.items() if column}
     for name, values in numbers.items():
-        if encoding.preprocessing.get(name, {}).get("log1p"):
+        fitted = encoding.preprocessing.get(name, {})
+        # A few gaps are imputed, but a column of them would hide a missing input behind confident answers.
+        if len(values) >= _ROWS_THAT_SHOW_A_COLUMN and values.isna().all() and fitted.get("mean"):
+            raise UserError(f"{table.path}: the column {name!r} is empty, and the model needs it.")
+        if fitted.get("log1p"):
             table.refuse(table.require(name), values < 0, "is negative, but the model takes it for a count.")
     return rows.join(pd.DataFrame(numbers))
 

@@ -15,14 +15,19 @@ from streetshift.sources.streetscapes import StreetscapesFolder
 from streetshift.sources.tables import Table, read_table
 
 # A file, or a table that is already in memory.
-Rows: TypeAlias = Path | pd.DataFrame
+Rows: TypeAlias = str | Path | pd.DataFrame
 
 _USUAL_NAMES = Columns(**dict.fromkeys(Columns.model_fields))
 _MAP_FORMATS = {".gpkg": "GPKG", ".geojson": "GeoJSON"}
 
 
+def as_path(rows: Rows) -> Path | pd.DataFrame:
+    return Path(rows) if isinstance(rows, str) else rows
+
+
 def open_table(rows: Rows, outcomes: Sequence[str] = ()) -> Table:
     """`outcomes` are the columns to read, besides features, if `rows` is a Global Streetscapes folder."""
+    rows = as_path(rows)
     name = rows if isinstance(rows, Path) else Path("The table")
     if isinstance(rows, Path) and rows.is_dir():
         folder = StreetscapesFolder(rows)
@@ -48,9 +53,12 @@ def open_table(rows: Rows, outcomes: Sequence[str] = ()) -> Table:
 def locations(table: Table, *, need_positions: bool = False) -> pd.DataFrame:
     """The standard columns. Without ids, rows are numbered; without cities, they are in one."""
     stand_ins = {"image_id": table.cells.index.astype("str"), "city": "all"}
+    unused = [name for name in [table.find("year")] if name]
     absent = {name: value for name, value in stand_ins.items() if not table.find(*SPELLINGS[name])}
     return read_locations(
-        Table(table.path, table.cells.assign(**absent)), _USUAL_NAMES, need_positions=need_positions
+        Table(table.path, table.cells.drop(columns=unused).assign(**absent)),
+        _USUAL_NAMES,
+        need_positions=need_positions,
     )
 
 
@@ -66,9 +74,12 @@ def check_output(out: Path, *inputs: Path) -> None:
         raise UserError(f"--out must end in .csv, .parquet, .gpkg or .geojson, not {out.name!r}.")
     if out.is_dir() or any(out.resolve() == path.resolve() for path in inputs):
         raise UserError(f"--out {out} would replace an input or a folder. Choose another name.")
+    # People keep whole projects in one GeoPackage.
+    if out.suffix.lower() == ".gpkg" and out.exists() and set(gpd.list_layers(out)["name"]) - {out.stem}:
+        raise UserError(f"{out} holds other layers, which would be lost. Choose another name.")
 
 
-def check_new_folder(out: Path) -> None:
+def check_new(out: Path) -> None:
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UserError(f"{out} already exists, and is never overwritten. Choose another --out.")
 

@@ -21,7 +21,7 @@ from streetshift.settings.compute import Compute
 from streetshift.sources.locations import SPELLINGS
 from streetshift.sources.photo_metadata import read_metadata
 from streetshift.sources.synthetic import synthetic_mark
-from streetshift.use.rows import Rows, locations, open_table, with_points
+from streetshift.use.rows import Rows, as_path, locations, open_table, with_points
 
 AUTOMATIC = Compute(device="auto", precision="auto", workers=0)
 
@@ -37,11 +37,12 @@ class Scored:
     skipped: pd.DataFrame
 
 
-def score(photos: Rows, model: Path, compute: Compute = AUTOMATIC) -> Scored:
+def score(photos: Rows, model: str | Path, compute: Compute = AUTOMATIC) -> Scored:
     """A row a photo: each dimension with its 90% interval, `applicable`, `panorama` and the position.
 
     `photos` is a folder, one photo, or a manifest with `path`. A run that was stopped resumes.
     """
+    photos, model = as_path(photos), Path(model)
     identity = digest([file_sha256(path) for path in files_under([model]) if path.name == "model.json"])
     facts, listed = _load(model.resolve(), identity).facts, _list_photos(photos)
     run = digest(identity, code_digest(__name__), compute.device, compute.precision, listed["path"].tolist())

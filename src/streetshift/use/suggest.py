@@ -48,15 +48,17 @@ DEFAULT_STRATEGY = "random"
 
 
 def suggest(
-    table: Rows, model: Path, count: int, strategy: str = DEFAULT_STRATEGY, seed: int = 0
+    table: Rows, model: str | Path, count: int, strategy: str = DEFAULT_STRATEGY, seed: int = 0
 ) -> gpd.GeoDataFrame:
-    """`count` rows: their ids and positions, and no prediction that could sway whoever labels them."""
+    """`count` rows for `calibrate`, with an empty label and no prediction that could sway the labeller."""
     if strategy not in STRATEGIES:
         raise UserError(f"There is no strategy {strategy}. Choose from {', '.join(STRATEGIES)}.")
-    deployed, cells = Deployed.load(model), open_table(table)
+    deployed, cells = Deployed.load(Path(model)), open_table(table)
     rows = model_columns(cells, deployed.model.encoding)
     if not 1 <= count <= min(len(rows), MOST_SUGGESTIONS):
         raise UserError(f"--count must be from 1 to {min(len(rows), MOST_SUGGESTIONS):,}, not {count}.")
     shuffled = rows.iloc[np.argsort(sampling_keys(rows["image_id"], seed))]
     chosen = shuffled.iloc[STRATEGIES[strategy](deployed, shuffled, count)]
-    return with_points(label_rows(rows, chosen[[]], cells, deployed))
+    blank = chosen[deployed.model.encoding.features].copy()
+    blank.insert(0, deployed.facts["column"], np.nan)
+    return with_points(label_rows(rows, blank, cells, deployed))

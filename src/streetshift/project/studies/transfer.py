@@ -13,6 +13,7 @@ from streetshift.sources.descriptors import Descriptors, likely_counts, open_des
 from streetshift.sources.names import matching
 from streetshift.sources.roles import eligible_features
 from streetshift.sources.vocabulary import GREEN_VIEW
+from streetshift.transfer.preparation.columns import resolve_columns
 from streetshift.transfer.preparation.corpus import needs_crosswalk
 
 SOURCE_KEY = "transfer.source.path"
@@ -62,8 +63,12 @@ def snapshot(data: Path, folder: Path, params: Mapping[str, Any]) -> None:
     # A role that is left open is filled from all cities.
     chosen = settings.cities
     source.snapshot(folder, (*chosen.source, *chosen.target) if chosen.source and chosen.target else ())
-    # Refuses what is wrong only in combination, such as one id in two tables.
-    open_descriptors(folder, settings.source.columns)
+    # Refuse now what would stop the next run, such as one id in two tables or a table without a feature.
+    combined = open_descriptors(folder, settings.source.columns)
+    roles = resolve_columns(combined.numeric_columns(), settings.features, settings.tasks)
+    targets = {task.column: task.kind == "regression" for task in settings.tasks.values()}
+    rows = combined.rows({name: numeric for name, numeric in targets.items() if combined.has(name)})
+    combined.features(rows["image_id"].head(1), roles.features)
 
 
 def _known_targets(source: Descriptors) -> tuple[str, ...]:

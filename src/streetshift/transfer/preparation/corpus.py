@@ -9,9 +9,9 @@ from streetshift.settings.transfer import Composite, Source, Task
 from streetshift.sources.descriptors import Descriptors
 from streetshift.sources.locations import SPELLINGS
 from streetshift.transfer.dataset import COMPOSITE
-from streetshift.transfer.preparation.typology import crosswalk_counts, read_crosswalk, to_typology
+from streetshift.transfer.preparation.typology import read_crosswalk, to_typology
 
-_RESERVED = (*SPELLINGS, "partition", "described", "sha256", "fate", "reason", COMPOSITE)
+_RESERVED = (*SPELLINGS, "partition", "described", "labelled", "sha256", "fate", "reason", COMPOSITE)
 _MAX_CLASSES = 100
 
 
@@ -20,7 +20,8 @@ class Corpus:
     rows: pd.DataFrame
     # The composite's dimensions, those to reverse negated; no columns if the source lacks one.
     perception: pd.DataFrame
-    crosswalk: dict[str, int]
+    # Empty unless a task's classes come from the crosswalk.
+    crosswalk: pd.DataFrame
 
 
 def needs_crosswalk(source: Descriptors, column: str) -> bool:
@@ -43,19 +44,20 @@ def read_corpus(
 
     rows = read[[column for column in (*SPELLINGS, "described", "sha256") if column in read]]
     rows = rows.astype({"city": "category"})
-    counts: dict[str, int] = {}
+    crosswalk = pd.DataFrame(columns=["name", "typology"])
     for name, task in tasks.items():
         rows[name] = read[stored[name]]
         if stored[name] != task.column:
             crosswalk = read_crosswalk(settings.crosswalk)
-            rows[name], counts = to_typology(rows[name], crosswalk), crosswalk_counts(crosswalk)
+            rows[name] = to_typology(rows[name], crosswalk)
         if task.kind == "classification":
             rows[name] = rows[name].astype("str")
             if (classes := rows[name].nunique()) > _MAX_CLASSES:
                 raise UserError(
                     f"The target {task.column!r} has {classes:,} classes; the limit is {_MAX_CLASSES}."
                 )
-    return Corpus(rows, read[list(signs)] * list(signs.values()), counts)
+    rows["labelled"] = rows[list(tasks)].notna().any(axis=1)
+    return Corpus(rows, read[list(signs)] * list(signs.values()), crosswalk)
 
 
 def perception_composite(perception: pd.DataFrame, is_training: pd.Series) -> pd.Series:

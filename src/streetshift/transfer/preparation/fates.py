@@ -15,6 +15,8 @@ from streetshift.transfer.dataset import City
 EXCLUDED = "excluded"
 ROLE_PARTITIONS = {"source": PARTITIONS[:2], "target": PARTITIONS[2:]}
 _REASONS = [*OUTCOMES, "city_not_used", "no_descriptors", "over_cap"]
+# Unlabelled rows are of use only in a target's pool.
+_LABELLED = {FIT: "labelled_fit", HELD_OUT: "labelled_held_out"}
 
 
 def split_rows(rows: pd.DataFrame, partition: Partition, setting: str) -> pd.Series:
@@ -39,7 +41,10 @@ def choose_roles(
         able = [
             c for c in counts.index if c not in targets and not _obstacle(counts.loc[c], "source", partition)
         ]
-        sources = able[: wanted.source_count if targets else min(wanted.source_count, len(counts) - 1)]
+        sources = able[: wanted.source_count]
+        rest = (counts.loc[city] for city in counts.index if city not in sources)
+        if not targets and len(sources) > 1 and all(_obstacle(row, "target", partition) for row in rest):
+            sources.pop()
     targets = targets or [city for city in counts.index if city not in sources]
     return _judge(
         counts, dict.fromkeys(sources, "source") | dict.fromkeys(targets, "target"), partition, PRIMARY
@@ -79,10 +84,15 @@ def assign_fates(
 
 
 def _count(rows: pd.DataFrame, split: pd.Series) -> pd.DataFrame:
-    """Rows by city and outcome of the split, the best-covered city first."""
+    """Rows by city and outcome of the split, and each side's labelled rows. Most labelled first."""
     counts = split.groupby([rows["city"], split], observed=False).size().unstack()
     counts.index, counts.columns = counts.index.astype("str"), counts.columns.astype("str")
-    coverage = counts.drop(columns="no_descriptors").sum(axis=1).sort_index()
+    for side, name in _LABELLED.items():
+        counts[name] = (
+            (rows["labelled"] & (split == side)).groupby(rows["city"], observed=False).sum().to_numpy()
+        )
+    labelled = (rows["labelled"] & rows["described"]).groupby(rows["city"], observed=False).sum()
+    coverage = pd.Series(labelled.to_numpy(), index=counts.index).sort_index()
     return counts.loc[coverage.sort_values(ascending=False, kind="stable").index]
 
 
@@ -96,10 +106,12 @@ def _obstacle(counts: pd.Series, role: str, partition: Partition) -> str:
     if counts[ONE_COLUMN]:
         return f"all of its rows lie in one {partition.column_m:g} m column"
     for side, name in zip((FIT, HELD_OUT), ROLE_PARTITIONS[role], strict=True):
-        if counts[side] < (minimum := getattr(partition.minimums, name)):
-            lost = counts.drop([FIT, HELD_OUT])
+        usable = counts[side if name == "target_adapt" else _LABELLED[side]]
+        if usable < (minimum := getattr(partition.minimums, name)):
+            lost = counts.drop([*_LABELLED, *_LABELLED.values()])
             causes = ", ".join(f"{count} {cause}" for cause, count in lost[lost > 0].items())
-            shortfall = f"too small: {counts[side]} {name} rows, and the minimum is {minimum}"
+            labelled = " with a label" if usable < counts[side] else ""
+            shortfall = f"too small: {usable} {name} rows{labelled}, and the minimum is {minimum}"
             return shortfall + (f" (excluded: {causes})" if causes else "")
     return ""
 
@@ -112,7 +124,9 @@ def _judge(
         obstacle = (
             _obstacle(row, roles[name], partition) if name in roles else "not listed in transfer.cities"
         )
-        cities[name] = City(role="unused" if obstacle else roles[name], rows=int(row.sum()), reason=obstacle)
+        cities[name] = City(
+            role="unused" if obstacle else roles[name], rows=int(row[_REASONS].sum()), reason=obstacle
+        )
     for role in ROLE_PARTITIONS:
         if not any(city.role == role for city in cities.values()):
             reasons = "".join(

@@ -9,7 +9,7 @@ import pandas as pd
 from streetshift.evaluation.intervals import trust_by_city
 from streetshift.evaluation.scores import HIGHER_IS_BETTER
 from streetshift.gates.receipt import require_passed
-from streetshift.runtime.files import atomic, read_json
+from streetshift.runtime.files import atomic, read_json, remove_others
 from streetshift.settings.transfer import PRIMARY, TransferSettings
 from streetshift.transfer import layout
 from streetshift.transfer.dataset import Dataset
@@ -23,6 +23,8 @@ from streetshift.transfer.results.scoring import score_predictions
 def run() -> None:
     require_passed("transfer")
     settings, dataset = TransferSettings.load(), Dataset.load()
+    remove_others(layout.CANDIDATES, [f"{method}.parquet" for method in settings.methods])
+    remove_others(layout.FITS, settings.methods)
     candidates = (pd.read_parquet(layout.CANDIDATES / f"{method}.parquet") for method in settings.methods)
     scores = pd.concat(score_predictions(predictions)[0] for predictions in candidates)
     outcomes = []
@@ -57,6 +59,7 @@ def _deploy(
         "column": settings.tasks[task].column,
         "synthetic": dataset.synthetic,
         "study": study,
+        "scenes": dataset.scenes if settings.tasks[task].column == "typology" else {},
     }
     deployed = deploy(model, labelled.loc[labelled["partition"].str.startswith("source"), columns], facts)
 

@@ -8,7 +8,7 @@ from streetshift.errors import UserError
 from streetshift.features.preprocessing import fit_preprocessing
 from streetshift.runtime.files import write_json, write_parquet
 from streetshift.runtime.progress import track
-from streetshift.settings.transfer import PRIMARY, TransferSettings
+from streetshift.settings.transfer import PRIMARY, SCORED_PARTITIONS, Partition, TransferSettings
 from streetshift.sources.descriptors import Descriptors, open_descriptors
 from streetshift.sources.synthetic import is_synthetic, synthetic_mark
 from streetshift.spatial.partition import sampling_keys
@@ -23,6 +23,7 @@ from streetshift.transfer.preparation.fates import (
     choose_roles,
     split_rows,
 )
+from streetshift.transfer.preparation.typology import crosswalk_counts
 
 
 def run() -> None:
@@ -34,17 +35,19 @@ def run() -> None:
         name: PreparedTask(numeric=task.kind == "regression", features=roles.features_of(task))
         for name, task in settings.tasks.items()
     }
-    if len(corpus.perception.columns):
-        tasks[COMPOSITE] = PreparedTask(numeric=True, features=roles.features)
     if bare := [name for name, task in tasks.items() if not task.features]:
         raise UserError(f"The task {bare[0]} has no features once vegetation is left out.")
 
     shutil.rmtree(layout.PREPARED, ignore_errors=True)
     synthetic = is_synthetic(corpus.rows["city"].cat.categories)
     cities, partitions = _partition(corpus, settings, synthetic)
+    if all(_has_composite(corpus, partition, settings.partition) for partition in partitions.values()):
+        tasks[COMPOSITE] = PreparedTask(numeric=True, features=roles.features)
     features = _read_features(source, corpus.rows, partitions, roles)
     for setting, partition in partitions.items():
-        rows = corpus.rows.loc[partition.index].drop(columns="described").astype({"city": "str"})
+        rows = (
+            corpus.rows.loc[partition.index].drop(columns=["described", "labelled"]).astype({"city": "str"})
+        )
         rows.insert(2, "partition", partition.astype("str"))
         if COMPOSITE in tasks:
             rows[COMPOSITE] = perception_composite(
@@ -67,7 +70,8 @@ def run() -> None:
         tasks=tasks,
         cities=cities,
         outcomes={name: {"labelled": n, "missing": len(corpus.rows) - n} for name, n in known.items()},
-        crosswalk=corpus.crosswalk,
+        crosswalk=crosswalk_counts(corpus.crosswalk) if len(corpus.crosswalk) else {},
+        scenes=dict(corpus.crosswalk.dropna().to_numpy()),
     )
     write_json(layout.DATASET, dataset.model_dump())
     _announce(cities[PRIMARY], partitions[PRIMARY])
@@ -78,7 +82,8 @@ def _partition(
 ) -> tuple[dict[str, dict[str, City]], dict[str, pd.Series]]:
     """Write each setting's manifest; return its cities, and the partition of each row that it keeps."""
     rows, partition = corpus.rows, settings.partition
-    keys = sampling_keys(rows["image_id"], partition.seed)
+    # Rows without any label come last, so that a cap never drops a scarce label for one of them.
+    keys = sampling_keys(rows["image_id"], partition.seed) >> 1 | (~rows["labelled"]).to_numpy("uint64") << 63
     missing = {f"{name}_missing": rows[name].isna() for name in settings.tasks}
     if len(corpus.perception.columns):
         missing[f"{COMPOSITE}_missing"] = corpus.perception.isna().any(axis=1)
@@ -95,6 +100,16 @@ def _partition(
         write_parquet(layout.manifest_path(setting), population.join(fates))
         partitions[setting] = fates.loc[fates["fate"] != EXCLUDED, "fate"]
     return cities, partitions
+
+
+def _has_composite(corpus: Corpus, partition: pd.Series, settings: Partition) -> bool:
+    """Nobody asks for this diagnostic by name, so data that cannot support it must not fail the gate."""
+    complete = corpus.perception.loc[partition.index].dropna()
+    parts = {name: complete[partition[complete.index] == name] for name in SCORED_PARTITIONS}
+    return all(
+        len(rows) >= getattr(settings.minimums, name) and rows.nunique().min() > 1
+        for name, rows in parts.items()
+    )
 
 
 def _read_features(

@@ -7,7 +7,7 @@ import pandas as pd
 
 from streetshift.evaluation.bootstrap import Interval, defined
 from streetshift.evaluation.intervals import trust_summary
-from streetshift.runtime.files import atomic, write_csv, write_json
+from streetshift.runtime.files import atomic, remove_others, write_csv, write_json
 from streetshift.runtime.progress import track
 from streetshift.settings.studies import Studies
 from streetshift.settings.transfer import PRIMARY, TransferSettings
@@ -31,13 +31,16 @@ _PLOTTED = {
 
 def run() -> None:
     if not Studies.load().transfer:
+        remove_others(layout.PREDICTIONS, ())
         with atomic(layout.TABLES) as draft:
             for name, columns in _PLOTTED.items():
                 write_csv(draft / f"{name}.csv", pd.DataFrame(columns=columns))
         write_json(layout.HEADLINE, {})
         return
     settings, dataset = TransferSettings.load(), Dataset.load()
-    records, scores, confusions = _score_runs(list(_runs(settings)))
+    runs = list(_runs(settings))
+    remove_others(layout.PREDICTIONS, [name for _, name in runs])
+    records, scores, confusions = _score_runs(runs)
     comparisons = Comparisons(scores, settings.bootstrap)
     tables = population_tables(dataset) | {
         "fits": records[_RECORD],
@@ -65,7 +68,7 @@ def run() -> None:
 
 
 def _runs(settings: TransferSettings) -> Iterator[tuple[str, str]]:
-    """The analysis and folder of each run that is switched on; leftovers of others are not read."""
+    """The analysis and folder of each run that is switched on."""
     yield from ((PRIMARY, f"primary-{method}") for method in (*settings.methods, "best"))
     yield from (("spatial", f"spatial-{setting}") for setting in settings.partition.further)
     yield from (("continuation", f"continuation-{parent}") for parent in settings.continuation.parents)
