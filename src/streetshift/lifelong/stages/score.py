@@ -6,10 +6,10 @@ import pandas as pd
 
 from streetshift.lifelong.data.layout import VOTES
 from streetshift.lifelong.dataset import Dataset
-from streetshift.lifelong.paths import HEADLINE, METHOD_MODELS, METRICS, VALIDATION_SCORES
+from streetshift.lifelong.paths import HEADLINE, METHOD_MODELS, METRICS, PREDICTIONS, VALIDATION_SCORES
 from streetshift.lifelong.scoring import read_fits
 from streetshift.lifelong.tables import experiment_table, method_tables
-from streetshift.runtime.files import atomic, read_json, write_csv, write_json
+from streetshift.runtime.files import atomic, read_json, remove_others, write_csv, write_json
 from streetshift.settings.lifelong import LifelongSettings
 from streetshift.sources.synthetic import synthetic_mark
 
@@ -18,6 +18,8 @@ HEADLINE_METRICS = ("spearman", "mae", "bwt", "fwt", "gap", "noise_gap", "worst_
 
 def run() -> None:
     settings, dataset = LifelongSettings.load(), Dataset.load()
+    remove_others(PREDICTIONS, [f"{name}.parquet" for name in (*settings.methods, *settings.experiments)])
+    remove_others(METHOD_MODELS, settings.methods)
     mark = synthetic_mark(dataset.synthetic)
     fits = [fit for method in settings.methods for fit in read_fits(method, dataset)]
     tables = method_tables(fits, dataset, pd.read_parquet(VOTES))
@@ -25,7 +27,8 @@ def run() -> None:
     for name, table in tables.items():
         write_csv(METRICS / f"{name}.csv", table.assign(**mark))
     with atomic(METRICS / "experiments") as folder:
-        folder.mkdir()
+        # Never empty, since git could not keep it and DVC would warn.
+        write_json(folder / "index.json", mark | {"experiments": settings.experiments})
         for name in settings.experiments:
             write_csv(folder / f"{name}.csv", experiment_table(name, read_fits(name, dataset)).assign(**mark))
 
