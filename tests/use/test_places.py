@@ -1,5 +1,6 @@
 """audit and map."""
 
+import shutil
 from pathlib import Path
 
 import geopandas as gpd
@@ -7,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import shapely
+from playwright.sync_api import sync_playwright
 from scipy import stats
 
 from streetshift.errors import UserError
@@ -103,3 +105,21 @@ def test_map_files_are_whole_offline_and_keep_names_as_text(tmp_path):
 
 def test_names_stay_text_in_a_card():
     assert markdown_table(pd.DataFrame({"city": ["<b>|[x](y)"]})).endswith(r"| \<b\>\|\[x\](y) |")
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on the PATH")
+def test_the_page_shows_figures_and_zooms_without_a_network(tmp_path):
+    write_map(tmp_path, map_means(streets(0), "truth", AREAS))
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        events = []
+        for event in ("pageerror", "dialog", "request"):
+            page.on(event, lambda found: events.append(getattr(found, "url", found)))
+        page.goto((tmp_path / "map.html").as_uri())
+        area = page.locator("path").nth(1)
+        area.hover()
+        assert page.inner_text("#detail").startswith(SCRIPT) and "100 images" in page.inner_text("#detail")
+        width = area.bounding_box()["width"]
+        page.click("#in")
+        assert area.bounding_box()["width"] == pytest.approx(2 * width, rel=0.02)
+    assert events == [(tmp_path / "map.html").as_uri()]

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import matplotlib as mpl
 import numpy as np
+from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from PIL import Image
@@ -12,7 +12,10 @@ from PIL import Image
 # A patch alone is a few pixels of texture. Its neighbours show what it is part of.
 _PATCHES_OF_CONTEXT = 2
 _TILE_PIXELS = 70
-_PALETTE = np.array([mpl.colormaps[name](i)[:3] for name in ("tab20", "tab20b") for i in range(20)])
+# Okabe and Ito's palette. No larger one is safe for colour-blind readers, so lesser anchors are grey.
+_PALETTE = to_rgba_array(
+    ["#E69F00", "#56B4E9", "#009E73", "#F0E442", "#0072B2", "#D55E00", "#CC79A7", "0.5"]
+)[:, :3]
 
 
 def draw_photo(
@@ -38,12 +41,13 @@ def draw_photo(
     bars[0].set(xlim=(0, 1), xlabel="score")
     bars[0].legend()
     for picture, bar, (tier, assignment) in zip(pictures[1:], bars[1:], maps.items(), strict=True):
-        colours = _PALETTE[np.arange(len(assignment)) % len(_PALETTE)]
+        shares = assignment.mean(axis=(1, 2))
+        colours = _PALETTE[np.minimum(np.argsort(np.argsort(-shares)), len(_PALETTE) - 1)]
         picture.imshow(
             colours[assignment.argmax(axis=0)], extent=(0, frame.width, frame.height, 0), alpha=0.6
         )
         picture.set_title(f"{tier}: strongest anchor of each patch", fontsize=10)
-        bar.barh(range(len(assignment)), assignment.mean(axis=(1, 2)), color=colours)
+        bar.barh(range(len(assignment)), shares, color=colours)
         bar.set_yticks(range(len(assignment)), labels[tier], fontsize=8, parse_math=False)
         bar.set_xlabel("share of the photo")
     for bar in bars:

@@ -12,5 +12,6 @@ CREDITS = (
     "Place Pulse 2.0: Dubey et al. (2016).",
     "SPECS: Future Cities Lab Global and NUS Urban Analytics Lab. CC BY-SA 4.0. "
     "https://huggingface.co/datasets/matiasqr/specs",
+    "Mapillary photos: its contributors. CC BY-SA 4.0.",
     "Census tracts, incomes and FCU boundaries: IBGE, Censo Demográfico 2022.",
 )

@@ -67,7 +67,7 @@ class _Drawing:
         chosen = test.loc[
             test.groupby("city").cumcount().sort_values(kind="stable").index[: self.settings.photos]
         ]
-        shares = []
+        shares, rated = [], []
         for number, ((_, row), photo) in enumerate(
             zip(chosen.iterrows(), self.embedder.photos(chosen), strict=True), 1
         ):
@@ -86,14 +86,18 @@ class _Drawing:
                 self.labels,
                 scores,
             )
+            rated += [(file, row["image_id"], name, *pair) for name, pair in scores.items()]
             shares += [
                 {"file": file, "image_id": row["image_id"], "tier": tier, "anchor": label, "share": share}
                 for tier, assignment in maps.items()
                 for label, share in zip(self.labels[tier], assignment.mean(axis=(1, 2)).round(4), strict=True)
             ]
-        write_csv(
-            self.folder / "shares.csv", pd.DataFrame(shares).assign(**synthetic_mark(self.dataset.synthetic))
+        mark, columns = (
+            synthetic_mark(self.dataset.synthetic),
+            ["file", "image_id", "dimension", "human", "predicted"],
         )
+        write_csv(self.folder / "shares.csv", pd.DataFrame(shares).assign(**mark))
+        write_csv(self.folder / "scores.csv", pd.DataFrame(rated, columns=columns).assign(**mark))
 
     def _frame(self, sha256: str) -> Image.Image:
         return self.embedder.frame(Path(self.paths[sha256]), sha256)
