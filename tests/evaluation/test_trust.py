@@ -48,6 +48,11 @@ def test_errors_are_compared_only_in_cities_with_both_kinds_of_row():
     )
     summary = trust_summary(trust_by_city(rows.assign(width=2.0)))
     assert summary == {
-        "coverage": 0.75, "width": 2, "flagged_share": 0.25, "error_flagged": 5, "error_unflagged": 1,
-        "worst_coverage": 0.5, "worst_city": "a",
+        "coverage": 0.75,
+        "width": 2,
+        "flagged_share": 0.25,
+        "error_flagged": 5,
+        "error_unflagged": 1,
+        "worst_coverage": 0.5,
+        "worst_city": "a",
     }
