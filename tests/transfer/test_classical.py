@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
@@ -9,6 +11,10 @@ from streetshift.transfer.method import FitData, Labelled, Run
 from streetshift.transfer.methods import coral, ensemble
 
 TREES = {"depths": (1, 3), "rounds": 60, "learning_rate": 0.3}
+SCHEDULE = Schedule(
+    updates=50, batch_size=64, learning_rate=0.01, weight_decay=0, cosine_decay=True, select_every=25
+)
+RUN = Run(0, Architecture(encoder_units=(8,), head_units=4, dropout=0), SCHEDULE, "cpu", "float32")
 
 
 def rows(label, count=600, seed=0):
@@ -69,11 +75,7 @@ def test_the_ensemble_calls_a_rare_class_more_often_when_that_raises_macro_f1():
     def rare(x, generator):
         return (x[:, 0] + 1.5 * generator.normal(size=len(x)) > 2.3).astype(np.int64)
 
-    schedule = Schedule(
-        updates=50, batch_size=64, learning_rate=0.01, weight_decay=0, cosine_decay=True, select_every=25
-    )
-    run = Run(0, Architecture(encoder_units=(8,), head_units=4, dropout=0), schedule, "cpu", "float32")
-    fitted = ensemble.fit(data(rare, 2), ensemble.Options(penalties=(1,), **TREES), run)
+    fitted = ensemble.fit(data(rare, 2), ensemble.Options(penalties=(1,), **TREES), RUN)
     fresh = rows(rare, 4000, seed=2)
     tuned = ensemble.predict(fitted.weights, fresh)
     plain = ensemble.predict(
@@ -81,3 +83,10 @@ def test_the_ensemble_calls_a_rare_class_more_often_when_that_raises_macro_f1():
     )
     np.testing.assert_allclose(tuned.sum(axis=1), 1, atol=1e-5)
     assert validation_macro_f1(tuned, fresh) > validation_macro_f1(plain, fresh) + 0.03
+
+
+def test_the_ensemble_does_not_extrapolate_past_its_training_rows():
+    given = data(lambda x, _: x[:, 0])
+    fitted = ensemble.fit(given, ensemble.Options(penalties=(1,), **TREES), RUN)
+    far = replace(given.validation, features=given.validation.features * 1000)
+    assert np.abs(ensemble.predict(fitted.weights, far)).max() < 2 * np.abs(given.train.labels).max()

@@ -1,6 +1,8 @@
 """A blend of a linear model, boosted trees and the network, tuned on source validation."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +23,8 @@ from streetshift.transfer.method import (
 from streetshift.transfer.neural import network
 from streetshift.transfer.neural.training import fit_network
 
+Rows = TypeVar("Rows", bound=Inputs)
+
 _PREDICTORS: dict[str, Callable[[Weights, Inputs], Matrix]] = {
     "linear": linear.predict,
     "trees": trees.predict,
@@ -28,6 +32,7 @@ _PREDICTORS: dict[str, Callable[[Weights, Inputs], Matrix]] = {
     "network": network.predict,
 }
 _EXTRA_VOTES = 8
+_NO_BOUND = np.finfo(np.float32).max
 _PRIOR_POWERS = (0.0, 0.25, 0.5, 0.75, 1.0)
 
 
@@ -36,6 +41,8 @@ class Options(linear.LinearOptions, trees.TreeOptions):
 
 
 def fit(data: FitData, options: Options, run: Run) -> Fitted:
+    bounds = _training_range(data.train.features)
+    data = replace(data, validation=_within(bounds, data.validation))
     members = {
         "linear": linear.fit_linear(data, options).weights,
         "trees": trees.fit_trees(data, options, run.seed).weights,
@@ -47,6 +54,7 @@ def fit(data: FitData, options: Options, run: Run) -> Fitted:
     shares = dict(zip(members, blend_shares(outputs, data.validation).tolist(), strict=True))
     weights = {f"{name}/{key}": array for name, member in members.items() for key, array in member.items()}
     weights |= {f"{name}/share": np.array([share], np.float32) for name, share in shares.items()}
+    weights["bounds"] = bounds
     choices = {f"{name}_share": share for name, share in shares.items()}
     if data.classes:
         # Macro-F1 counts a rare class as much as a common one, so the likeliest class is not the best call.
@@ -55,6 +63,21 @@ def fit(data: FitData, options: Options, run: Run) -> Fitted:
         power = max(_PRIOR_POWERS, key=lambda p: validation_macro_f1(blended * prior**-p, data.validation))
         weights["class_gain"], choices["prior_power"] = prior**-power, power
     return Fitted(weights, choices)
+
+
+def _training_range(features: Matrix) -> Matrix:
+    """A rare share can lie thousands of deviations out, where the linear model and the network run wild.
+
+    A constant feature has no scale to blow up, and is left alone.
+    """
+    varies = np.ptp(features, axis=0) > 0
+    return np.where(varies, [features.min(axis=0), features.max(axis=0)], [[-_NO_BOUND], [_NO_BOUND]]).astype(
+        np.float32
+    )
+
+
+def _within(bounds: Matrix, rows: Rows) -> Rows:
+    return replace(rows, features=rows.features.clip(bounds[0], bounds[1]))
 
 
 def blend_shares(outputs: NDArray[np.float32], validation: Labelled) -> NDArray[np.float64]:
@@ -70,7 +93,7 @@ def blend_shares(outputs: NDArray[np.float32], validation: Labelled) -> NDArray[
 
 
 def predict(weights: Weights, inputs: Inputs) -> Matrix:
-    parts = []
+    inputs, parts = _within(weights["bounds"], inputs), []
     for name, predictor in _PREDICTORS.items():
         own = {
             key.removeprefix(f"{name}/"): array
