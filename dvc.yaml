@@ -620,7 +620,12 @@ stages:
       - ${code}/lifelong/stream.py
       - ${code}/lifelong/tokens.py
       - ${code}/lifelong/views.py
-      - ${code}/runtime
+      - ${code}/runtime/device.py
+      - ${code}/runtime/files.py
+      - ${code}/runtime/hashing.py
+      - ${code}/runtime/jobs.py
+      - ${code}/runtime/progress.py
+      - ${code}/runtime/store.py
       - ${code}/settings/base.py
       - ${code}/settings/compute.py
       - ${code}/settings/lifelong.py
@@ -670,7 +675,12 @@ stages:
       - ${code}/lifelong/stream.py
       - ${code}/lifelong/tokens.py
       - ${code}/lifelong/views.py
-      - ${code}/runtime
+      - ${code}/runtime/device.py
+      - ${code}/runtime/files.py
+      - ${code}/runtime/hashing.py
+      - ${code}/runtime/jobs.py
+      - ${code}/runtime/progress.py
+      - ${code}/runtime/store.py
       - ${code}/settings/base.py
       - ${code}/settings/compute.py
       - ${code}/settings/lifelong.py
@@ -825,7 +835,12 @@ stages:
         - ${code}/lifelong/stages/explain.py
         - ${code}/lifelong/tokens.py
         - ${code}/lifelong/views.py
-        - ${code}/runtime
+        - ${code}/runtime/device.py
+        - ${code}/runtime/files.py
+        - ${code}/runtime/hashing.py
+        - ${code}/runtime/jobs.py
+        - ${code}/runtime/progress.py
+        - ${code}/runtime/store.py
         - ${code}/settings/base.py
         - ${code}/settings/compute.py
         - ${code}/settings/lifelong.py

@@ -11,7 +11,7 @@ from PIL import Image
 from ruamel.yaml import YAML
 
 from streetshift.gates.receipt import checked_content, receipt_path
-from streetshift.lifelong.data.layout import DATASET, IMAGES, VOTES
+from streetshift.lifelong.data.layout import DATASET, IMAGES, RATINGS_SUMMARY, VOTES
 from streetshift.lifelong.examples import Examples, Photo
 from streetshift.runtime.files import write_json, write_parquet
 from streetshift.runtime.hashing import file_sha256
@@ -64,12 +64,12 @@ def draw_photos(folder: Path) -> pd.DataFrame:
 
 @cache
 def _repository_params() -> dict:
-    return read_params(Path(__file__).parents[2] / "params.yaml")["lifelong"]
+    return read_params(Path(__file__).parents[2] / "params.yaml")
 
 
 def small_params(backbones: Path, changes: dict | None = None) -> dict:
     """The repository's settings, shrunk; `changes` has dotted keys below `lifelong`."""
-    lifelong = deepcopy(_repository_params())
+    lifelong = deepcopy(_repository_params()["lifelong"])
     names = {
         "backbone.name": str(backbones / "dinov2"),
         "method.dualprompt.backbone.name": str(backbones / "dinov2"),
@@ -83,7 +83,12 @@ def small_params(backbones: Path, changes: dict | None = None) -> dict:
             section = section[parent]
         section[last] = value
     studies = {"transfer": [], "lifelong": ["main"], "income": []}
-    return {"lifelong": lifelong, "compute": CPU.model_dump(), "studies": studies}
+    return {
+        "lifelong": lifelong,
+        "photos": _repository_params()["photos"],
+        "compute": CPU.model_dump(),
+        "studies": studies,
+    }
 
 
 def write_project(images: pd.DataFrame, params: dict, votes: list | None = None) -> None:
@@ -92,6 +97,7 @@ def write_project(images: pd.DataFrame, params: dict, votes: list | None = None)
     write_parquet(IMAGES, images)
     write_parquet(VOTES, pd.DataFrame(votes, columns=["left", "right", "dimension", "outcome"], dtype=str))
     facts = {"dimensions": DIMENSIONS, "bounds": {name: [0, 1] for name in DIMENSIONS}}
+    write_json(RATINGS_SUMMARY, {"dimensions": {name: {"scores_from": "source"} for name in DIMENSIONS}})
     write_json(DATASET, facts | {"cities": sorted(set(images["city"])), "synthetic": True})
     write_json(receipt_path("lifelong"), {"suites": [], "checked_sha256": checked_content("lifelong", [])})
 
