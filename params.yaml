@@ -17,6 +17,7 @@ compute:
   device: auto  # auto, cpu, cuda or cuda:N
   precision: auto  # auto (bfloat16 where the hardware has it), float32 or bfloat16
   workers: 0  # fits at a time; 0 is one a core. Results do not depend on it.
+  cluster: null  # a Dask scheduler's address, such as tcp://head:8786; see docs/compute.md
 
 transfer:
   demo: {rows: 20000, cities: 7, missing_share: 0.002, format: csv, seed: 7}

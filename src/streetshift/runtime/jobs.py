@@ -10,6 +10,7 @@ from joblib import Parallel, cpu_count, delayed, parallel_config
 from threadpoolctl import threadpool_limits
 
 from streetshift.runtime.progress import track
+from streetshift.settings.compute import Compute
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -19,17 +20,22 @@ def run_jobs(
     function: Callable[[Job], Result],
     jobs: Iterable[Job],
     description: str,
-    workers: int,
+    workers: Compute | int,
     total: int | None = None,
 ) -> list[Result]:
-    """Results in the order of `jobs`. 0 workers means one a core.
+    """Results in the order of `jobs`. A number of `workers` keeps the jobs on this machine; 0 is one a core.
+
+    A job may run on another machine, in this working directory and with these STREETSHIFT_ variables. It may
+    be run again if its worker dies. Jobs that it starts itself run in its own process.
+    To let `--shard` divide a stage's jobs, see `shards.own_share`.
 
     Given `total`, jobs are drawn only as workers need them, so their data is never all in memory.
     """
     if total is None:
         jobs = list(jobs)
         total = len(jobs)
-    processes = max(1, min(workers or cpu_count(), total))
+    count = workers if isinstance(workers, int) else workers.workers
+    processes = max(1, min(count or cpu_count(), total))
     # Workers inherit this. Huge pages save about a sixth of a small network's training time.
     os.environ.setdefault("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
     with parallel_config("loky", inner_max_num_threads=1):

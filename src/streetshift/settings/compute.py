@@ -15,3 +15,5 @@ class Compute(Section):
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")]
     precision: Precision
     workers: NonNegativeInt
+    # A Dask scheduler's address.
+    cluster: str | None = None
