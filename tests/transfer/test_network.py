@@ -12,12 +12,12 @@ from torch import nn
 from streetshift.errors import NotEstimable
 from streetshift.settings.training import Architecture, Schedule
 from streetshift.transfer.method import FitData, Inputs, Labelled, Run
-from streetshift.transfer.methods import conditional_adapter, dann, get_method, moment_alignment
+from streetshift.transfer.methods import dann, get_method
 from streetshift.transfer.neural.adam import Adam
 from streetshift.transfer.neural.network import Network, predict
-from streetshift.transfer.neural.objective import Alignment, Objective
+from streetshift.transfer.neural.objective import Moments, Objective
 from streetshift.transfer.neural.sampling import Dropout, city_balanced_batches
-from streetshift.transfer.neural.training import fit_network, set_gradients, validation_loss
+from streetshift.transfer.neural.training import fit_network, set_gradients, validator
 
 CPU = torch.device("cpu")
 SCHEDULE = Schedule(
@@ -57,10 +57,13 @@ def stock_loss(network, objective, dropout, batch, progress):
         logits = objective.discriminator.output(objective.discriminator.hidden(reversed_latent).relu())
         is_target = torch.arange(32.0)[:, None] // 16
         return loss + 0.5 * nn.functional.binary_cross_entropy_with_logits(logits, is_target)
-    return loss + objective.loss(latent.view(2, 16, -1)) if isinstance(objective, Alignment) else loss
+    return loss + moment_loss(objective, latent.view(2, 16, -1)) if isinstance(objective, Moments) else loss
 
 
-MOMENTS = moment_alignment.Options(mean_coefficient=0.3, variance_coefficient=0.1)
+def moment_loss(objective, latents):
+    variances, means = torch.var_mean(latents, dim=1, correction=0)
+    gap = nn.functional.mse_loss
+    return objective.mean_weight * gap(*means) + objective.variance_weight * gap(*variances)
 
 
 @pytest.mark.parametrize("outputs", [1, 3])
@@ -77,8 +80,8 @@ MOMENTS = moment_alignment.Options(mean_coefficient=0.3, variance_coefficient=0.
             0,
             id="dann",
         ),
-        pytest.param(lambda: moment_alignment.Moments(MOMENTS), 32, 16, 0, id="moments"),
-        pytest.param(lambda: conditional_adapter.Means(0.2), 32, 16, 2, id="adapter"),
+        pytest.param(lambda: Moments(0.3, 0.1), 32, 16, 0, id="moments"),
+        pytest.param(lambda: Moments(0.2, 0), 32, 16, 2, id="adapter"),
     ],
 )
 def test_gradients_and_statistics_equal_autograd_on_stock_layers(
@@ -146,7 +149,7 @@ def test_validation_loss_weighs_cities_equally():
     network = Network((6, 4), 4, 1, 0)
     nn.init.zeros_(network.head.output.weight), nn.init.zeros_(network.head.output.bias)
     validation = replace(rows(4, 0), labels=np.float32([1, 1, 1, 3]), cities=np.array([0, 0, 0, 1]))
-    assert validation_loss(network, validation) == pytest.approx((1 + 9) / 2)
+    assert validator(network, validation, torch.float32)() == pytest.approx((1 + 9) / 2)
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
@@ -164,7 +167,9 @@ def test_the_checkpoint_with_the_lowest_validation_loss_is_kept():
     assert early.choices == {"update": 10}
     assert fit_network(FitData(0, train, honest), run).choices["update"] > 50
     last = fit_network(FitData(0, train, contrary), with_schedule(cosine_decay=False))
-    losses = [validation_loss(Network.from_weights(fit.weights), contrary) for fit in (early, last)]
+    losses = [
+        validator(Network.from_weights(fit.weights), contrary, torch.float32)() for fit in (early, last)
+    ]
     assert losses[0] < losses[1] / 2
 
 
@@ -183,9 +188,13 @@ def test_conditioning_starts_as_the_identity():
 LATENTS = torch.tensor([[[0.0, 0.0], [2.0, 4.0]], [[0.0, 6.0], [4.0, 6.0]]])
 
 
-def test_moment_losses_have_their_known_values():
-    assert moment_alignment.Moments(MOMENTS).loss(LATENTS) == pytest.approx(0.3 * 8.5 + 0.1 * 12.5)
-    assert conditional_adapter.Means(0.2).loss(LATENTS) == pytest.approx(0.2 * 8.5)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_moment_losses_have_their_known_values_and_gradients(dtype):
+    assert moment_loss(Moments(0.3, 0.1), LATENTS) == pytest.approx(0.3 * 8.5 + 0.1 * 12.5)
+    assert moment_loss(Moments(0.2, 0), LATENTS) == pytest.approx(0.2 * 8.5)
+    latents = LATENTS.to(dtype)
+    assert Moments(2, 0).latent_gradient(latents, 0).tolist() == [[[-1, -4], [-1, -4]], [[1, 4], [1, 4]]]
+    assert Moments(0, 1).latent_gradient(latents, 0).tolist() == [[[3, -8], [-3, 8]], [[-6, 0], [6, 0]]]
 
 
 def test_dann_has_its_known_gradient():

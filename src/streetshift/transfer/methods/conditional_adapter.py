@@ -4,12 +4,11 @@ The network conditions on context whenever it is given any, which this method's 
 """
 
 from pydantic import NonNegativeFloat
-from torch import Tensor
 
 from streetshift.settings.base import Section
 from streetshift.transfer.method import Access, FitData, Fitted, Method, Run
 from streetshift.transfer.neural.network import predict
-from streetshift.transfer.neural.objective import Alignment, mean_gap
+from streetshift.transfer.neural.objective import Moments
 from streetshift.transfer.neural.training import fit_network
 
 
@@ -17,17 +16,8 @@ class Options(Section):
     coefficient: NonNegativeFloat
 
 
-class Means(Alignment):
-    def __init__(self, coefficient: float) -> None:
-        super().__init__()
-        self.coefficient = coefficient
-
-    def loss(self, latents: Tensor) -> Tensor:
-        return self.coefficient * mean_gap(latents)
-
-
 def fit(data: FitData, options: Options, run: Run) -> Fitted:
-    return fit_network(data, run, lambda: Means(options.coefficient))
+    return fit_network(data, run, lambda: Moments(options.coefficient, variance_weight=0))
 
 
 METHOD = Method(Access.POOL_AND_CONTEXT, fit, predict, Options)

@@ -27,7 +27,11 @@ def linear(layer: nn.Linear, inputs: Tensor, *, is_first: bool = False) -> tuple
     cast = weight.to(inputs.dtype)
 
     def pull(gradient: Tensor) -> Tensor:
-        weight.grad = gradient.t().mm(inputs).float()
+        if is_first:
+            # The number of features is arbitrary, and bfloat16 products are slow when their width is awkward.
+            weight.grad = inputs.t().mm(gradient).t().contiguous().float()
+        else:
+            weight.grad = gradient.t().mm(inputs).float()
         if bias is not None:
             bias.grad = gradient.sum(dim=0, dtype=torch.float32)
         return gradient if is_first else gradient.mm(cast)
@@ -45,12 +49,13 @@ class TwoLayers(nn.Module):
 
     def run(self, inputs: Tensor) -> tuple[Tensor, Pullback]:
         hidden, pull_hidden = linear(self.hidden, inputs)
-        outputs, pull_output = linear(self.output, hidden.relu_())
+        # So narrow a product is quicker in float32, and the outputs are then not rounded.
+        outputs, pull_output = linear(self.output, hidden.relu_().float())
 
         def pull(gradient: Tensor) -> Tensor:
-            return pull_hidden(_where_active(pull_output(gradient.to(inputs.dtype)), hidden))
+            return pull_hidden(_where_active(pull_output(gradient).to(inputs.dtype), hidden))
 
-        return outputs.float(), pull
+        return outputs, pull
 
 
 class Block(nn.Module):

@@ -46,16 +46,10 @@ class Network(nn.Module):
         return latent, pullbacks
 
     @torch.no_grad()
-    def outputs(self, inputs: Inputs) -> Tensor:
+    def outputs(self, features: Tensor, context: Tensor) -> Tensor:
         """Standardised values or logits, in float32."""
-        parts = []
-        for start in range(0, max(len(inputs.features), 1), _CHUNK_ROWS):
-            features, context = (
-                torch.tensor(columns[start : start + _CHUNK_ROWS], device=self.label_mean.device)
-                for columns in (inputs.features, inputs.context)
-            )
-            parts.append(self.head.run(self.encode(features, context, None)[0])[0])
-        return torch.cat(parts)
+        chunks = zip(features.split(_CHUNK_ROWS), context.split(_CHUNK_ROWS), strict=True)
+        return torch.cat([self.head.run(self.encode(*chunk, None)[0])[0] for chunk in chunks])
 
     def to_weights(self) -> Weights:
         return {name: tensor.cpu().numpy().copy() for name, tensor in self.state_dict().items()}
@@ -73,7 +67,7 @@ class Network(nn.Module):
 
 def predict(weights: Weights, inputs: Inputs) -> Matrix:
     network = Network.from_weights(weights)
-    outputs = network.outputs(inputs)
+    outputs = network.outputs(torch.tensor(inputs.features), torch.tensor(inputs.context))
     if outputs.shape[1] == 1:
         return (outputs * network.label_scale + network.label_mean).numpy()
     return outputs.softmax(dim=1).numpy()

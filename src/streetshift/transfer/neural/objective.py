@@ -19,31 +19,25 @@ class Objective(nn.Module):
         return torch.zeros_like(latents)
 
 
-class Alignment(Objective):
-    """An objective that is simply a loss on the latents."""
+class Moments(Objective):
+    """The loss is the weighted sum of two gaps between the source and target batches.
 
-    def loss(self, latents: Tensor) -> Tensor:
-        raise NotImplementedError
+    Each is a mean over coordinates of a squared difference: of means, and of (population) variances.
+    """
+
+    def __init__(self, mean_weight: float, variance_weight: float) -> None:
+        super().__init__()
+        self.mean_weight, self.variance_weight = mean_weight, variance_weight
 
     def latent_gradient(self, latents: Tensor, progress: float) -> Tensor:
-        with torch.enable_grad():
-            leaf = latents.detach().float().requires_grad_()
-            gradient, *own = torch.autograd.grad(self.loss(leaf), [leaf, *self.parameters()])
-        for parameter, of_parameter in zip(self.parameters(), own, strict=True):
-            parameter.grad = of_parameter.contiguous()
-        return gradient.to(latents.dtype).contiguous()
-
-
-def mean_gap(latents: Tensor) -> Tensor:
-    """The mean over coordinates of the squared difference between the source and target means."""
-    return _batch_means(latents).diff(dim=0).square().mean()
-
-
-def variance_gap(latents: Tensor) -> Tensor:
-    """The same for the coordinates' (population) variances."""
-    return (_batch_means(latents * latents) - _batch_means(latents).square()).diff(dim=0).square().mean()
-
-
-def _batch_means(latents: Tensor) -> Tensor:
-    # Tensor.mean and Tensor.var cost whole extra passes backwards.
-    return latents.sum(dim=1) / latents.shape[1]
+        _, batch, units = latents.shape
+        # Float32 throughout: the gaps are small differences of large sums.
+        exact = latents.to(torch.float32, copy=True)
+        means = exact.sum(dim=1, keepdim=True).div_(batch)
+        gradient = (means - means.flip(0)).mul_(2 * self.mean_weight / (batch * units))
+        if not self.variance_weight:
+            return torch.empty_like(latents).copy_(gradient)
+        centred = exact.sub_(means)
+        variances = (centred * centred).sum(dim=1, keepdim=True).div_(batch)
+        slope = (variances - variances.flip(0)).mul_(4 * self.variance_weight / (batch * units))
+        return torch.addcmul(gradient, centred, slope, out=centred).to(latents.dtype)

@@ -1,5 +1,7 @@
 """The randomness of training: batches and dropout masks."""
 
+import random
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -21,17 +23,16 @@ class Dropout:
     Drawing a fresh mask for every layer and update would take a quarter of the training time.
     """
 
-    _OFFSETS = 2**16
+    _OFFSET_BITS = 16
 
     def __init__(
         self, rate: float, largest: int, seed: int, device: torch.device, dtype: torch.dtype
     ) -> None:
-        self._generator = np.random.default_rng(seed)
-        kept = self._generator.random(largest + self._OFFSETS, dtype=np.float32) >= rate
+        self._offsets = random.Random(seed)
+        kept = np.random.default_rng(seed).random(largest + 2**self._OFFSET_BITS, dtype=np.float32) >= rate
         self._bank = torch.from_numpy(kept / (1 - rate)).to(device, dtype)
         self.gain = torch.tensor(1 / (1 - rate), device=device)
 
     def mask(self, shape: torch.Size) -> Tensor:
         """Zero for a dropped unit, and `gain` for a kept one."""
-        start = int(self._generator.integers(self._OFFSETS))
-        return self._bank.as_strided(shape, (shape[1], 1), start)
+        return self._bank.as_strided(shape, (shape[1], 1), self._offsets.getrandbits(self._OFFSET_BITS))

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from streetshift.errors import NotEstimable
 from streetshift.runtime.device import pick_device, pick_dtype
 from streetshift.runtime.hashing import derive_seed
-from streetshift.transfer.method import FitData, Fitted, Labelled, Run
+from streetshift.transfer.method import FitData, Fitted, Labelled, Matrix, Run
 from streetshift.transfer.neural.adam import Adam
 from streetshift.transfer.neural.network import Network
 from streetshift.transfer.neural.objective import Objective
@@ -66,8 +66,8 @@ class Batches:
         labelled = [rows.labels for rows in parts if isinstance(rows, Labelled)]
         self._rows = torch.tensor(np.hstack(drawn), device=device).unbind()
         self._labelled_rows = torch.tensor(np.hstack(drawn[: len(labelled)]), device=device).unbind()
-        self._features = torch.tensor(np.concatenate([rows.features for rows in parts])).to(device, dtype)
-        self._context = torch.tensor(np.concatenate([rows.context for rows in parts])).to(device, dtype)
+        self._features = _joined([rows.features for rows in parts], device, dtype)
+        self._context = _joined([rows.context for rows in parts], device, dtype)
         self._truth = _as_outputs(np.concatenate(labelled), network)
 
     def __getitem__(self, update: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -78,6 +78,10 @@ class Batches:
             context.index_select(0, rows) if context.shape[1] else context,
             self._truth.index_select(0, self._labelled_rows[update]),
         )
+
+
+def _joined(parts: list[Matrix], device: torch.device, dtype: torch.dtype) -> Tensor:
+    return torch.from_numpy(np.concatenate(parts)).to(device, dtype)
 
 
 def _as_outputs(labels: NDArray[Any], network: Network) -> Tensor:
@@ -95,6 +99,7 @@ def _train(network: Network, objective: Objective, data: FitData, run: Run, devi
     largest = 2 * schedule.batch_size * max(run.network.encoder_units)
     dropout = Dropout(run.network.dropout, largest, derive_seed(run.seed, "dropout"), device, dtype)
     optimiser = Adam([*network.parameters(), *objective.parameters()], schedule.weight_decay)
+    validation_loss = validator(network, data.validation, dtype) if schedule.select_every else None
 
     best, lowest = None, math.inf
     for update in range(schedule.updates):
@@ -105,7 +110,7 @@ def _train(network: Network, objective: Objective, data: FitData, run: Run, devi
 
         done = update + 1
         if done == schedule.updates or (schedule.select_every and done % schedule.select_every == 0):
-            loss = validation_loss(network, data.validation) if schedule.select_every else 0.0
+            loss = validation_loss() if validation_loss else 0.0
             if not math.isfinite(loss):
                 raise NotEstimable(f"diverged: the validation loss was not finite at update {done}")
             if loss < lowest:
@@ -139,8 +144,14 @@ def set_gradients(
         gradient = pull(gradient)
 
 
-def validation_loss(network: Network, rows: Labelled) -> float:
-    """The mean over cities of each city's mean loss."""
-    outputs, truth = network.outputs(rows), _as_outputs(rows.labels, network)
-    losses = (outputs - truth).square() if outputs.shape[1] == 1 else -truth * outputs.log_softmax(dim=1)
-    return float(losses.sum(dim=1).cpu().numpy() @ rows.city_equal_weights())
+def validator(network: Network, rows: Labelled, dtype: torch.dtype) -> Callable[[], float]:
+    """A function that gives the mean over cities of each city's mean loss, as the network then stands."""
+    truth, weights = _as_outputs(rows.labels, network), rows.city_equal_weights()
+    inputs = [_joined([columns], truth.device, dtype) for columns in (rows.features, rows.context)]
+
+    def loss() -> float:
+        outputs = network.outputs(*inputs)
+        losses = (outputs - truth).square() if outputs.shape[1] == 1 else -truth * outputs.log_softmax(dim=1)
+        return float(losses.sum(dim=1).cpu().numpy() @ weights)
+
+    return loss
