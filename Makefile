@@ -5,7 +5,7 @@ BIN := $(CURDIR)/.venv/bin
 # DVC finds `streetshift` on the PATH.
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test lint
+.PHONY: demo test test-install lint bench stages
 
 demo: $(INSTALLED)
 	"$(BIN)/dvc" repro
@@ -14,11 +14,23 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	OMP_NUM_THREADS=1 "$(BIN)/pytest" --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
 
+test-install:
+	tests/install.sh
+
 lint: $(INSTALLED)
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
+
+# Every case runs even if one fails. For one case: make bench CASES=transfer_fits
+CASES ?= transfer_fits
+bench: $(INSTALLED)
+	@failed=0; for case in $(CASES); do "$(BIN)/python" benchmarks/$$case.py || failed=1; done; exit $$failed
+
+# Writes each stage's imports into dvc.yaml.
+stages: $(INSTALLED)
+	"$(BIN)/python" tests/stage_code.py
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

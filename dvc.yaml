@@ -34,7 +34,7 @@ stages:
         - ${transfer.source.path}
         - ${transfer.source.crosswalk}
         - ${code}/errors.py
-        - ${code}/features/preprocessing.py
+        - ${code}/features
         - ${code}/runtime/files.py
         - ${code}/runtime/hashing.py
         - ${code}/runtime/progress.py
@@ -121,7 +121,7 @@ stages:
       - metrics/gates/transfer.json
       - ${code}/errors.py
       - ${code}/evaluation/scores.py
-      - ${code}/features/preprocessing.py
+      - ${code}/features
       - ${code}/gates/receipt.py
       - ${code}/runtime/device.py
       - ${code}/runtime/files.py
@@ -177,7 +177,7 @@ stages:
         - ${code}/evaluation/bootstrap.py
         - ${code}/evaluation/intervals.py
         - ${code}/evaluation/scores.py
-        - ${code}/features/preprocessing.py
+        - ${code}/features
         - ${code}/gates/receipt.py
         - ${code}/runtime/cards.py
         - ${code}/runtime/files.py
@@ -220,7 +220,7 @@ stages:
       - metrics/gates/transfer.json
       - ${code}/errors.py
       - ${code}/evaluation/scores.py
-      - ${code}/features/preprocessing.py
+      - ${code}/features
       - ${code}/gates/receipt.py
       - ${code}/runtime/device.py
       - ${code}/runtime/files.py
@@ -272,7 +272,7 @@ stages:
       - models/fits/transfer/${item.parent}
       - ${code}/errors.py
       - ${code}/evaluation/scores.py
-      - ${code}/features/preprocessing.py
+      - ${code}/features
       - ${code}/gates/receipt.py
       - ${code}/runtime/device.py
       - ${code}/runtime/files.py
@@ -326,7 +326,7 @@ stages:
       - metrics/gates/transfer.json
       - ${code}/errors.py
       - ${code}/evaluation/scores.py
-      - ${code}/features/preprocessing.py
+      - ${code}/features
       - ${code}/gates/receipt.py
       - ${code}/runtime/device.py
       - ${code}/runtime/files.py
@@ -450,6 +450,7 @@ stages:
         - ${code}/runtime/progress.py
         - ${code}/settings/base.py
         - ${code}/settings/columns.py
+        - ${code}/settings/compute.py
         - ${code}/settings/photos.py
         - ${code}/sources/delimited.py
         - ${code}/sources/locations.py
@@ -906,7 +907,13 @@ stages:
         - ${code}/lifelong/tokens.py
         - ${code}/lifelong/trust.py
         - ${code}/lifelong/views.py
-        - ${code}/runtime
+        - ${code}/runtime/cards.py
+        - ${code}/runtime/device.py
+        - ${code}/runtime/files.py
+        - ${code}/runtime/hashing.py
+        - ${code}/runtime/jobs.py
+        - ${code}/runtime/progress.py
+        - ${code}/runtime/store.py
         - ${code}/settings/base.py
         - ${code}/settings/columns.py
         - ${code}/settings/compute.py
@@ -1003,7 +1010,7 @@ stages:
       deps:
         - data/prepared/income/joined
         - ${code}/errors.py
-        - ${code}/features/preprocessing.py
+        - ${code}/features
         - ${code}/income/joined.py
         - ${code}/income/outputs.py
         - ${code}/income/partitioning.py
@@ -1046,7 +1053,7 @@ stages:
         - expectations/split_leakage.json
         - expectations/tract_observations.json
         - ${code}/errors.py
-        - ${code}/features/preprocessing.py
+        - ${code}/features
         - ${code}/gates
         - ${code}/income/facts.py
         - ${code}/income/joined.py
@@ -1083,7 +1090,7 @@ stages:
         - metrics/gates/income.json
         - ${code}/errors.py
         - ${code}/evaluation/scores.py
-        - ${code}/features/preprocessing.py
+        - ${code}/features
         - ${code}/gates/receipt.py
         - ${code}/income/fitting.py
         - ${code}/income/models.py
@@ -1248,7 +1255,7 @@ stages:
       - ${code}/report/page.py
       - ${code}/report/partitions.py
       - ${code}/report/results.py
-      - ${code}/report/stages/write.py
+      - ${code}/report/stages
       - ${code}/report/tasks.py
       - ${code}/report/templates
       - ${code}/report/terminal.py

@@ -1,70 +1,26 @@
 """dvc.yaml against the code: each stage declares the modules and settings that it uses, and no others."""
 
-import ast
-import re
 from collections import defaultdict
 from contextlib import chdir
 from importlib import import_module
+from itertools import chain
 from pathlib import Path
 
-import grimp
 import pytest
 from dvc.repo import Repo
 from projects import TINY_TRANSFER, tiny_backbone
-from ruamel.yaml import YAML
+from stage_code import STAGES, declared_paths, files_in, imported_files, matches, parse
 
 from streetshift.project.create import create_project
-from streetshift.project.files import TEMPLATE
 from streetshift.project.request import Request
-from streetshift.runtime.hashing import PACKAGE
 from streetshift.settings.base import Section
-
-STAGES = {
-    name: stage.get("do", stage)
-    for name, stage in YAML(typ="safe").load(TEMPLATE / "dvc.yaml")["stages"].items()
-    if name != "check_settings"
-}
-# Registries import these by name, which no import graph shows.
-BY_NAME = {"transfer/methods": ("fit", "spatial", "continuation", "sensitivity")}
-
-
-def parse(command):
-    """The package, stage module and arguments that a stage's command runs."""
-    return ["report", "write"] if command == "streetshift report" else command.split()[1:]
-
-
-def file_of(module):
-    path = PACKAGE.joinpath(*module.split(".")[1:])
-    return path / "__init__.py" if path.is_dir() else path.with_suffix(".py")
-
-
-@pytest.fixture(scope="module")
-def imports():
-    return grimp.build_graph("streetshift", cache_dir=None)
 
 
 @pytest.mark.parametrize("name", STAGES)
-def test_a_stage_declares_exactly_the_code_that_it_imports(imports, name):
-    study, command, *_ = parse(STAGES[name]["cmd"])
-    roots = {f"streetshift.{study}.stages.{command}"}
-    for package, commands in BY_NAME.items():
-        if package.startswith(study) and command in commands:
-            roots |= imports.find_children("streetshift." + package.replace("/", "."))
-    modules = roots.union(*map(imports.find_upstream_modules, roots))
-
-    def has_code(path):
-        return path.name != "__init__.py" or len(ast.parse(path.read_bytes()).body) > 1
-
-    declared = set()
-    for dependency in STAGES[name]["deps"]:
-        if dependency.startswith("${code}/"):
-            matches = list(PACKAGE.glob(re.sub(r"\$\{item.*?\}", "*", dependency.removeprefix("${code}/"))))
-            assert matches, dependency
-            declared |= {
-                file for path in matches for file in ([path] if path.is_file() else path.rglob("*.py"))
-            }
-    declared = {path for path in declared if path.suffix == ".py"}
-    assert set(filter(has_code, declared)) == set(filter(has_code, map(file_of, modules)))
+def test_a_stage_declares_exactly_the_code_that_it_imports(name):
+    declared = {path: matches(path) for path in declared_paths(name)}
+    assert [path for path, found in declared.items() if not found] == []
+    assert files_in(chain(*declared.values())) == imported_files(name), "`make stages` mends the lists."
 
 
 class Reads:
