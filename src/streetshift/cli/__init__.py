@@ -1,11 +1,9 @@
 """The `streetshift` command. Commands import what they need when they run, so that --help is quick."""
 
-import sys
-
 import typer
 
 from streetshift.cli import archive, income, lifelong, lifelong_data, project, report, transfer, use
-from streetshift.errors import UserError
+from streetshift.cli.failures import plain_failures
 
 app = typer.Typer(
     help="Measure and reduce how much street-view models misjudge cities they were not trained on.",
@@ -32,7 +30,5 @@ app.add_typer(fetch, name="fetch")
 
 
 def main() -> None:
-    try:
+    with plain_failures():
         app(prog_name="streetshift")
-    except (UserError, OSError) as error:
-        sys.exit(f"Error: {error}")

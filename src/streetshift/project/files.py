@@ -1,9 +1,9 @@
 """The files that every project starts from."""
 
-import shutil
 from pathlib import Path
 
 from streetshift.project.studies import STUDIES
+from streetshift.runtime.files import write_bytes
 from streetshift.runtime.hashing import PACKAGE, files_under
 
 _BUILT = PACKAGE / "project" / "template"
@@ -31,8 +31,7 @@ def add_missing_files(root: Path) -> list[Path]:
     for source in files_under(TEMPLATE / name for name in _COPIED):
         relative = source.relative_to(TEMPLATE)
         if not (root / relative).exists():
-            (root / relative).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source, root / relative)
+            write_bytes(root / relative, source.read_bytes())
             added.append(relative)
     for name in _ALWAYS_THERE:
         folder = root / name

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from streetshift.runtime.files import write_bytes
+
 CARD = "MODEL_CARD.md"
 SYNTHETIC_WARNING = "**This model was trained on synthetic data. It says nothing about real streets.**"
 
@@ -31,4 +33,4 @@ def markdown_table(table: pd.DataFrame) -> str:
 def write_card(folder: Path, title: str, sections: Mapping[str, str], *, synthetic: bool) -> None:
     parts = [f"# {title}", *([SYNTHETIC_WARNING] if synthetic else [])]
     parts += [f"## {heading}\n\n{text}" for heading, text in sections.items()]
-    (folder / CARD).write_text("\n\n".join(parts) + "\n", encoding="utf-8", newline="\n")
+    write_bytes(folder / CARD, ("\n\n".join(parts) + "\n").encode())
