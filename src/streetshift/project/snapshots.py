@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from streetshift.errors import UserError
+from streetshift.project.guards import alone
 from streetshift.project.repository import track_with_dvc
 from streetshift.project.studies import STUDIES, source_path, study_setup
-from streetshift.runtime.files import atomic
+from streetshift.runtime.files import atomic, remove_drafts
 from streetshift.settings.base import read_params
 from streetshift.settings.whole import check_params
 
@@ -41,7 +42,13 @@ def ingest_data(data: Path, study: str | None) -> Path:
     if len(candidates) > 1:
         raise UserError(f"Say which snapshot to update: --study {' or '.join(candidates)}.")
     folder = raw_folder(candidates[0])
-    if not folder.is_dir():
-        raise UserError(f"{folder} is not checked out. Run `dvc pull` first, so that nothing in it is lost.")
-    take_snapshot(Path(), candidates[0], data, params)
+    # Two at once would each start from the old snapshot, and the later would drop what the earlier added.
+    with alone("ingest"):
+        if not folder.is_dir():
+            raise UserError(
+                f"{folder} is not checked out. Run `dvc checkout` or `dvc pull` first, so that nothing in it "
+                "is lost."
+            )
+        remove_drafts(folder)
+        take_snapshot(Path(), candidates[0], data, params)
     return folder
