@@ -19,14 +19,14 @@ def _source_files(folder: Path) -> list[Path]:
     return [path for path in folder.rglob("*") if path.suffix in (".py", ".html", ".css")]
 
 
-def _installed() -> dict[Path, str]:
-    modules = (path.relative_to(PACKAGE) for path in _source_files(PACKAGE))
-    return {m: f"# {file_sha256(PACKAGE / m)}" for m in modules if m.parts[0] not in _NO_STAGE_IMPORTS}
+def _fingerprints(package: Path) -> dict[Path, str]:
+    modules = (path.relative_to(package) for path in _source_files(package))
+    return {m: f"# {file_sha256(package / m)}" for m in modules if m.parts[0] not in _NO_STAGE_IMPORTS}
 
 
 def write_fingerprints(folder: Path) -> None:
     with atomic(folder) as draft:
-        for module, fingerprint in _installed().items():
+        for module, fingerprint in _fingerprints(PACKAGE).items():
             (draft / module).parent.mkdir(parents=True, exist_ok=True)
             (draft / module).write_text(fingerprint)
 
@@ -34,7 +34,11 @@ def write_fingerprints(folder: Path) -> None:
 def is_same_code(folder: Path) -> bool:
     if folder.resolve() == PACKAGE:
         return True
-    return _installed() == {path.relative_to(folder): path.read_text() for path in _source_files(folder)}
+    if folder == FINGERPRINTS:
+        recorded = {path.relative_to(folder): path.read_text() for path in _source_files(folder)}
+        return recorded == _fingerprints(PACKAGE)
+    # A queued experiment runs in a copy of the checkout, and so beside a copy of the source.
+    return _fingerprints(folder) == _fingerprints(PACKAGE)
 
 
 def require_same_code(folder: Path) -> None:
