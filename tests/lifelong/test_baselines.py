@@ -13,7 +13,6 @@ from streetshift.lifelong.buffers import herd
 from streetshift.lifelong.examples import Examples, Turn
 from streetshift.lifelong.losses import perception_loss
 from streetshift.lifelong.methods import ewc
-from streetshift.lifelong.methods.dualprompt import prefixed_block
 from streetshift.lifelong.networks import FrozenNetwork
 from streetshift.lifelong.stream import absorb, new_learner
 
@@ -136,11 +135,8 @@ def test_swin_scores_a_city_by_its_own_head_and_a_new_city_by_all(recipe, embedd
 def test_a_prefix_acts_as_extra_tokens_would_in_the_pretrained_block(backbones):
     block = load_backbone(str(backbones / "dinov2"), 4).trainable[0]
     tokens, extra = torch.randn(2, 6, WIDTH), torch.randn(2, 5, WIDTH)
-    projections = (block.attention.k_proj, block.attention.v_proj)
-    prefix = torch.stack([project(block.norm1(extra)) for project in projections], dim=1)
-    torch.testing.assert_close(
-        prefixed_block(block, tokens, prefix), block(torch.cat([extra, tokens], dim=1))[:, 5:]
-    )
+    prefix = torch.stack(block.qkv(block.norm1(extra)).chunk(3, dim=2)[1:], dim=1)
+    torch.testing.assert_close(block(tokens, prefix), block(torch.cat([extra, tokens], dim=1))[:, 5:])
 
 
 def test_dualprompt_trains_the_shared_and_newest_prompts_and_picks_by_key(recipe, embedded):

@@ -71,7 +71,7 @@ def test_a_photo_is_embedded_once_whatever_its_name(embedder, drawn, workspace):
     [again] = embedder.photos(drawn[:1].assign(path="gone.png", city="Elsewhere"))
     assert torch.equal(first.features["tokens"], again.features["tokens"])
     embedder.photos(drawn[:3])
-    assert len(list(embedder.cache.folder.iterdir())) == 2
+    assert len(list(embedder.cache.folder.glob("*.safetensors"))) == 2
 
 
 def test_the_cache_is_keyed_by_the_weights_not_their_name(embedder, backbones, workspace):
@@ -85,7 +85,7 @@ def test_the_cache_is_keyed_by_the_weights_not_their_name(embedder, backbones, w
 
 def test_a_truncated_shard_is_rebuilt(embedder, drawn):
     tokens = embedder.photos(drawn[:2])[1].features["tokens"].clone()
-    [shard] = embedder.cache.folder.iterdir()
+    [shard] = embedder.cache.folder.glob("*.safetensors")
     shard.write_bytes(shard.read_bytes()[:-100])
     assert torch.equal(embedder.photos(drawn[:2])[1].features["tokens"], tokens)
 

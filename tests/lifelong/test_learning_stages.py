@@ -119,11 +119,9 @@ def test_appending_a_city_embeds_and_trains_only_that_city(project, drawn, works
     fit.run("hvsp_ll")
 
     trained, embedded = [], set()
-    absorb, write_shard = stream.absorb, Embedder._write_shard
+    absorb, fill = stream.absorb, Embedder._fill
     monkeypatch.setattr(stream, "absorb", lambda *a: (trained.append(a[1].city), absorb(*a)))
-    monkeypatch.setattr(
-        Embedder, "_write_shard", lambda e, rows: (embedded.update(rows["city"]), write_shard(e, rows))
-    )
+    monkeypatch.setattr(Embedder, "_fill", lambda e, rows: (embedded.update(rows["city"]), fill(e, rows)))
     project({"seeds": 1})
     appended = fitted("hvsp_ll")
     assert (trained, embedded) == (["Corve"], {"Corve"})

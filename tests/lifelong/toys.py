@@ -58,7 +58,7 @@ def draw_photos(folder: Path) -> pd.DataFrame:
             labels = {"bright": bright, "warm": np.nan if index % 9 == 4 else warm}
             place = {"lat": 50 + 0.01 * (index % 7), "lon": float(number), "indicator": float(index)}
             names = {"image_id": path.stem, "city": city, "path": str(path), "sha256": file_sha256(path)}
-            rows.append(names | place | {"partition": partition} | labels)
+            rows.append(names | place | {"partition": partition, "sequence_id": None} | labels)
     return pd.DataFrame(rows)
 
 

@@ -122,7 +122,7 @@ def test_a_stopped_run_resumes_and_rescoring_a_changed_photo(survey, model, tmp_
     for path in survey[0]["path"][:6]:
         shutil.copy(path, tmp_path)
     monkeypatch.setattr(scoring, "_PHOTOS_A_PART", 2)
-    seen, embed, stop_at = [], Embedder.embed_file, ["5.png"]
+    seen, embed, stop_at = [], Embedder.frame, ["5.png"]
 
     def watched(embedder, path):
         if path.name in stop_at:
@@ -130,7 +130,7 @@ def test_a_stopped_run_resumes_and_rescoring_a_changed_photo(survey, model, tmp_
         seen.append(path.name)
         return embed(embedder, path)
 
-    monkeypatch.setattr(Embedder, "embed_file", watched)
+    monkeypatch.setattr(Embedder, "frame", watched)
     with pytest.raises(KeyboardInterrupt):
         score(tmp_path, model, ONE_WORKER)
     shutil.copy(survey[0]["path"][99], tmp_path / "0.png")

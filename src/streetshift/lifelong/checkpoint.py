@@ -1,19 +1,24 @@
 """Saving and restoring a learner between cities. A deployed model has the same format."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
+from pydantic import ValidationError
+from torch import Tensor
 
 from streetshift.errors import UserError
 from streetshift.lifelong.backbones.locate import locate
 from streetshift.lifelong.examples import Examples, Photo
 from streetshift.lifelong.methods.base import Learner, Recipe
 from streetshift.lifelong.methods.registry import METHODS
-from streetshift.lifelong.tokens import Features, flatten
-from streetshift.runtime.store import load_model, save_model
+from streetshift.runtime.store import Arrays, load_model, save_model
+from streetshift.settings.base import Section
 from streetshift.settings.lifelong import BackboneChoice, MethodOptions, Training
+
+Groups = dict[str, dict[str, Tensor]]
+Settings = TypeVar("Settings", bound=Section)
 
 KIND = "lifelong"
 _BUFFERS = ("rehearsal", "validation")
@@ -26,7 +31,7 @@ def save_learner(folder: Path, learner: Learner[Any], facts: Mapping[str, Any], 
     for name, examples in buffers.items():
         tensors |= {f"{name}/labels": examples.labels, f"{name}/recorded": examples.recorded}
         if standalone:
-            tensors |= flatten({f"photos/{photo.sha256}": photo.features for photo in examples.photos})
+            tensors |= photo_tensors(examples.photos)
     recipe = learner.recipe
     description = {
         **facts,
@@ -49,31 +54,61 @@ def save_learner(folder: Path, learner: Learner[Any], facts: Mapping[str, Any], 
 def load_learner(folder: Path, cached: Mapping[str, Photo] | None = None) -> Learner[Any]:
     """`cached` supplies the buffer's photos, by SHA-256, for a checkpoint that is not standalone."""
     description, arrays = load_model(folder, KIND)
-    groups: dict[str, Features] = {}
-    for name, array in arrays.items():
-        group, _, field = name.rpartition("/")
-        groups.setdefault(group, {})[field] = torch.tensor(array)
-    recipe = _recipe(description)
+    groups, recipe = grouped(arrays), _recipe(description, folder)
     if locate(recipe.backbone.name).fingerprint != description["backbone_fingerprint"]:
         raise UserError(f"{folder} was trained on other weights than {recipe.backbone.name} now holds.")
     learner = METHODS[recipe.method](recipe, dimensions=groups["rehearsal"]["labels"].shape[1])
     for city in description["cities"]:
         learner.add_city(city)
-    learner.load_state_dict(groups["state"])
+    try:
+        learner.load_state_dict(groups["state"])
+    except (RuntimeError, KeyError) as error:
+        raise _outdated(folder, f"its weights do not fit {recipe.method}") from error
     for name, kept in description["kept_photos"].items():
-        photos = tuple(
-            Photo(sha256, city, groups[f"photos/{sha256}"]) if cached is None else cached[sha256]
-            for sha256, city in kept
-        )
+        photos = saved_photos(kept, groups) if cached is None else tuple(cached[sha256] for sha256, _ in kept)
         setattr(learner, name, Examples(photos, groups[name]["labels"], groups[name]["recorded"]))
     return learner
 
 
-def _recipe(description: Mapping[str, Any]) -> Recipe[Any]:
-    options: Any = MethodOptions.model_fields[description["method"]].annotation
+def photo_tensors(photos: Iterable[Photo]) -> dict[str, Tensor]:
+    return {f"photos/{p.sha256}/{field}": x.cpu() for p in photos for field, x in p.features.items()}
+
+
+def grouped(arrays: Arrays) -> Groups:
+    """Arrays named `<group>/<field>`, as tensors on the same memory."""
+    groups: Groups = {}
+    for name, array in arrays.items():
+        group, _, field = name.rpartition("/")
+        groups.setdefault(group, {})[field] = torch.from_numpy(array)
+    return groups
+
+
+def saved_photos(identities: Iterable[Sequence[str]], groups: Groups) -> tuple[Photo, ...]:
+    return tuple(Photo(sha256, city, groups[f"photos/{sha256}"]) for sha256, city in identities)
+
+
+def saved_settings(section: type[Settings], values: object, folder: Path) -> Settings:
+    try:
+        return section.model_validate(values)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = ".".join(map(str, problem["loc"])) or "its settings"
+        raise _outdated(folder, f"{name}: {problem['msg']}") from error
+
+
+def _recipe(description: Mapping[str, Any], folder: Path) -> Recipe[Any]:
+    if (method := description["method"]) not in METHODS:
+        raise _outdated(folder, f"there is no method {method}")
+    options: Any = MethodOptions.model_fields[method].annotation
     return Recipe(
-        description["method"],
-        BackboneChoice(**description["backbone"]),
-        Training(**description["training"]),
-        options(**description["options"]),
+        method,
+        saved_settings(BackboneChoice, description["backbone"], folder),
+        saved_settings(Training, description["training"], folder),
+        saved_settings(options, description["options"], folder),
+    )
+
+
+def _outdated(folder: Path, cause: str) -> UserError:
+    return UserError(
+        f"{folder} was saved by another version of streetshift ({cause}). Fit it again, or use that version."
     )

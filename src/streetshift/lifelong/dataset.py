@@ -7,7 +7,7 @@ import pandas as pd
 
 from streetshift.errors import UserError
 from streetshift.lifelong.data.layout import DATASET, IMAGES
-from streetshift.runtime.files import read_json
+from streetshift.runtime.files import read_json, read_parquet
 from streetshift.runtime.hashing import derive_seed
 
 
@@ -23,7 +23,7 @@ class Dataset:
     def load(cls) -> Self:
         facts = read_json(DATASET)
         # Sorted by content, so that the order of the user's rows cannot change a result.
-        images = pd.read_parquet(IMAGES).sort_values("sha256", ignore_index=True)
+        images = read_parquet(IMAGES).sort_values("sha256", ignore_index=True)
         return cls(images, facts["dimensions"], facts["bounds"], facts["cities"], facts["synthetic"])
 
     def rows(self, partition: str, city: str | None = None) -> pd.DataFrame:

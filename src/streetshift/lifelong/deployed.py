@@ -21,12 +21,11 @@ from streetshift.evaluation.applicability import Applicability
 from streetshift.evaluation.intervals import conformal_radius
 from streetshift.evaluation.ranking import mean_spearman
 from streetshift.lifelong.card import write_lifelong_card
-from streetshift.lifelong.checkpoint import load_learner, save_learner
+from streetshift.lifelong.checkpoint import grouped, load_learner, photo_tensors, save_learner, saved_photos
 from streetshift.lifelong.examples import Examples, Photo
 from streetshift.lifelong.methods.base import Learner
 from streetshift.lifelong.methods.probe import Probe
 from streetshift.lifelong.stream import predict
-from streetshift.lifelong.tokens import Features, flatten
 from streetshift.runtime.files import atomic
 from streetshift.runtime.store import load_model, save_model
 from streetshift.settings.compute import Compute
@@ -105,7 +104,7 @@ class Deployed:
         return pd.DataFrame(rows, columns=["city", "photos", "spearman"])
 
     def save(self, folder: Path) -> None:
-        features = flatten({f"photos/{photo.sha256}": photo.features for photo in self.sample.photos})
+        features = photo_tensors(self.sample.photos)
         arrays = {name: tensor.numpy() for name, tensor in features.items()} | self.applicability.to_arrays()
         arrays |= {"labels": self.sample.labels.numpy(), "radii": self.radii, "scores": self.sample_scores}
         photos = [[photo.sha256, photo.city] for photo in self.sample.photos]
@@ -120,12 +119,7 @@ class Deployed:
         if not (folder / "trust").is_dir():
             raise UserError(f"{folder} is a study's fit, without intervals. Use models/lifelong/best.")
         description, arrays = load_model(folder / "trust", _KIND)
-        features: dict[str, Features] = {}
-        for name, array in arrays.items():
-            if name.startswith("photos/"):
-                _, sha256, field = name.split("/")
-                features.setdefault(sha256, {})[field] = torch.tensor(array)
-        photos = (Photo(sha256, city, features[sha256]) for sha256, city in description["sample"])
+        photos = saved_photos(description["sample"], grouped(arrays))
         sample = Examples.of(photos, torch.tensor(arrays["labels"]))
         applicability = Applicability.from_arrays(arrays)
         return cls(learner, sample, description["facts"], applicability, arrays["radii"], arrays["scores"])

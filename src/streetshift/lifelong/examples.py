@@ -1,14 +1,19 @@
 """What a learner is handed: embedded photos, with or without their labels."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import torch
 from torch import Tensor
 
+from streetshift.lifelong.residence import Resident, send
 
-@dataclass(frozen=True)
+_CPU = torch.device("cpu")
+
+
+@dataclass(frozen=True, slots=True)
 class Photo:
     """One photo as the frozen backbone saw it. The tensors are memory-mapped, so this is light."""
 
@@ -17,11 +22,11 @@ class Photo:
     features: Mapping[str, Tensor]
 
 
-def stack_features(features: Iterable[Tensor], device: torch.device | str = "cpu") -> Tensor:
+def stack_features(features: Iterable[Tensor], device: torch.device = _CPU) -> Tensor:
     """Cached 16-bit features as one 32-bit batch."""
     # Autocast to bfloat16 refuses to stack float16.
-    with torch.autocast("cpu", enabled=False):
-        return torch.stack(list(features)).to(device).float()
+    with torch.autocast(device.type, enabled=False):
+        return torch.stack([send(values, device) for values in features]).float()
 
 
 @dataclass(frozen=True)
@@ -61,8 +66,16 @@ class Examples:
     def with_recorded(self, logits: Tensor) -> Self:
         return type(self)(self.photos, self.labels, logits)
 
-    def rows_by_city(self) -> dict[str, list[int]]:
+    def resident_on(self, device: torch.device) -> Self:
+        photos = tuple(replace(photo, features=Resident(photo.features, device)) for photo in self.photos)
+        return replace(self, photos=photos)
+
+    def rows_by_city(self) -> Mapping[str, list[int]]:
         """Row numbers of each city, with cities in order of first appearance."""
+        return self._rows_by_city
+
+    @cached_property
+    def _rows_by_city(self) -> dict[str, list[int]]:
         rows: dict[str, list[int]] = {}
         for row, photo in enumerate(self.photos):
             rows.setdefault(photo.city, []).append(row)
@@ -72,8 +85,8 @@ class Examples:
         """Up to `count` examples, without replacement."""
         return self[torch.randperm(len(self))[:count].tolist()]
 
-    def shuffled_batches(self, size: int) -> list[Self]:
-        return [self[rows.tolist()] for rows in torch.split(torch.randperm(len(self)), size)]
+    def shuffled_batches(self, size: int) -> Iterator[Self]:
+        return (self[rows.tolist()] for rows in torch.split(torch.randperm(len(self)), size))
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import pandas as pd
 from streetshift.errors import UserError
 from streetshift.lifelong.checkpoint import save_learner
 from streetshift.lifelong.dataset import Dataset
-from streetshift.lifelong.embedding import Embedder, labelled
+from streetshift.lifelong.embedding import Embedder, labelled, with_precision_settled
 from streetshift.lifelong.examples import Photo, Turn
 from streetshift.lifelong.methods.base import Recipe
 from streetshift.lifelong.methods.registry import METHODS
@@ -21,6 +21,7 @@ from streetshift.lifelong.tokens import Encoding
 from streetshift.lifelong.views import View
 from streetshift.runtime.files import WORK, write_csv
 from streetshift.runtime.jobs import run_jobs
+from streetshift.runtime.shards import is_shard, own_share
 from streetshift.settings.compute import Compute
 from streetshift.settings.lifelong import Stream
 
@@ -58,9 +59,13 @@ def embed_all(dataset: Dataset, encoding: Encoding, degraded_share: float, compu
 
 def run_fits(name: str, fits: Sequence[Fit], dataset: Dataset, compute: Compute) -> pd.DataFrame:
     """All fits' predictions. Training times go to the work folder, since no two runs repeat them."""
-    for encoding, share in dict.fromkeys((fit.encoding, fit.degraded_share) for fit in fits):
-        embed_all(dataset, encoding, share, compute)
-    results = run_jobs(_Fitter(dataset, compute), fits, f"Fitting {name}", compute.workers)
+    compute = with_precision_settled(compute)
+    for encoding, degraded_share in dict.fromkeys((fit.encoding, fit.degraded_share) for fit in fits):
+        embed_all(dataset, encoding, degraded_share, compute)
+    if is_shard():
+        fits = [replace(fit, model_folder=None) for fit in fits]
+    with own_share() as share:
+        results = run_jobs(_Fitter(dataset, compute), fits[share], f"Fitting {name}", compute)
     timings = [
         {"variant": fit.variant, "seed": fit.seed, "training_seconds": seconds}
         for fit, (_, seconds) in zip(fits, results, strict=True)
@@ -118,7 +123,7 @@ class _Fitter:
                 "bounds": dataset.bounds,
                 "synthetic": dataset.synthetic,
             }
-            save_learner(fit.model_folder, step.learner(), facts | {"seed": fit.seed}, standalone=True)
+            save_learner(fit.model_folder, step.learner, facts | {"seed": fit.seed}, standalone=True)
         rows = dataset.degraded_rows(fit.degraded_share)
         degraded = Embedder(fit.encoding, self.compute, View.DEGRADED).photos(rows)
         return [

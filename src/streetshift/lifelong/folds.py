@@ -15,7 +15,7 @@ from torch import Tensor
 from streetshift.errors import UserError
 from streetshift.evaluation.bootstrap import cluster_interval
 from streetshift.lifelong.dataset import Dataset
-from streetshift.lifelong.embedding import Embedder
+from streetshift.lifelong.embedding import Embedder, with_precision_settled
 from streetshift.lifelong.methods.analytic import Analytic
 from streetshift.lifelong.methods.base import Recipe
 from streetshift.lifelong.methods.probe import Probe
@@ -23,7 +23,7 @@ from streetshift.runtime.hashing import derive_seed
 from streetshift.runtime.jobs import run_jobs
 from streetshift.settings.compute import Compute
 from streetshift.settings.lifelong import Folds
-from streetshift.spatial.sphere import local_metres, unit_vectors
+from streetshift.spatial.blocks import block_numbers
 
 BASELINE = "probe"
 _RESAMPLES = 2000
@@ -46,15 +46,6 @@ def contenders(probe: Recipe[Any], analytic: Recipe[Any]) -> dict[str, Recipe[An
     return {BASELINE: probe, "analytic": analytic, **varied}
 
 
-def spatial_blocks(images: pd.DataFrame, block_m: float) -> pd.Series:
-    """A number for each square of each city. A photo without a position is a block of its own."""
-    squares = images["sha256"].copy()
-    for _, city in images.dropna(subset=["lat", "lon"]).groupby("city"):
-        east, north = local_metres(unit_vectors(city["lat"], city["lon"]))
-        squares[city.index] = [str(square) for square in zip(east // block_m, north // block_m, strict=True)]
-    return images.groupby([images["city"], squares]).ngroup()
-
-
 def deal(images: pd.DataFrame, count: int, repeat: int) -> pd.Series:
     """Each city's blocks, shuffled and dealt to `count` folds in turn."""
     lots = images["block"].map(lambda block: derive_seed("folds", repeat, block))
@@ -66,11 +57,11 @@ def compare(
 ) -> pd.DataFrame:
     """For each recipe: Spearman, worst city, and the gain over the probe with a 95% interval."""
     images = pd.concat([dataset.rows("train"), dataset.rows("val")], ignore_index=True)
-    images["block"] = spatial_blocks(images, folds.block_m)
-    validator = _CrossValidator(dataset, images, folds, compute)
+    images["block"] = block_numbers(images, folds.block_m)
+    validator = _CrossValidator(dataset, images, folds, with_precision_settled(compute))
     for recipe in recipes.values():
         validator.embedder(recipe).photos(images)
-    results = run_jobs(validator, recipes.values(), "Cross-validating", compute.workers)
+    results = run_jobs(validator, recipes.values(), "Cross-validating", compute)
     terms = dict(zip(recipes, results, strict=True))
     return pd.DataFrame(
         [{"learner": name, **_summarise(terms[name], terms[BASELINE], images)} for name in recipes]

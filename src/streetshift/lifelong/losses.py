@@ -31,6 +31,7 @@ def perception_loss(scores: Tensor, labels: Tensor, ranking_weight: float) -> Te
 def soft_spearman(scores: Tensor, labels: Tensor, temperature: float) -> Tensor:
     """A differentiable Spearman, averaged over dimensions; NaN if no dimension defines one.
 
+    Axes between photos and dimensions are kept, so that all cities take one call.
     `temperature` is in standard deviations of the scores. Towards zero the result is exact.
     """
     present = ~labels.isnan()
@@ -45,4 +46,6 @@ def soft_spearman(scores: Tensor, labels: Tensor, temperature: float) -> Tensor:
     label_ranks = centred((labels[:, None] - labels[None]).nan_to_num().sign().sum(dim=1))
     norms = (score_ranks.square().sum(dim=0) * label_ranks.square().sum(dim=0) + _EPSILON).sqrt()
     correlations = (score_ranks * label_ranks).sum(dim=0) / norms
-    return correlations[label_ranks.any(dim=0)].mean()
+    # An undefined correlation is 0 here. Dividing it by a count of 0 would make every gradient NaN.
+    defined = label_ranks.any(dim=0).sum(dim=-1)
+    return (correlations.sum(dim=-1) / defined.clamp(min=1)).where(defined > 0, torch.nan)

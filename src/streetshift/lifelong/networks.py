@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +11,7 @@ from streetshift.lifelong.backbones.base import Tail
 from streetshift.lifelong.backbones.dinov2 import patch_tokens
 from streetshift.lifelong.examples import Photo, stack_features
 from streetshift.lifelong.pivoting import PivotingHead
+from streetshift.lifelong.residence import send
 
 
 class Regressor(nn.Module):
@@ -36,6 +38,8 @@ class Regressor(nn.Module):
 class Network(nn.Module, ABC):
     """An encoder, given by `features`, followed by a regressor."""
 
+    photos_at_a_time_on_cpu: ClassVar[int | None] = None
+
     def __init__(self, regressor: Regressor) -> None:
         super().__init__()
         self.regressor = regressor
@@ -58,16 +62,18 @@ class Network(nn.Module, ABC):
         return stack_features(pooled, self.device)
 
     def over_tokens(self, photos: Sequence[Photo], encode: Callable[[Tensor, list[int]], Tensor]) -> Tensor:
-        """Call `encode(tokens, rows)` on each group of equally shaped photos; keep the order."""
-        groups: dict[torch.Size, list[int]] = {}
-        for row, photo in enumerate(photos):
-            groups.setdefault(photo.features["tokens"].shape, []).append(row)
-        encoded = []
-        for rows in groups.values():
-            tokens = stack_features([photos[row].features["tokens"] for row in rows], self.device)
-            encoded.append(encode(tokens, rows))
-        order = torch.tensor([row for rows in groups.values() for row in rows])
-        return torch.cat(encoded)[order.argsort()]
+        """Call `encode(tokens, rows)` on groups of equally shaped photos; keep the order."""
+        tokens = [photo.features["tokens"] for photo in photos]
+        by_shape: dict[torch.Size, list[int]] = {}
+        for row, values in enumerate(tokens):
+            by_shape.setdefault(values.shape, []).append(row)
+        size = (self.photos_at_a_time_on_cpu if self.device.type == "cpu" else None) or len(photos)
+        groups = [rows[i : i + size] for rows in by_shape.values() for i in range(0, len(rows), size)]
+        encoded = [
+            encode(stack_features((tokens[row] for row in rows), self.device), rows) for rows in groups
+        ]
+        order = torch.tensor([row for rows in groups for row in rows]).argsort()
+        return torch.cat(encoded)[send(order, self.device)]
 
 
 class FrozenNetwork(Network):
@@ -91,6 +97,9 @@ class TunedNetwork(Network):
 class PivotingNetwork(Network):
     """HVSP-LL's network: the pivoting head on the frozen DINOv2's patch tokens."""
 
+    # The head does so little with a token that fetching it is the main cost. A few stay in the CPU's cache.
+    photos_at_a_time_on_cpu = 4
+
     def __init__(self, head: PivotingHead, regressor: Regressor) -> None:
         super().__init__(regressor)
         self.head = head
@@ -98,8 +107,9 @@ class PivotingNetwork(Network):
     def shares(self, photos: Sequence[Photo]) -> Tensor:
         """Photos x anchors: the assignments of equation 2, averaged over patches."""
         folded = self.head.folded()
+        # Dropping the class token after the product saves a copy of all the patches.
         return self.over_tokens(
-            photos, lambda tokens, _: self.head.assign(patch_tokens(tokens), folded).mean(dim=2)
+            photos, lambda tokens, _: patch_tokens(self.head.assign(tokens, folded).mT).mean(dim=1)
         )
 
     def features(self, photos: Sequence[Photo]) -> Tensor:

@@ -66,13 +66,14 @@ class PivotingHead(nn.Module):
             self.add_module(name, tier)
 
     def folded(self) -> Tensor:
-        return torch.cat([tier.folded() for tier in self.tiers.values()])
+        return torch.cat([tier.folded() for tier in self.tiers.values()]).float()
 
     def assign(self, patches: Tensor, folded: Tensor) -> Tensor:
         """Equation 2 for all tiers: photos x anchors x patches, summing to one in each tier."""
-        # Anchors go before patches because a softmax along a short last axis vectorises badly.
-        logits = (patches @ folded.T).float().transpose(1, 2).contiguous()
-        return torch.cat([part.softmax(dim=1) for part in self.by_tier(logits).values()], dim=1)
+        # Anchors go first because a softmax along a short last axis vectorises badly.
+        logits = (folded @ patches.flatten(0, 1).T).float()
+        assignments = torch.cat([part.softmax(dim=0) for part in logits.split(list(self.sizes.values()))])
+        return assignments.unflatten(1, patches.shape[:2]).transpose(0, 1)
 
     def by_tier(self, values: Tensor) -> dict[str, Tensor]:
         """Split a tensor whose second axis runs over all anchors."""

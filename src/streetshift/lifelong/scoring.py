@@ -19,6 +19,7 @@ from streetshift.evaluation.ranking import (
 from streetshift.lifelong.dataset import Dataset
 from streetshift.lifelong.paths import PREDICTIONS
 from streetshift.lifelong.predictions import FIT, HELD_OUT, MAIN, label_column, score_column
+from streetshift.runtime.files import read_parquet
 from streetshift.runtime.hashing import derive_seed
 
 _NOISE_DRAWS = 50
@@ -149,7 +150,7 @@ def _last_step(rows: pd.DataFrame) -> pd.DataFrame:
 def read_fits(name: str, dataset: Dataset) -> list[ScoredFit]:
     """The fits in one method's or experiment's predictions file."""
     labels = dataset.images.set_index("image_id")[dataset.dimensions].rename(columns=label_column)
-    rows = pd.read_parquet(PREDICTIONS / f"{name}.parquet").join(labels, on="image_id", validate="m:1")
+    rows = read_parquet(PREDICTIONS / f"{name}.parquet").join(labels, on="image_id", validate="m:1")
     return [
         ScoredFit(dict(zip(FIT, key, strict=True)), group, dataset.dimensions)
         for key, group in rows.groupby(FIT, sort=False)

@@ -1,8 +1,11 @@
 """Taking a learner through a stream of cities, with a checkpoint after each."""
 
+import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +14,15 @@ import torch
 from filelock import FileLock
 from numpy.typing import NDArray
 
+from streetshift.errors import UserError
 from streetshift.lifelong.backbones.locate import locate
 from streetshift.lifelong.checkpoint import load_learner, save_learner
 from streetshift.lifelong.examples import Examples, Photo, Turn
 from streetshift.lifelong.methods.base import Learner, Recipe
 from streetshift.lifelong.methods.registry import METHODS
+from streetshift.lifelong.resume import remembered
 from streetshift.runtime.device import autocast, pick_device, pick_dtype
-from streetshift.runtime.files import WORK, atomic, read_json, write_json
+from streetshift.runtime.files import WORK, read_json, remove_drafts, write_json
 from streetshift.runtime.hashing import code_digest, derive_seed, digest
 from streetshift.settings.compute import Compute
 
@@ -36,14 +41,17 @@ def absorb(learner: Learner[Any], turn: Turn, seed: int, compute: Compute) -> No
     learner.add_city(turn.city)
     with autocast(device, compute.precision):
         learner.to(device).learn(turn)
+    learner.require_finite(learner.state_dict().values())
     kept = len(learner.rehearsal) + len(learner.validation)
     if kept > learner.buffer_size and not learner.is_reference:
         raise RuntimeError(f"{learner.recipe.method} kept {kept} photos; it may keep {learner.buffer_size}.")
 
 
 def predict(learner: Learner[Any], photos: Sequence[Photo], compute: Compute) -> NDArray[np.float32]:
+    """A head alone costs little, so it runs in float32, where its batch changes only a score's last bits."""
     device = pick_device(compute.device)
-    with autocast(device, compute.precision):
+    runs_backbone = learner.encoding(learner.recipe).trainable_blocks > 0
+    with autocast(device, compute.precision if runs_backbone else "float32"):
         return learner.to(device).predict(photos).numpy()
 
 
@@ -52,49 +60,61 @@ class Step:
     """The model after one city. It is read from disk only if something new is asked of it."""
 
     folder: Path
+    # Gives the learner as it was before this city.
+    start: Callable[[], Learner[Any]]
+    turn: Turn
+    seed: int
     cached: Mapping[str, Photo]
     compute: Compute
-    _learner: Learner[Any] | None = None
 
+    def train(self, *, again: bool = False) -> None:
+        # Fits whose streams begin alike share checkpoints: one trains, and the others wait for it.
+        with FileLock(self.folder / "lock"):
+            if again or not (self.folder / "model").is_dir():
+                remove_drafts(self.folder / "model")
+                learner = self.start()
+                started = time.perf_counter()
+                absorb(learner, self.turn, self.seed, self.compute)
+                write_json(self.folder / "seconds.json", time.perf_counter() - started)
+                save_learner(self.folder / "model", learner, {}, standalone=False)
+
+    def load(self) -> Learner[Any]:
+        """Rebuilt from disk: whatever a learner did not save, it no longer has."""
+        try:
+            return load_learner(self.folder / "model", self.cached)
+        except UserError:
+            # The checkpoint is damaged, and training gives the very same one.
+            self.train(again=True)
+            return load_learner(self.folder / "model", self.cached)
+
+    @cached_property
     def learner(self) -> Learner[Any]:
-        if self._learner is None:
-            self._learner = load_learner(self.folder / "model", self.cached)
-        return self._learner
+        return self.load()
 
     def scores(self, photos: Sequence[Photo], view: str) -> NDArray[np.float32]:
-        path = self.folder / f"{digest(view, _identities(photos))[:32]}.npy"
-        if not path.is_file():
-            with atomic(path) as draft:
-                np.save(draft, predict(self.learner(), photos, self.compute))
-        scores: NDArray[np.float32] = np.load(path)
-        return scores
+        folder = self.folder / digest(view, _identities(photos))[:32]
+        _, arrays = remembered(folder, lambda: ({}, {"scores": predict(self.learner, photos, self.compute)}))
+        return arrays["scores"]
 
     def training_seconds(self) -> float:
-        return float(read_json(self.folder / "seconds.json"))
+        """NaN if the record is damaged: no result depends on it."""
+        with suppress(UserError):
+            return float(read_json(self.folder / "seconds.json"))
+        return math.nan
 
 
 def run_stream(recipe: Recipe[Any], turns: Sequence[Turn], seed: int, compute: Compute) -> Iterator[Step]:
     """A checkpoint is named by all that led to it, so a longer stream reuses a shorter one's."""
     cached = {photo.sha256: photo for turn in turns for photo in turn.train.photos + turn.validation.photos}
     key = _starting_key(recipe, seed, compute)
-    previous: Step | None = None
+    start: Callable[[], Learner[Any]] = partial(new_learner, recipe, turns[0].train.labels.shape[1], seed)
     for turn in turns:
         key = digest(key, turn.city, _content(turn.train), _content(turn.validation))
-        step = Step(CHECKPOINTS / recipe.method / key[:32], cached, compute)
-        # Fits whose streams begin alike share checkpoints: one trains, and the others wait for it.
-        with FileLock(step.folder / "lock"):
-            if not (step.folder / "model").is_dir():
-                # Rebuilt from disk for every city: whatever a learner did not save, it no longer has.
-                if previous is None:
-                    learner = new_learner(recipe, turn.train.labels.shape[1], seed)
-                else:
-                    learner = load_learner(previous.folder / "model", cached)
-                started = time.perf_counter()
-                absorb(learner, turn, seed, compute)
-                write_json(step.folder / "seconds.json", time.perf_counter() - started)
-                save_learner(step.folder / "model", learner, {}, standalone=False)
+        step = Step(CHECKPOINTS / recipe.method / key[:32], start, turn, seed, cached, compute)
+        step.train()
+        # From a copy, so that the later steps do not keep this one's learner in memory.
+        start = replace(step).load
         yield step
-        previous = step
 
 
 def _starting_key(recipe: Recipe[Any], seed: int, compute: Compute) -> str:

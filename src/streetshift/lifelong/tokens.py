@@ -4,25 +4,24 @@ It lies outside DVC, is shared between projects, and can be deleted at any time.
 """
 
 import os
-from collections.abc import Collection, Mapping
+import shutil
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import platformdirs
-import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
-from torch import Tensor
+from filelock import FileLock
 
+from streetshift.errors import UserError
 from streetshift.lifelong.backbones.locate import locate
-from streetshift.runtime.files import atomic
+from streetshift.lifelong.token_file import CachedFeatures, Features, file_name, open_files, write_file
+from streetshift.runtime.files import remove_drafts
 from streetshift.runtime.hashing import digest
 
 # Raise this whenever a change to views.py or backbones/ alters what is cached. Hashing that code
 # instead would throw away hours of embedding over a renamed variable.
-_CONTENT_VERSION = 1
-
-Features = dict[str, Tensor]
+_CONTENT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -41,9 +40,9 @@ def cache_root() -> Path:
 
 
 class TokenCache:
-    """A folder of immutable shards, each holding some photos of one city in 16-bit floats."""
+    """A folder of immutable files, each holding some photos of one city in 16-bit floats."""
 
-    def __init__(self, encoding: Encoding, view: str, precision: torch.dtype) -> None:
+    def __init__(self, encoding: Encoding, view: str, precision: str) -> None:
         self.key = digest(
             _CONTENT_VERSION,
             locate(encoding.backbone).fingerprint,
@@ -51,31 +50,33 @@ class TokenCache:
             encoding.trainable_blocks,
             encoding.mirrored,
             view,
-            str(precision),
+            precision,
         )
         self.folder = cache_root() / "tokens" / self.key[:32]
 
     def read(self, wanted: Collection[str]) -> dict[str, Features]:
-        """Map each SHA-256 that is cached to its features. No tensor is read until it is used."""
+        """Map each SHA-256 that is cached to its features. Only the files that hold one stay mapped."""
         found: dict[str, Features] = {}
         hashes = set(wanted)
-        for path in sorted(self.folder.glob("*.safetensors")):
-            try:
-                with safe_open(path, "pt") as shard:
-                    for name in shard.keys():  # noqa: SIM118 (a shard is not iterable)
-                        sha256, field = name.split("/")
-                        if sha256 in hashes:
-                            found.setdefault(sha256, {})[field] = shard.get_tensor(name)
-            except SafetensorError:
-                # A truncated shard holds nothing that cannot be embedded again.
-                path.unlink(missing_ok=True)
+        for file in open_files(self.folder):
+            found |= {h: CachedFeatures(file, row) for row, h in enumerate(file.hashes) if h in hashes}
         return found
 
+    @contextmanager
+    def claim(self, hashes: Collection[str]) -> Iterator[bool]:
+        """Wait for any process that is embedding these photos, and say whether they are still needed."""
+        name = file_name(hashes)
+        with FileLock(self.folder / "locks" / f"{name}.lock"):
+            remove_drafts(self.folder / name)
+            yield not (self.folder / name).is_file()
+
+    def require_room(self, sample: Features, photos: int) -> None:
+        needed = photos * sum(values.nbytes for values in sample.values())
+        if needed > (free := shutil.disk_usage(self.folder).free):
+            raise UserError(
+                f"{photos:,} photos need {needed / 1e9:.3g} GB in {cache_root()}, which has "
+                f"{free / 1e9:.3g} GB free. Make room, or set STREETSHIFT_CACHE to a folder on a larger disk."
+            )
+
     def write(self, photos: Mapping[str, Features]) -> None:
-        with atomic(self.folder / f"{digest(sorted(photos))[:32]}.safetensors") as draft:
-            save_file(flatten(photos), draft)
-
-
-def flatten(photos: Mapping[str, Mapping[str, Tensor]]) -> Features:
-    """Name every tensor `<sha256>/<field>`."""
-    return {f"{sha256}/{field}": x for sha256, fields in photos.items() for field, x in fields.items()}
+        write_file(self.folder, photos)

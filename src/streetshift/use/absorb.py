@@ -11,6 +11,7 @@ import pandas as pd
 
 from streetshift.errors import UserError
 from streetshift.lifelong import stream
+from streetshift.lifelong.checkpoint import saved_settings
 from streetshift.lifelong.data.layout import SPLIT_SUMMARY
 from streetshift.lifelong.data.ratings import RATING_BOUNDS
 from streetshift.lifelong.dataset import Dataset
@@ -44,6 +45,7 @@ def absorb(
     model, out = Path(model), Path(out)
     check_new(out)
     before = Deployed.load(model)
+    saved_settings(PhotoSettings, before.facts["photos"], model)
     dataset = _prepare(as_path(data), before.facts, scale)
     if scale is None:
         _require_like_scale(dataset, before)

@@ -8,18 +8,20 @@ from pathlib import Path
 
 import geopandas as gpd
 import pandas as pd
+from filelock import FileLock
+from PIL import Image
 
 from streetshift.errors import UserError
 from streetshift.lifelong.deployed import Deployed
-from streetshift.lifelong.embedding import Embedder
+from streetshift.lifelong.embedding import Embedder, decoded_ahead, with_precision_settled
 from streetshift.lifelong.examples import Photo
+from streetshift.lifelong.resume import Result, remembered
 from streetshift.lifelong.tokens import cache_root
-from streetshift.runtime.files import write_parquet
 from streetshift.runtime.hashing import code_digest, digest, file_sha256, files_under
 from streetshift.runtime.jobs import run_jobs
 from streetshift.settings.compute import Compute
 from streetshift.sources.locations import SPELLINGS
-from streetshift.sources.photo_metadata import read_metadata
+from streetshift.sources.photo_metadata import PhotoMetadata, read_metadata
 from streetshift.sources.synthetic import synthetic_mark
 from streetshift.use.rows import Rows, as_path, locations, open_table, with_points
 
@@ -43,15 +45,18 @@ def score(photos: Rows, model: str | Path, compute: Compute = AUTOMATIC) -> Scor
     `photos` is a folder, one photo, or a manifest with `path`. A run that was stopped resumes.
     """
     photos, model = as_path(photos), Path(model)
-    identity = digest([file_sha256(path) for path in files_under([model]) if path.name == "model.json"])
+    identity, compute = _identity(model), with_precision_settled(compute)
     facts, listed = _load(model.resolve(), identity).facts, _list_photos(photos)
-    run = digest(identity, code_digest(__name__), compute.device, compute.precision, listed["path"].tolist())
+    # In an order of their own, so that not even rounding depends on that of a manifest.
+    paths = sorted(set(listed["path"]))
+    run = digest(identity, code_digest(__name__), compute.device, compute.precision, paths)
     scorer = _Scorer(model.resolve(), identity, compute, cache_root().resolve() / "scoring" / run[:32])
-    parts = [
-        listed["path"][start : start + _PHOTOS_A_PART] for start in range(0, len(listed), _PHOTOS_A_PART)
-    ]
-    results = pd.concat(run_jobs(scorer, parts, "Scoring photos", compute.workers))
-    shutil.rmtree(scorer.work, ignore_errors=True)
+    parts = [paths[start : start + _PHOTOS_A_PART] for start in range(0, len(paths), _PHOTOS_A_PART)]
+    # The same command, run twice at once, would otherwise delete the other's parts.
+    with FileLock(scorer.work.with_suffix(".lock")):
+        by_path = pd.concat(run_jobs(scorer, parts, "Scoring photos", compute))
+        shutil.rmtree(scorer.work, ignore_errors=True)
+    results = by_path.loc[listed["path"]].set_axis(listed.index)
 
     skipped = listed[["image_id"]].join(results["reason"]).dropna()
     if len(skipped) == len(listed):
@@ -83,13 +88,28 @@ def _list_photos(photos: Rows) -> pd.DataFrame:
     return rows.assign(path=[str(folder / path) for path in paths])
 
 
+def _identity(model: Path) -> str:
+    """Each model.json holds the hash of its weights."""
+    return digest([file_sha256(path) for path in files_under([model]) if path.name == "model.json"])
+
+
 @lru_cache(maxsize=1)
 def _load(model: Path, identity: str) -> Deployed:
     with suppress(ImportError):
         from pillow_heif import register_heif_opener
 
         register_heif_opener()
-    return Deployed.load(model)
+    deployed = Deployed.load(model)
+    if _identity(model) != identity:
+        raise UserError(f"{model} changed while photos were being scored. Run this again.")
+    return deployed
+
+
+def _content(path: str) -> str | None:
+    """A photo can be replaced by one of the same size and date."""
+    with suppress(OSError):
+        return file_sha256(Path(path))
+    return None
 
 
 @dataclass(frozen=True)
@@ -99,28 +119,36 @@ class _Scorer:
     compute: Compute
     work: Path
 
-    def __call__(self, paths: pd.Series) -> pd.DataFrame:
-        versions = [
-            (p, s.st_size, s.st_mtime_ns) for p in paths if (s := Path(p).is_file() and Path(p).stat())
-        ]
-        saved = self.work / f"{digest(int(paths.index[0]), versions)[:32]}.parquet"
-        if not saved.is_file():
-            write_parquet(
-                saved, pd.DataFrame([self._score(Path(path)) for path in paths]).astype({"reason": "str"})
-            )
-        return pd.read_parquet(saved).set_axis(paths.index)
+    def __call__(self, paths: list[str]) -> pd.DataFrame:
+        """A row a path. It has a `reason` if the photo could not be read, and scores otherwise."""
+        name = digest([(path, _content(path)) for path in paths])[:32]
+        described, columns = remembered(self.work / name, lambda: self._score(paths))
+        scored = pd.DataFrame(columns, described["scored"], described["columns"]).reindex(paths)
+        return scored.assign(reason=pd.Series(described["reasons"], dtype="str"))
 
-    def _score(self, path: Path) -> dict[str, object]:
-        """One photo at a time, so that no score can depend on its neighbours."""
+    def _score(self, paths: list[str]) -> Result:
         deployed = _load(self.model, self.identity)
         embedder = Embedder(deployed.learner.encoding(deployed.learner.recipe), self.compute)
-        try:
-            features = embedder.embed_file(path)
-            metadata = read_metadata(path)
-        except (UserError, OSError) as error:
-            hint = (
-                " HEIC needs streetshift's `heic` extra." if path.suffix.lower() in (".heic", ".heif") else ""
-            )
-            return {"reason": str(error).replace(str(path), path.name) + hint}
-        scores = deployed.score([Photo("", "", features)], self.compute)
-        return {**scores.iloc[0].to_dict(), **asdict(metadata), "reason": None}
+        metadata: dict[str, PhotoMetadata] = {}
+        reasons: dict[str, str] = {}
+
+        def decode(path: str) -> tuple[str, Image.Image] | None:
+            try:
+                frame, metadata[path] = embedder.frame(Path(path)), read_metadata(Path(path))
+            except (UserError, OSError) as error:
+                reasons[path] = _reason(Path(path), error)
+                return None
+            return path, frame
+
+        embedded = embedder.embed(filter(None, decoded_ahead(decode, paths)))
+        table = pd.DataFrame([asdict(metadata[path]) for path in embedded])
+        if embedded:
+            photos = [Photo("", "", features) for features in embedded.values()]
+            table = deployed.score(photos, self.compute).join(table)
+        described = {"scored": list(embedded), "columns": list(table), "reasons": reasons}
+        return described, {name: column.to_numpy() for name, column in table.items()}
+
+
+def _reason(path: Path, error: Exception) -> str:
+    hint = " HEIC needs streetshift's `heic` extra." if path.suffix.lower() in (".heic", ".heif") else ""
+    return str(error).replace(str(path), path.name) + hint

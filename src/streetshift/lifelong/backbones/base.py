@@ -2,7 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Self
 
+import torch
 from torch import Tensor, nn
 
 
@@ -22,6 +25,20 @@ class Backbone(nn.Module, ABC):
     @abstractmethod
     def tail(self) -> Tail:
         """The trainable part. It shares its weights with this backbone."""
+
+    def for_inference(self, device: torch.device, dtype: torch.dtype) -> Self:
+        """Become as quick as possible under autocast to `dtype`. The tail may no longer train."""
+        return self.to(device)
+
+
+def from_transformers(folder: Path) -> Any:
+    # This import takes seconds, and DINOv2 does not need it.
+    import transformers
+
+    # Otherwise every worker draws a bar, and reports the ImageNet classifier that we leave out.
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    return transformers.AutoModel.from_pretrained(folder, use_safetensors=True, dtype="float32")
 
 
 def cut(blocks: Iterable[nn.Module], trainable: int) -> tuple[list[nn.Module], list[nn.Module]]:

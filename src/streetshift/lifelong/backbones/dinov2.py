@@ -3,12 +3,17 @@
 It also gives a `summary`: the class token and the mean patch token of each of its last blocks.
 """
 
-from typing import Any
+from pathlib import Path
+from typing import Self
 
 import torch
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from streetshift.lifelong.backbones.base import Backbone, Tail, cut
+from streetshift.lifelong.backbones.dinov2_layers import Block, Scaled, Stem, layer_norm, under
+from streetshift.lifelong.backbones.linear import Linear
+from streetshift.runtime.files import read_json
 
 SUMMARISED_BLOCKS = 4
 
@@ -23,19 +28,35 @@ def pool(tokens: Tensor) -> Tensor:
 
 
 class Dinov2(Backbone):
-    def __init__(self, pretrained: Any, trainable_blocks: int) -> None:
+    def __init__(self, folder: Path, trainable_blocks: int) -> None:
         super().__init__()
-        self.embeddings = pretrained.embeddings
-        frozen, trainable = cut(pretrained.encoder.layer, trainable_blocks)
+        config = read_json(folder / "config.json")
+        if config["hidden_act"] != "gelu":
+            raise ValueError(f"its activation is {config['hidden_act']}, and DINOv2's is gelu")
+        saved = load_file(folder / "model.safetensors")
+        # A model with a classifier keeps its backbone under this name.
+        weights = {name.removeprefix("dinov2."): values.float() for name, values in saved.items()}
+        self.stem = Stem(under(weights, "embeddings."))
+        depths = range(config["num_hidden_layers"])
+        blocks = (Block(under(weights, f"encoder.layer.{depth}."), config) for depth in depths)
+        frozen, trainable = cut(blocks, trainable_blocks)
         self.frozen = nn.Sequential(*frozen)
         self.trainable = nn.Sequential(*trainable)
-        self.norm: nn.LayerNorm = pretrained.layernorm
+        self.norm = layer_norm(weights, "layernorm", config)
+
+    def for_inference(self, device: torch.device, dtype: torch.dtype) -> Self:
+        for part in (self.stem, *self.frozen, *self.trainable):
+            for name, layer in list(part.named_children()):
+                if isinstance(layer, Linear | Scaled):
+                    setattr(part, name, layer.frozen(device, dtype))
+        return super().for_inference(device, dtype)
 
     def forward(self, pixels: Tensor) -> dict[str, Tensor]:
-        states = [self.embeddings(pixels)]
+        # The states stay in float32 whatever the layers compute in, so that rounding does not pile up.
+        states = [self.stem(pixels)]
         for block in [*self.frozen, *self.trainable]:
             states.append(block(states[-1]))
-        normed = [self.norm(state).float() for state in states[-SUMMARISED_BLOCKS:]]
+        normed = [self.norm(state) for state in states[-SUMMARISED_BLOCKS:]]
         return {
             "tokens": states[len(self.frozen)] if self.trainable else normed[-1],
             "summary": torch.stack([pool(tokens) for tokens in normed], dim=1),

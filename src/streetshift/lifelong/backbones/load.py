@@ -3,7 +3,10 @@
 import copy
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
 
 from streetshift.errors import UserError
 from streetshift.lifelong.backbones.base import Backbone, Tail
@@ -12,23 +15,31 @@ from streetshift.lifelong.backbones.locate import locate
 from streetshift.lifelong.backbones.resnet import ResNet
 from streetshift.lifelong.backbones.swin import Swin
 
-FAMILIES: dict[str, Callable[[Any, int], Backbone]] = {"dinov2": Dinov2, "resnet": ResNet, "swin": Swin}
+FAMILIES: dict[str, Callable[[Path, int], Backbone]] = {"dinov2": Dinov2, "resnet": ResNet, "swin": Swin}
+
+
+def _read(name: str, trainable_blocks: int) -> Backbone:
+    found = locate(name)
+    if found.family not in FAMILIES:
+        raise UserError(f"The backbone {name} is a {found.family} model. Use one of: {', '.join(FAMILIES)}.")
+    try:
+        return FAMILIES[found.family](found.folder, trainable_blocks).eval().requires_grad_(False)
+    except (SafetensorError, KeyError, ValueError) as error:
+        raise UserError(f"The backbone in {found.folder} is damaged or unusual: {error!r}.") from error
 
 
 @lru_cache(maxsize=2)
 def load_backbone(name: str, trainable_blocks: int) -> Backbone:
-    """A frozen backbone, shared within the process."""
-    found = locate(name)
-    if found.family not in FAMILIES:
-        raise UserError(f"The backbone {name} is a {found.family} model. Use one of: {', '.join(FAMILIES)}.")
-    # This import takes seconds, and training on cached tokens never needs it.
-    import transformers
+    """A frozen backbone that gradients can pass through, shared within the process."""
+    return _read(name, trainable_blocks)
 
-    # Otherwise every worker draws a bar, and reports the ImageNet classifier that we leave out.
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    pretrained = transformers.AutoModel.from_pretrained(found.folder, use_safetensors=True, dtype="float32")
-    return FAMILIES[found.family](pretrained, trainable_blocks).eval().requires_grad_(False)
+
+@lru_cache(maxsize=1)
+def inference_backbone(
+    name: str, trainable_blocks: int, device: torch.device, dtype: torch.dtype
+) -> Backbone:
+    """A backbone that only embeds, shared within the process."""
+    return _read(name, trainable_blocks).for_inference(device, dtype)
 
 
 def trainable_tail(name: str, trainable_blocks: int) -> Tail:

@@ -1,15 +1,16 @@
 """ResNet. Its tokens are a channels x height x width feature map."""
 
-from typing import Any
+from pathlib import Path
 
 from torch import Tensor, nn
 
-from streetshift.lifelong.backbones.base import Backbone, Tail, cut
+from streetshift.lifelong.backbones.base import Backbone, Tail, cut, from_transformers
 
 
 class ResNet(Backbone):
-    def __init__(self, pretrained: Any, trainable_blocks: int) -> None:
+    def __init__(self, folder: Path, trainable_blocks: int) -> None:
         super().__init__()
+        pretrained = from_transformers(folder)
         stages = pretrained.encoder.stages
         self.width: int = pretrained.config.hidden_sizes[-1]
         blocks = [pretrained.embedder, *(block for stage in stages for block in stage.layers)]

@@ -1,16 +1,17 @@
 """Swin. Its tokens are a height x width x channels grid."""
 
 import math
-from typing import Any
+from pathlib import Path
 
 from torch import Tensor, nn
 
-from streetshift.lifelong.backbones.base import Backbone, Tail, cut
+from streetshift.lifelong.backbones.base import Backbone, Tail, cut, from_transformers
 
 
 class Swin(Backbone):
-    def __init__(self, pretrained: Any, trainable_blocks: int) -> None:
+    def __init__(self, folder: Path, trainable_blocks: int) -> None:
         super().__init__()
+        pretrained = from_transformers(folder)
         stages = pretrained.encoder.layers
         blocks: list[nn.Module] = [_Stem(pretrained.embeddings)]
         for stage in stages:

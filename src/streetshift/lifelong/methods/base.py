@@ -1,12 +1,13 @@
 """What every lifelong method is: a recipe, and a learner that takes one city at a time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Generic, TypeVar
 
 from torch import Tensor, nn
 
+from streetshift.errors import UserError
 from streetshift.lifelong.examples import Examples, Photo, Turn
 from streetshift.lifelong.tokens import Encoding
 from streetshift.settings.base import Section
@@ -68,6 +69,11 @@ class Learner(nn.Module, ABC, Generic[Options]):
     @abstractmethod
     def predict(self, photos: Sequence[Photo]) -> Tensor:
         """Scores in [0, 1], photos x dimensions, on the CPU."""
+
+    def require_finite(self, tensors: Iterable[Tensor]) -> None:
+        if not all(tensor.isfinite().all() for tensor in tensors):
+            fit = f"{self.recipe.method} diverged on {self.cities[-1]}"
+            raise UserError(f"{fit}. Lower lifelong.training.learning_rate.")
 
     def trained_parameters(self) -> int:
         """How many numbers have been fitted so far. Frozen pretrained weights are not held here."""

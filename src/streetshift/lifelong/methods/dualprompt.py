@@ -19,22 +19,6 @@ from streetshift.lifelong.tokens import Encoding
 from streetshift.settings.lifelong import DualPromptOptions
 
 
-def prefixed_block(block: Any, tokens: Tensor, prefix: Tensor) -> Tensor:
-    """One DINOv2 block whose attention also sees `prefix`: photos x (keys, values) x length x width."""
-    attention, normed = block.attention, block.norm1(tokens)
-    queries = attention.q_proj(normed)
-    keys = torch.cat([prefix[:, 0].to(queries.dtype), attention.k_proj(normed)], dim=1)
-    values = torch.cat([prefix[:, 1].to(queries.dtype), attention.v_proj(normed)], dim=1)
-    queries, keys, values = (
-        part.unflatten(2, (attention.num_attention_heads, -1)).transpose(1, 2)
-        for part in (queries, keys, values)
-    )
-    attended = functional.scaled_dot_product_attention(queries, keys, values).transpose(1, 2).flatten(2)
-    tokens = tokens + block.layer_scale1(attention.o_proj(attended))
-    output: Tensor = tokens + block.layer_scale2(block.mlp(block.norm2(tokens)))
-    return output
-
-
 class PromptedNetwork(Network):
     keys: Tensor
 
@@ -83,7 +67,7 @@ class PromptedNetwork(Network):
         prefixes |= zip(self.options.city_blocks, city_prompts.unbind(1), strict=True)
         tail: Any = self.frozen_tail().to(self.device)
         for depth, block in enumerate(tail.blocks):
-            tokens = prefixed_block(block, tokens, prefixes[depth]) if depth in prefixes else block(tokens)
+            tokens = block(tokens, prefixes.get(depth))
         return pool(tail.norm(tokens)).flatten(1)
 
 

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from streetshift.errors import UserError
 from streetshift.lifelong.buffers import cut_tails
 from streetshift.lifelong.examples import Examples, Photo, Turn
 from streetshift.lifelong.losses import perception_loss
 from streetshift.lifelong.methods.base import Learner, Options, Recipe
 from streetshift.lifelong.networks import Network, Regressor
+from streetshift.lifelong.residence import send
 
 
 class GradientLearner(Learner[Options]):
@@ -46,9 +46,15 @@ class GradientLearner(Learner[Options]):
         return [{"params": list(self.network.parameters())}]
 
     def fit_loss(self, logits: Tensor, batch: Examples) -> Tensor:
-        return perception_loss(logits.sigmoid(), batch.labels.to(logits.device), self.loop.ranking_weight)
+        return perception_loss(logits.sigmoid(), send(batch.labels, logits.device), self.loop.ranking_weight)
 
     def learn(self, turn: Turn) -> None:
+        if (device := self.network.device).type != "cpu":
+            self.rehearsal, self.validation, train, validation = (
+                examples.resident_on(device)
+                for examples in (self.rehearsal, self.validation, turn.train, turn.validation)
+            )
+            turn = Turn(turn.city, train, validation)
         validation = self.validation + turn.validation.sample(len(turn.validation))
         self._optimise(self.begin(turn), validation)
         self.finish(turn)
@@ -63,7 +69,10 @@ class GradientLearner(Learner[Options]):
         self.eval()
         size = self.loop.batch_size
         parts = [function(photos[start : start + size]) for start in range(0, len(photos), size)]
-        return torch.cat(parts).float().cpu()
+        outputs = torch.cat(parts).float().cpu()
+        # Finite weights can still overflow, and a sigmoid would turn that into an ordinary score.
+        self.require_finite([outputs])
+        return outputs
 
     def with_outputs_recorded(self, buffer: Examples) -> Examples:
         """Record the present outputs of newly admitted photos. Earlier records are never revised."""
@@ -74,9 +83,7 @@ class GradientLearner(Learner[Options]):
 
     def _optimise(self, examples: Examples, validation: Examples) -> None:
         loop = self.loop
-        optimiser = torch.optim.AdamW(
-            self.parameter_groups(), loop.learning_rate, weight_decay=loop.weight_decay, fused=True
-        )
+        optimiser = self.optimiser()
         steps = loop.epochs * math.ceil(len(examples) / loop.batch_size)
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
         choosing = loop.keep_epoch == "best" and loop.epochs > 1 and len(validation) > 0
@@ -85,16 +92,21 @@ class GradientLearner(Learner[Options]):
             self.begin_epoch()
             self.train()
             for batch in examples.shuffled_batches(loop.batch_size):
-                self._step(batch, optimiser)
+                self.step(batch, optimiser)
                 schedule.step()
-            self._require_finite()
+            self.require_finite(self.network.parameters())
             if choosing and (loss := self._validation_loss(validation)) < best_loss:
                 best_loss = loss
                 best_weights = {name: value.clone() for name, value in self.network.state_dict().items()}
         if best_weights is not None:
             self.network.load_state_dict(best_weights)
 
-    def _step(self, batch: Examples, optimiser: torch.optim.Optimizer) -> None:
+    def optimiser(self) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(
+            self.parameter_groups(), self.loop.learning_rate, weight_decay=self.loop.weight_decay, fused=True
+        )
+
+    def step(self, batch: Examples, optimiser: torch.optim.Optimizer) -> None:
         optimiser.zero_grad()
         loss = self.loss(batch)
         with torch.autocast(loss.device.type, enabled=False):
@@ -108,9 +120,3 @@ class GradientLearner(Learner[Options]):
         logits = self.infer(self.network, validation.photos)
         cities = validation.rows_by_city().values()
         return sum(float(self.fit_loss(logits[rows], validation[rows])) for rows in cities) / len(cities)
-
-    def _require_finite(self) -> None:
-        if not all(parameter.isfinite().all() for parameter in self.network.parameters()):
-            raise UserError(
-                f"{self.recipe.method} diverged on {self.cities[-1]}. Lower lifelong.training.learning_rate."
-            )

@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
 
 from streetshift.evaluation.ranking import mean_spearman
 from streetshift.lifelong.backbones.dinov2 import patch_tokens
@@ -16,6 +18,7 @@ from streetshift.lifelong.methods.base import Recipe
 from streetshift.lifelong.methods.gradient import GradientLearner
 from streetshift.lifelong.networks import PivotingNetwork
 from streetshift.lifelong.pivoting import PivotingHead
+from streetshift.lifelong.residence import send
 from streetshift.settings.lifelong import HvspOptions
 
 COVERED_TIERS = ("macro", "meso")
@@ -46,7 +49,9 @@ class HvspLL(GradientLearner[HvspOptions]):
         return turn.train[rows[reserved:] or rows]
 
     def _start_anchors(self, reserved: Examples) -> None:
-        patches = torch.cat([patch_tokens(photo.features["tokens"]).float() for photo in reserved.photos])
+        patches = torch.cat(
+            [patch_tokens(photo.features["tokens"]).cpu().float() for photo in reserved.photos]
+        )
         sample = patches[torch.randperm(len(patches))[:_MOST_CLUSTERED_PATCHES]]
         for tier in self.network.head.tiers.values():
             tier.start_from(sample.to(self.network.device), seed=int(torch.randint(2**31, ())))
@@ -92,21 +97,23 @@ class HvspLL(GradientLearner[HvspOptions]):
         penalty = logits.new_zeros(())
         if self.worst_city is not None:
             worst = cities[self.worst_city]
-            penalty = self.fit_loss(logits[worst], replay[worst])
-        scores, labels = logits.sigmoid(), replay.labels.to(logits.device)
-        temperature = self.options.soft_rank_temperature
-        accuracy = torch.stack([soft_spearman(scores[r], labels[r], temperature) for r in cities.values()])
-        defined = accuracy[~accuracy.isnan()]
-        if len(defined) < 2:
-            return penalty
-        return penalty + self.options.spread_weight * (defined.max() - defined.min())
+            penalty = self.fit_loss(logits[send(torch.tensor(worst), logits.device)], replay[worst])
+        # Photos x cities x dimensions. A short city is padded with -1, which picks a row of missing labels.
+        rows = pad_sequence([torch.tensor(rows) for rows in cities.values()], padding_value=-1)
+        labels = send(functional.pad(replay.labels, (0, 0, 0, 1), value=math.nan)[rows], logits.device)
+        scores = logits.sigmoid()[send(rows, logits.device)]
+        accuracy = soft_spearman(scores, labels, self.options.soft_rank_temperature)
+        # A city without a Spearman is neither best nor worst, and under two cities have no spread.
+        undefined = accuracy.isnan()
+        spread = accuracy.masked_fill(undefined, -1).max() - accuracy.masked_fill(undefined, 1).min()
+        return penalty + self.options.spread_weight * spread.clamp(min=0)
 
     def retention(self, logits: Tensor, replay: Examples) -> Tensor:
         """Equation 5. Weighting cities by their share of the buffer undoes the stratification."""
-        drift = (logits.sigmoid() - replay.recorded.to(logits.device).sigmoid()).square().sum(dim=1)
-        kept = self.rehearsal.rows_by_city()
-        by_city = [drift[rows].mean() * len(kept[city]) for city, rows in replay.rows_by_city().items()]
-        return torch.stack(by_city).sum() / len(self.rehearsal)
+        drift = (logits.sigmoid() - send(replay.recorded, logits.device).sigmoid()).square().sum(dim=1)
+        kept, drawn = self.rehearsal.rows_by_city(), replay.rows_by_city()
+        stands_for = torch.tensor([len(kept[photo.city]) / len(drawn[photo.city]) for photo in replay.photos])
+        return (drift * send(stands_for, logits.device)).sum() / len(self.rehearsal)
 
     def finish(self, turn: Turn) -> None:
         """Lines 12 and 13."""

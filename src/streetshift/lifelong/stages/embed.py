@@ -9,6 +9,7 @@ from streetshift.lifelong.embedding import Embedder
 from streetshift.lifelong.tokens import Encoding
 from streetshift.runtime.files import write_json
 from streetshift.runtime.hashing import digest
+from streetshift.runtime.shards import own_share
 from streetshift.settings.compute import Compute
 from streetshift.settings.lifelong import LifelongSettings
 
@@ -19,7 +20,8 @@ def run() -> None:
     require_passed("lifelong")
     backbone, dataset = LifelongSettings.load().backbone, Dataset.load()
     embedder = Embedder(Encoding(backbone.name, backbone.side, trainable_blocks=0), Compute.load())
-    embedder.photos(dataset.images)
+    with own_share() as share:
+        embedder.photos(dataset.images[share])
     cities = {
         city: {"photos": len(hashes), "sha256": digest(hashes.tolist())}
         for city, hashes in dataset.images.groupby("city")["sha256"]

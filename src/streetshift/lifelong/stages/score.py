@@ -9,7 +9,7 @@ from streetshift.lifelong.dataset import Dataset
 from streetshift.lifelong.paths import HEADLINE, METHOD_MODELS, METRICS, PREDICTIONS, VALIDATION_SCORES
 from streetshift.lifelong.scoring import read_fits
 from streetshift.lifelong.tables import experiment_table, method_tables
-from streetshift.runtime.files import atomic, read_json, remove_others, write_csv, write_json
+from streetshift.runtime.files import atomic, read_json, read_parquet, remove_others, write_csv, write_json
 from streetshift.settings.lifelong import LifelongSettings
 from streetshift.sources.synthetic import synthetic_mark
 
@@ -22,7 +22,7 @@ def run() -> None:
     remove_others(METHOD_MODELS, settings.methods)
     mark = synthetic_mark(dataset.synthetic)
     fits = [fit for method in settings.methods for fit in read_fits(method, dataset)]
-    tables = method_tables(fits, dataset, pd.read_parquet(VOTES))
+    tables = method_tables(fits, dataset, read_parquet(VOTES))
     tables["sizes"] = pd.DataFrame([_size(method, dataset) for method in settings.methods])
     for name, table in tables.items():
         write_csv(METRICS / f"{name}.csv", table.assign(**mark))

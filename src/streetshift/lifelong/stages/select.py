@@ -1,7 +1,5 @@
 """Choose the model to deploy, on validation data alone, and measure its intervals."""
 
-import pandas as pd
-
 from streetshift.errors import UserError
 from streetshift.evaluation.intervals import trust_summary
 from streetshift.lifelong.checkpoint import load_learner
@@ -11,7 +9,7 @@ from streetshift.lifelong.deployed import Deployed, validation_sample
 from streetshift.lifelong.embedding import Embedder, labelled
 from streetshift.lifelong.paths import BEST_MODEL, METHOD_MODELS, METRICS, PREDICTIONS, VALIDATION_SCORES
 from streetshift.lifelong.trust import trust_table
-from streetshift.runtime.files import read_json, write_csv, write_json
+from streetshift.runtime.files import read_json, read_parquet, write_csv, write_json
 from streetshift.settings.compute import Compute
 from streetshift.settings.photos import PhotoSettings
 from streetshift.sources.synthetic import synthetic_mark
@@ -27,7 +25,7 @@ def run() -> None:
     deployed = Deployed.of(learner, sample, facts | {"seed": 0} | _preparation(), compute)
     deployed.save(BEST_MODEL)
 
-    trust = trust_table(deployed, pd.read_parquet(PREDICTIONS / f"{method}.parquet"), dataset, photos)
+    trust = trust_table(deployed, read_parquet(PREDICTIONS / f"{method}.parquet"), dataset, photos)
     mark = synthetic_mark(dataset.synthetic)
     write_csv(METRICS / "trust.csv", trust.assign(**mark))
     summary = {

@@ -1,0 +1,113 @@
+"""DINOv2's layers, on the weights as Hugging Face saves them.
+
+transformers has these too, and the tests hold ours to them. It takes longer to import than a hundred
+photos take to embed, and its layers cannot be fused or given prefixes.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from streetshift.lifelong.backbones.linear import Linear
+
+Weights = Mapping[str, Tensor]
+
+# Past this, a whole table of attention scores no longer fits a core's cache.
+_MOST_TOKENS_UNFUSED = 600
+
+
+def under(weights: Weights, prefix: str) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): x for name, x in weights.items() if name.startswith(prefix)}
+
+
+def layer_norm(weights: Weights, name: str, config: Mapping[str, Any]) -> nn.LayerNorm:
+    norm = nn.LayerNorm(config["hidden_size"], eps=config["layer_norm_eps"])
+    norm.weight.data, norm.bias.data = weights[f"{name}.weight"], weights[f"{name}.bias"]
+    return norm
+
+
+def _linear(weights: Weights, *names: str) -> Linear:
+    """The named layers as one, their outputs side by side."""
+    return Linear(*(torch.cat([weights[f"{name}.{part}"] for name in names]) for part in ("weight", "bias")))
+
+
+class Stem(nn.Module):
+    """Pixels to the class token and the patches, with their positions added. It never trains."""
+
+    def __init__(self, weights: Weights) -> None:
+        super().__init__()
+        kernel = weights["patch_embeddings.projection.weight"]
+        self.patch = kernel.shape[-1]
+        self.project: Any = Linear(kernel.flatten(1), weights["patch_embeddings.projection.bias"])
+        positions = weights["position_embeddings"][0]
+        side = math.isqrt(len(positions) - 1)
+        self.first = nn.Buffer(weights["cls_token"][0] + positions[:1])
+        self.positions = nn.Buffer(positions[1:].T.reshape(1, -1, side, side))
+        self._positions_by_grid: dict[tuple[int, int], Tensor] = {}
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        patches = pixels.unfold(2, self.patch, self.patch).unfold(3, self.patch, self.patch)
+        grid = patches.shape[2], patches.shape[3]
+        if grid not in self._positions_by_grid:
+            resized = functional.interpolate(self.positions, grid, mode="bicubic")
+            self._positions_by_grid[grid] = resized[0].flatten(1).T.contiguous()
+        tokens = self.project(patches.permute(0, 2, 3, 1, 4, 5).flatten(3).flatten(1, 2))
+        return torch.cat([self.first.expand(len(pixels), 1, -1), tokens + self._positions_by_grid[grid]], 1)
+
+
+class Scaled(nn.Module):
+    """A linear layer followed by DINOv2's layer scale."""
+
+    def __init__(self, linear: Linear, scale: Tensor) -> None:
+        super().__init__()
+        self.linear, self.scale = linear, nn.Parameter(scale)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        outputs: Tensor = self.linear(inputs) * self.scale
+        return outputs
+
+    def frozen(self, device: torch.device, dtype: torch.dtype) -> nn.Module:
+        return self.linear.frozen(device, dtype, self.scale.detach())
+
+
+class Block(nn.Module):
+    def __init__(self, weights: Weights, config: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.heads: int = config["num_attention_heads"]
+        # Only the giant model is gated.
+        self.gated: bool = config["use_swiglu_ffn"]
+        inner, outer = ("mlp.weights_in", "mlp.weights_out") if self.gated else ("mlp.fc1", "mlp.fc2")
+        self.norm1, self.norm2 = (layer_norm(weights, name, config) for name in ("norm1", "norm2"))
+        self.qkv = _linear(weights, *(f"attention.attention.{name}" for name in ("query", "key", "value")))
+        self.merge = Scaled(_linear(weights, "attention.output.dense"), weights["layer_scale1.lambda1"])
+        self.expand = _linear(weights, inner)
+        self.contract = Scaled(_linear(weights, outer), weights["layer_scale2.lambda1"])
+
+    def forward(self, tokens: Tensor, prefix: Tensor | None = None) -> Tensor:
+        """Attention also sees `prefix`: photos x (keys, values) x length x width."""
+        parts = list(self.qkv(self.norm1(tokens)).chunk(3, dim=2))
+        if prefix is not None:
+            parts[1:] = (torch.cat([prefix[:, i].to(x.dtype), x], dim=1) for i, x in enumerate(parts[1:]))
+        attended = _attend(*(part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in parts))
+        tokens = tokens + self.merge(attended.transpose(1, 2).flatten(2))
+        hidden = self.expand(self.norm2(tokens))
+        if self.gated:
+            gate, hidden = hidden.chunk(2, dim=2)
+        output: Tensor = tokens + self.contract(
+            functional.silu(gate) * hidden if self.gated else functional.gelu(hidden)
+        )
+        return output
+
+
+def _attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    if queries.is_cpu and queries.dtype == torch.bfloat16 and keys.shape[2] <= _MOST_TOKENS_UNFUSED:
+        # The fused CPU kernel is no quicker in bfloat16 than in float32, unless the processor has AMX.
+        keys = keys.contiguous()
+        # This shifts a query's scores alike, which the softmax undoes. Near zero they are rounded less.
+        centred = keys - keys.mean(dim=2, keepdim=True)
+        return ((queries * queries.shape[3] ** -0.5) @ centred.mT).softmax(dim=3) @ values
+    return functional.scaled_dot_product_attention(queries, keys, values)
