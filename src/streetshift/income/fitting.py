@@ -11,6 +11,7 @@ from streetshift.income.models import Grid, Labelled, Trial, fit_model, require_
 from streetshift.income.predictions import BASELINE, COLUMNS, Direction, Predictions
 from streetshift.income.splits import TEST, TRAIN, VALIDATION, Plan, Split
 from streetshift.runtime.jobs import run_jobs
+from streetshift.settings.compute import Compute
 from streetshift.settings.income import Models
 
 _TRIAL_COLUMNS = ["outcome", "window", "source", "model", "seed", "parameters", "validation_rmse", "chosen"]
@@ -26,7 +27,9 @@ class _Job:
     target_features: NDArray[np.float64]
 
 
-def fit_splits(splits: list[Split], models: Models, workers: int) -> tuple[Predictions, pd.DataFrame]:
+def fit_splits(
+    splits: list[Split], models: Models, workers: Compute | int
+) -> tuple[Predictions, pd.DataFrame]:
     """The predictions, and a table of every setting that was tried."""
     require_models([*models.names, *models.grids])
     names = dict.fromkeys([BASELINE, *models.names])

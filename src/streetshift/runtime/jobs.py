@@ -1,15 +1,19 @@
-"""Independent jobs on all cores."""
+"""Independent jobs, on all cores or on a cluster."""
 
 import os
-import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
-from typing import TypeVar
+import pickle
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
+from typing import Any, TypeVar
 
+import cloudpickle
 from joblib import Parallel, cpu_count, delayed, parallel_config
-from threadpoolctl import threadpool_limits
+from joblib.externals.loky.process_executor import TerminatedWorkerError
 
+from streetshift.errors import UserError
+from streetshift.runtime.imports import preload
 from streetshift.runtime.progress import track
+from streetshift.runtime.worker import IN_WORKER, Assignment, one_thread, serve
 from streetshift.settings.compute import Compute
 
 Job = TypeVar("Job")
@@ -31,24 +35,68 @@ def run_jobs(
 
     Given `total`, jobs are drawn only as workers need them, so their data is never all in memory.
     """
+    if IN_WORKER.get():
+        return list(_here(function, jobs))
     if total is None:
         jobs = list(jobs)
         total = len(jobs)
-    count = workers if isinstance(workers, int) else workers.workers
-    processes = max(1, min(count or cpu_count(), total))
+    pickled_jobs = map(cloudpickle.dumps, jobs)
+    if isinstance(workers, Compute) and workers.cluster and total:
+        from streetshift.runtime.cluster import on_cluster
+
+        pickled = on_cluster(workers, Assignment.of(function), pickled_jobs)
+    elif (processes := _processes(workers, total)) > 1:
+        assignment = Assignment.of(function)
+        pickled = _in_processes(processes, (delayed(serve)(assignment, job) for job in pickled_jobs))
+    else:
+        return list(track(_here(function, jobs), description, total))
+    with closing(pickled), _naming_killed_workers():
+        return list(track(map(pickle.loads, pickled), description, total))
+
+
+@contextmanager
+def starting_workers(compute: Compute, jobs: int, modules: list[str]) -> Iterator[None]:
+    """Have the local workers import `modules` during the block, while this process does so too."""
+    processes = 1 if compute.cluster else _processes(compute, jobs)
+    if processes == 1:
+        yield
+        return
+    imports = _in_processes(processes, [delayed(preload)(modules)] * processes)
+    with _naming_killed_workers():
+        try:
+            yield
+        finally:
+            list(imports)
+
+
+def _processes(workers: Compute | int, jobs: int) -> int:
+    wanted = workers.workers if isinstance(workers, Compute) else workers
+    return max(1, min(wanted or cpu_count(), jobs))
+
+
+def _here(function: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
+    for job in jobs:
+        with one_thread():
+            result = function(job)
+        yield result
+
+
+def _in_processes(processes: int, calls: Iterable[Any]) -> Generator[Any]:
+    """The calls start at once. The processes stay for the next caller."""
     # Workers inherit this. Huge pages save about a sixth of a small network's training time.
     os.environ.setdefault("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
     with parallel_config("loky", inner_max_num_threads=1):
         parallel = Parallel(processes, return_as="generator", batch_size=1, max_nbytes=None)
-        results: Iterator[Result] = parallel(delayed(_on_one_thread)(function, job) for job in jobs)
-        return list(track(results, description, total))
+        results: Generator[Any] = parallel(calls)
+    return results
 
 
-def _on_one_thread(function: Callable[[Job], Result], job: Job) -> Result:
-    """Threads change the order of floating-point sums, and so would tie results to the core count."""
-    with ExitStack() as stack:
-        if torch := sys.modules.get("torch"):
-            stack.callback(torch.set_num_threads, torch.get_num_threads())
-            torch.set_num_threads(1)
-        stack.enter_context(threadpool_limits(1))
-        return function(job)
+@contextmanager
+def _naming_killed_workers() -> Iterator[None]:
+    try:
+        yield
+    except TerminatedWorkerError as error:
+        raise UserError(
+            "A worker process was killed, most likely for lack of memory. "
+            "Lower compute.workers or --threads and run again: finished work is kept."
+        ) from error

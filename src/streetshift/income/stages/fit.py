@@ -10,6 +10,6 @@ from streetshift.settings.income import IncomeSettings
 
 def run() -> None:
     require_passed("income")
-    predictions, trials = fit_splits(load_splits(), IncomeSettings.load().models, Compute.load().workers)
+    predictions, trials = fit_splits(load_splits(), IncomeSettings.load().models, Compute.load())
     predictions.save()
     write_results(METRICS / "selection.csv", trials, synthetic=predictions.synthetic)

@@ -1,0 +1,20 @@
+"""What surrounds a job, besides its own inputs."""
+
+import os
+from collections.abc import Iterable
+from importlib.metadata import distributions
+from pathlib import Path
+
+import platformdirs
+
+CACHE_VARIABLE = "STREETSHIFT_CACHE"
+
+
+def cache_root() -> Path:
+    """Shared between projects, and safe to delete."""
+    return Path(os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_path("streetshift"))
+
+
+def library_versions(names: Iterable[str]) -> dict[str, str]:
+    """Of those that are installed, without importing them."""
+    return {name: installed.version for name in names for installed in distributions(name=name)}
