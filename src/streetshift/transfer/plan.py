@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from streetshift.runtime.imports import importing
 from streetshift.settings.base import Section
 from streetshift.settings.compute import Compute
 from streetshift.settings.transfer import PRIMARY, TransferSettings
@@ -39,7 +40,8 @@ def plan_method(
     cities: Iterable[str] | None = None,
 ) -> Iterator[Fit]:
     """One method's fits; by default for every task, seed and target city."""
-    method = get_method(name)
+    with importing():
+        method = get_method(name)
     options = method.options.parse(settings.options.get(name, {}), f"transfer.options.{name}")
     targets = list(dataset.with_role(setting, "target") if cities is None else cities)
     chosen_seeds = list(settings.seeds if seeds is None else seeds)

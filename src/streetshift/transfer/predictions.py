@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from streetshift.gates.receipt import receipt_path
-from streetshift.runtime.files import atomic, read_json, write_json
+from streetshift.runtime.files import atomic, read_json, read_parquet, write_json
 from streetshift.runtime.hashing import digest
 from streetshift.sources.synthetic import synthetic_mark
 from streetshift.transfer import layout
@@ -43,19 +43,15 @@ class Outcome:
 def read_inputs(setting: str, partitions: list[str], columns: Sequence[str]) -> pd.DataFrame:
     """Rows to predict from. Their labels stay on disk."""
     names = list(dict.fromkeys(["image_id", "city", "partition", *columns]))
-    return pd.read_parquet(
-        layout.rows_path(setting), columns=names, filters=[("partition", "in", partitions)]
-    )
+    return read_parquet(layout.rows_path(setting), columns=names, filters=[("partition", "in", partitions)])
 
 
-def tabulate(rows: pd.DataFrame, predicted: pd.Series, record: Mapping[str, Any]) -> pa.Table:
-    numeric = predicted.dtype.kind == "f"
-    table = rows[["partition", "city", "image_id"]].assign(
-        **{key: record[key] for key in KEYS},
-        value=predicted if numeric else np.nan,
-        label=pd.Series(None if numeric else predicted, index=rows.index, dtype="str"),
-    )
-    return pa.Table.from_pandas(table, _SCHEMA, preserve_index=False).replace_schema_metadata()
+def tabulate(rows: pd.DataFrame, predicted: pd.Series | NDArray[Any], record: Mapping[str, Any]) -> pa.Table:
+    columns = {key: pa.repeat(record[key], len(rows)) for key in KEYS}
+    columns |= {name: pa.array(rows[name]) for name in ("partition", "city", "image_id")}
+    columns |= dict.fromkeys(("value", "label"), pa.nulls(len(rows)))
+    columns["value" if predicted.dtype.kind == "f" else "label"] = pa.array(predicted)
+    return pa.table({name: columns[name] for name in _SCHEMA.names}).cast(_SCHEMA)
 
 
 def write_predictions(path: Path, outcomes: Sequence[Outcome], partition: str) -> None:
@@ -68,6 +64,7 @@ def write_predictions(path: Path, outcomes: Sequence[Outcome], partition: str) -
             table.unify_dictionaries().replace_schema_metadata({"fits": digest(fits)}),
             draft,
             compression="zstd",
+            write_page_checksum=True,
         )
 
 
@@ -82,4 +79,4 @@ def write_run(name: str, outcomes: Sequence[Outcome], *, synthetic: bool) -> Non
 
 def read_run(name: str) -> tuple[list[dict[str, Any]], pd.DataFrame]:
     folder = layout.PREDICTIONS / name
-    return read_json(folder / "fits.json")["fits"], pd.read_parquet(folder / "predictions.parquet")
+    return read_json(folder / "fits.json")["fits"], read_parquet(folder / "predictions.parquet")

@@ -17,5 +17,5 @@ def run(parent: str) -> None:
     if not (layout.FITS / parent).is_dir():
         raise UserError(f"There are no saved {parent} models to continue. Run `dvc repro`.")
     fits = list(plan_continuation(settings, compute, dataset, parent))
-    outcomes = run_fits(fits, dataset, f"Continuing {parent}", compute.workers)
+    outcomes = run_fits(fits, dataset, f"Continuing {parent}", compute)
     write_run(f"continuation-{parent}", outcomes, synthetic=dataset.synthetic)

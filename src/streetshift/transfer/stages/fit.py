@@ -1,12 +1,12 @@
 """Fit one method in the primary setting, and keep its models."""
 
-import shutil
-
 from streetshift.gates.receipt import require_passed
+from streetshift.runtime.jobs import starting_workers
 from streetshift.settings.compute import Compute
 from streetshift.settings.transfer import TransferSettings
 from streetshift.transfer import layout
 from streetshift.transfer.dataset import Dataset
+from streetshift.transfer.methods import method_module
 from streetshift.transfer.plan import plan_method
 from streetshift.transfer.predictions import write_predictions, write_run
 from streetshift.transfer.runner import run_fits
@@ -15,10 +15,11 @@ from streetshift.transfer.runner import run_fits
 def run(method: str) -> None:
     require_passed("transfer")
     settings, compute, dataset = TransferSettings.load(), Compute.load(), Dataset.load()
-    fits = list(plan_method(settings, compute, dataset, method))
-    shutil.rmtree(layout.FITS / method, ignore_errors=True)
-    (layout.FITS / method).mkdir(parents=True)
-    outcomes = run_fits(fits, dataset, f"Fitting {method}", compute.workers, keep_models=True)
+    # How many fits there are is known only once the method is imported. Most methods have at least these.
+    expected = len(settings.tasks) * len(settings.seeds)
+    with starting_workers(compute, expected, [__name__, method_module(method)]):
+        fits = list(plan_method(settings, compute, dataset, method))
+    outcomes = run_fits(fits, dataset, f"Fitting {method}", compute, keep_models=True)
     write_run(f"primary-{method}", outcomes, synthetic=dataset.synthetic)
     # Empty, and so unchanging, for a method that belongs to one target: it never reruns the selection.
     write_predictions(layout.CANDIDATES / f"{method}.parquet", outcomes, "source_val")

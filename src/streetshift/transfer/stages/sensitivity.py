@@ -4,6 +4,7 @@ from typing import get_args
 
 from streetshift.errors import NotEstimable, UserError
 from streetshift.gates.receipt import require_passed
+from streetshift.runtime.shards import is_shard
 from streetshift.settings.compute import Compute
 from streetshift.settings.transfer import Sensitivity, TransferSettings
 from streetshift.transfer.dataset import Dataset
@@ -19,8 +20,10 @@ def run(name: Sensitivity) -> None:
         raise UserError(f"There is no sensitivity {name}. Choose from {', '.join(get_args(Sensitivity))}.")
     try:
         fits = plan_sensitivity(settings, compute, dataset, name)
-        outcomes = run_fits(fits, dataset, f"Checking {name}", compute.workers)
+        outcomes = run_fits(fits, dataset, f"Checking {name}", compute)
     except NotEstimable as obstacle:
         print(f"{name}: {obstacle}")
+        if is_shard():
+            return
         outcomes = [Outcome({"status": str(obstacle)})]
     write_run(f"sensitivity-{name}", outcomes, synthetic=dataset.synthetic)

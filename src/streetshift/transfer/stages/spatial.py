@@ -20,5 +20,5 @@ def run(setting: str) -> None:
         for name in settings.further_methods
         for fit in plan_method(settings, compute, dataset, name, setting)
     ]
-    outcomes = run_fits(fits, dataset, f"Fitting in {setting}", compute.workers)
+    outcomes = run_fits(fits, dataset, f"Fitting in {setting}", compute)
     write_run(f"spatial-{setting}", outcomes, synthetic=dataset.synthetic)
