@@ -4,24 +4,28 @@ from typing import Annotated
 
 import typer
 
+from streetshift.cli.compute import compute_options
 from streetshift.cli.stage import run_stage
 
 app = typer.Typer(help="Stages of the lifelong study. `dvc repro` runs them in order.", no_args_is_help=True)
 
 
 @app.command()
+@compute_options
 def embed() -> None:
     """Embed the photos that are not in the token cache yet."""
     run_stage("lifelong", "embed")
 
 
 @app.command()
+@compute_options
 def fit(method: Annotated[str, typer.Argument(help="A name under lifelong.method in params.yaml.")]) -> None:
     """Take one method through the cities, and write its predictions and model."""
     run_stage("lifelong", "fit", method)
 
 
 @app.command()
+@compute_options
 def experiment(name: Annotated[str, typer.Argument(help="ablations, sensitivity or orders.")]) -> None:
     """Fit variants of HVSP-LL."""
     run_stage("lifelong", "experiment", name)

@@ -1,8 +1,12 @@
 """What every stage command does before its own work."""
 
 import gc
+from contextlib import nullcontext
 from importlib import import_module
 from pathlib import Path
+
+from streetshift.runtime.imports import importing
+from streetshift.runtime.shards import is_shard
 
 
 def check_project() -> None:
@@ -17,11 +21,12 @@ def check_project() -> None:
 
 def run_stage(study: str, stage: str, *arguments: str) -> None:
     """Call `streetshift.<study>.stages.<stage>.run`."""
+    from streetshift.project.guards import guard_stage
+
     check_project()
-    # Importing PyTorch makes many objects and no garbage. Collecting them, then and at exit, costs a second.
-    gc.disable()
-    module = import_module(f"streetshift.{study}.stages.{stage}")
-    gc.freeze()
-    gc.enable()
-    module.run(*arguments)
+    # Shards run side by side, and write nothing that could go stale.
+    with nullcontext() if is_shard() else guard_stage(study, stage, arguments):
+        with importing():
+            module = import_module(f"streetshift.{study}.stages.{stage}")
+        module.run(*arguments)
     gc.freeze()

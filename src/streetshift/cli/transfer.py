@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from streetshift.cli.compute import compute_options
 from streetshift.cli.stage import run_stage
 
 app = typer.Typer(
@@ -32,6 +33,7 @@ def gate() -> None:
 
 
 @app.command()
+@compute_options
 def fit(method: str) -> None:
     """Fit one method in the primary setting."""
     run_stage("transfer", "fit", method)
@@ -44,18 +46,21 @@ def best() -> None:
 
 
 @app.command()
+@compute_options
 def spatial(setting: str) -> None:
     """Refit in one further spatial setting."""
     run_stage("transfer", "spatial", setting)
 
 
 @app.command()
+@compute_options
 def continuation(parent: str) -> None:
     """Continue a method's saved models with a few local labels, and with none."""
     run_stage("transfer", "continuation", parent)
 
 
 @app.command()
+@compute_options
 def sensitivity(name: str) -> None:
     """Run one sensitivity analysis."""
     run_stage("transfer", "sensitivity", name)

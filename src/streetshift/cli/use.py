@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from streetshift.cli.compute import CLUSTER, DEVICE, PRECISION, THREADS, Precision
+
 app = typer.Typer()
 
 TransferModel = Annotated[Path, typer.Option(help="Such as models/transfer/<task>/best.")]
@@ -25,14 +27,20 @@ def score(
     photos: Annotated[Path, typer.Argument(help="A folder of photos, or a manifest with `path`.")],
     model: LifelongModel,
     out: OutFile,
+    device: Annotated[str, DEVICE] = "auto",
+    precision: Annotated[Precision, PRECISION] = Precision.auto,
+    threads: Annotated[int, THREADS] = 0,
+    cluster: Annotated[str | None, CLUSTER] = None,
 ) -> None:
     """Perception scores for photos, with 90% intervals. A stopped run resumes."""
     from streetshift.runtime.files import write_csv
+    from streetshift.settings.compute import Compute
     from streetshift.use.rows import check_output, write_rows
     from streetshift.use.score import score as score_photos
 
     check_output(out, photos)
-    result = score_photos(photos, model)
+    compute = Compute(device=device, precision=precision.value, workers=threads, cluster=cluster)
+    result = score_photos(photos, model, compute)
     write_rows(out, result.scores)
     _report_rows(len(result.scores), int((~result.scores["applicable"]).sum()), out)
     skipped = out.with_suffix(".skipped.csv")
@@ -62,11 +70,16 @@ def absorb(
     scale: Annotated[
         tuple[float, float] | None, typer.Option(help="The scores' lowest and highest. Default: the model's.")
     ] = None,
+    device: Annotated[str, DEVICE] = "auto",
+    precision: Annotated[Precision, PRECISION] = Precision.auto,
+    threads: Annotated[int, THREADS] = 0,
 ) -> None:
     """Teach a lifelong model a new city. The earlier cities' photos are not needed."""
+    from streetshift.settings.compute import Compute
     from streetshift.use.absorb import absorb as absorb_cities
 
-    scores = absorb_cities(manifest, model, out, scale=scale)
+    compute = Compute(device=device, precision=precision.value, workers=threads)
+    scores = absorb_cities(manifest, model, out, compute, scale)
     print("Spearman correlation on each city's kept validation photos:")
     print(scores.to_string(index=False, float_format="{:.3f}".format), f"\nWrote {out}.")
 
