@@ -68,9 +68,12 @@ def test_options_win_over_the_settings_for_one_command(command, monkeypatch):
     monkeypatch.setattr("streetshift.transfer.stages.fit.run", lambda _: seen.append(Compute.load()))
     command("fit dann --device cuda:1 --threads 0 --cluster head")
     command("fit dann")
+    monkeypatch.setenv("STREETSHIFT_CLUSTER", "other")
+    command("fit dann")
     assert [(found.device, found.workers, found.cluster) for found in seen] == [
         ("cuda:1", 0, "head"),
         ("cpu", 1, None),
+        ("cpu", 1, "other"),
     ]
 
 

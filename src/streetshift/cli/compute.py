@@ -30,7 +30,9 @@ class Precision(StrEnum):
 DEVICE = typer.Option(callback=_valid_device, help="auto, cpu, cuda or cuda:N.")
 PRECISION = typer.Option(help="auto is bfloat16 where the hardware has it.")
 THREADS = typer.Option(min=0, help="Jobs at a time, each on one thread; 0 is one a core.")
-CLUSTER = typer.Option(metavar="ADDRESS", help="A Dask scheduler, such as tcp://head:8786.")
+CLUSTER = typer.Option(
+    metavar="ADDRESS", envvar="STREETSHIFT_CLUSTER", help="A Dask scheduler, such as tcp://head:8786."
+)
 
 
 @contextmanager
