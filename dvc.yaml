@@ -123,12 +123,19 @@ stages:
       - ${code}/evaluation/scores.py
       - ${code}/features
       - ${code}/gates/receipt.py
+      - ${code}/runtime/arithmetic.py
+      - ${code}/runtime/cluster.py
+      - ${code}/runtime/demands.py
       - ${code}/runtime/device.py
+      - ${code}/runtime/environment.py
       - ${code}/runtime/files.py
       - ${code}/runtime/hashing.py
+      - ${code}/runtime/imports.py
       - ${code}/runtime/jobs.py
       - ${code}/runtime/progress.py
+      - ${code}/runtime/shards.py
       - ${code}/runtime/store.py
+      - ${code}/runtime/worker.py
       - ${code}/settings/base.py
       - ${code}/settings/columns.py
       - ${code}/settings/compute.py
@@ -222,12 +229,19 @@ stages:
       - ${code}/evaluation/scores.py
       - ${code}/features
       - ${code}/gates/receipt.py
+      - ${code}/runtime/arithmetic.py
+      - ${code}/runtime/cluster.py
+      - ${code}/runtime/demands.py
       - ${code}/runtime/device.py
+      - ${code}/runtime/environment.py
       - ${code}/runtime/files.py
       - ${code}/runtime/hashing.py
+      - ${code}/runtime/imports.py
       - ${code}/runtime/jobs.py
       - ${code}/runtime/progress.py
+      - ${code}/runtime/shards.py
       - ${code}/runtime/store.py
+      - ${code}/runtime/worker.py
       - ${code}/settings/base.py
       - ${code}/settings/columns.py
       - ${code}/settings/compute.py
@@ -274,12 +288,19 @@ stages:
       - ${code}/evaluation/scores.py
       - ${code}/features
       - ${code}/gates/receipt.py
+      - ${code}/runtime/arithmetic.py
+      - ${code}/runtime/cluster.py
+      - ${code}/runtime/demands.py
       - ${code}/runtime/device.py
+      - ${code}/runtime/environment.py
       - ${code}/runtime/files.py
       - ${code}/runtime/hashing.py
+      - ${code}/runtime/imports.py
       - ${code}/runtime/jobs.py
       - ${code}/runtime/progress.py
+      - ${code}/runtime/shards.py
       - ${code}/runtime/store.py
+      - ${code}/runtime/worker.py
       - ${code}/settings/base.py
       - ${code}/settings/columns.py
       - ${code}/settings/compute.py
@@ -328,12 +349,19 @@ stages:
       - ${code}/evaluation/scores.py
       - ${code}/features
       - ${code}/gates/receipt.py
+      - ${code}/runtime/arithmetic.py
+      - ${code}/runtime/cluster.py
+      - ${code}/runtime/demands.py
       - ${code}/runtime/device.py
+      - ${code}/runtime/environment.py
       - ${code}/runtime/files.py
       - ${code}/runtime/hashing.py
+      - ${code}/runtime/imports.py
       - ${code}/runtime/jobs.py
       - ${code}/runtime/progress.py
+      - ${code}/runtime/shards.py
       - ${code}/runtime/store.py
+      - ${code}/runtime/worker.py
       - ${code}/settings/base.py
       - ${code}/settings/columns.py
       - ${code}/settings/compute.py
@@ -445,9 +473,17 @@ stages:
         - ${code}/lifelong/data/ratings.py
         - ${code}/lifelong/data/trueskill.py
         - ${code}/lifelong/stages/rate.py
+        - ${code}/runtime/arithmetic.py
+        - ${code}/runtime/cluster.py
+        - ${code}/runtime/demands.py
+        - ${code}/runtime/device.py
+        - ${code}/runtime/environment.py
         - ${code}/runtime/files.py
+        - ${code}/runtime/hashing.py
+        - ${code}/runtime/imports.py
         - ${code}/runtime/jobs.py
         - ${code}/runtime/progress.py
+        - ${code}/runtime/worker.py
         - ${code}/settings/base.py
         - ${code}/settings/columns.py
         - ${code}/settings/compute.py
@@ -570,14 +606,23 @@ stages:
         - ${code}/lifelong/dataset.py
         - ${code}/lifelong/embedding.py
         - ${code}/lifelong/examples.py
+        - ${code}/lifelong/residence.py
         - ${code}/lifelong/stages/embed.py
+        - ${code}/lifelong/token_file.py
         - ${code}/lifelong/tokens.py
         - ${code}/lifelong/views.py
+        - ${code}/runtime/arithmetic.py
+        - ${code}/runtime/cluster.py
+        - ${code}/runtime/demands.py
         - ${code}/runtime/device.py
+        - ${code}/runtime/environment.py
         - ${code}/runtime/files.py
         - ${code}/runtime/hashing.py
+        - ${code}/runtime/imports.py
         - ${code}/runtime/jobs.py
         - ${code}/runtime/progress.py
+        - ${code}/runtime/shards.py
+        - ${code}/runtime/worker.py
         - ${code}/settings/base.py
         - ${code}/settings/compute.py
         - ${code}/settings/lifelong.py
@@ -616,17 +661,27 @@ stages:
       - ${code}/lifelong/paths.py
       - ${code}/lifelong/pivoting.py
       - ${code}/lifelong/predictions.py
+      - ${code}/lifelong/residence.py
+      - ${code}/lifelong/resume.py
       - ${code}/lifelong/ridge.py
       - ${code}/lifelong/stages/fit.py
       - ${code}/lifelong/stream.py
+      - ${code}/lifelong/token_file.py
       - ${code}/lifelong/tokens.py
       - ${code}/lifelong/views.py
+      - ${code}/runtime/arithmetic.py
+      - ${code}/runtime/cluster.py
+      - ${code}/runtime/demands.py
       - ${code}/runtime/device.py
+      - ${code}/runtime/environment.py
       - ${code}/runtime/files.py
       - ${code}/runtime/hashing.py
+      - ${code}/runtime/imports.py
       - ${code}/runtime/jobs.py
       - ${code}/runtime/progress.py
+      - ${code}/runtime/shards.py
       - ${code}/runtime/store.py
+      - ${code}/runtime/worker.py
       - ${code}/settings/base.py
       - ${code}/settings/compute.py
       - ${code}/settings/lifelong.py
@@ -671,17 +726,27 @@ stages:
       - ${code}/lifelong/paths.py
       - ${code}/lifelong/pivoting.py
       - ${code}/lifelong/predictions.py
+      - ${code}/lifelong/residence.py
+      - ${code}/lifelong/resume.py
       - ${code}/lifelong/ridge.py
       - ${code}/lifelong/stages/experiment.py
       - ${code}/lifelong/stream.py
+      - ${code}/lifelong/token_file.py
       - ${code}/lifelong/tokens.py
       - ${code}/lifelong/views.py
+      - ${code}/runtime/arithmetic.py
+      - ${code}/runtime/cluster.py
+      - ${code}/runtime/demands.py
       - ${code}/runtime/device.py
+      - ${code}/runtime/environment.py
       - ${code}/runtime/files.py
       - ${code}/runtime/hashing.py
+      - ${code}/runtime/imports.py
       - ${code}/runtime/jobs.py
       - ${code}/runtime/progress.py
+      - ${code}/runtime/shards.py
       - ${code}/runtime/store.py
+      - ${code}/runtime/worker.py
       - ${code}/settings/base.py
       - ${code}/settings/compute.py
       - ${code}/settings/lifelong.py
@@ -723,21 +788,30 @@ stages:
       - ${code}/lifelong/networks.py
       - ${code}/lifelong/paths.py
       - ${code}/lifelong/pivoting.py
+      - ${code}/lifelong/residence.py
       - ${code}/lifelong/ridge.py
       - ${code}/lifelong/stages/folds.py
+      - ${code}/lifelong/token_file.py
       - ${code}/lifelong/tokens.py
       - ${code}/lifelong/views.py
+      - ${code}/runtime/arithmetic.py
+      - ${code}/runtime/cluster.py
+      - ${code}/runtime/demands.py
       - ${code}/runtime/device.py
+      - ${code}/runtime/environment.py
       - ${code}/runtime/files.py
       - ${code}/runtime/hashing.py
+      - ${code}/runtime/imports.py
       - ${code}/runtime/jobs.py
       - ${code}/runtime/progress.py
+      - ${code}/runtime/worker.py
       - ${code}/settings/base.py
       - ${code}/settings/compute.py
       - ${code}/settings/lifelong.py
       - ${code}/settings/studies.py
       - ${code}/sources/photos.py
       - ${code}/sources/synthetic.py
+      - ${code}/spatial/blocks.py
       - ${code}/spatial/sphere.py
     params:
       - lifelong.backbone
@@ -832,16 +906,24 @@ stages:
         - ${code}/lifelong/networks.py
         - ${code}/lifelong/paths.py
         - ${code}/lifelong/pivoting.py
+        - ${code}/lifelong/residence.py
         - ${code}/lifelong/ridge.py
         - ${code}/lifelong/stages/explain.py
+        - ${code}/lifelong/token_file.py
         - ${code}/lifelong/tokens.py
         - ${code}/lifelong/views.py
+        - ${code}/runtime/arithmetic.py
+        - ${code}/runtime/cluster.py
+        - ${code}/runtime/demands.py
         - ${code}/runtime/device.py
+        - ${code}/runtime/environment.py
         - ${code}/runtime/files.py
         - ${code}/runtime/hashing.py
+        - ${code}/runtime/imports.py
         - ${code}/runtime/jobs.py
         - ${code}/runtime/progress.py
         - ${code}/runtime/store.py
+        - ${code}/runtime/worker.py
         - ${code}/settings/base.py
         - ${code}/settings/compute.py
         - ${code}/settings/lifelong.py
@@ -901,19 +983,28 @@ stages:
         - ${code}/lifelong/paths.py
         - ${code}/lifelong/pivoting.py
         - ${code}/lifelong/predictions.py
+        - ${code}/lifelong/residence.py
+        - ${code}/lifelong/resume.py
         - ${code}/lifelong/ridge.py
         - ${code}/lifelong/stages/select.py
         - ${code}/lifelong/stream.py
+        - ${code}/lifelong/token_file.py
         - ${code}/lifelong/tokens.py
         - ${code}/lifelong/trust.py
         - ${code}/lifelong/views.py
+        - ${code}/runtime/arithmetic.py
         - ${code}/runtime/cards.py
+        - ${code}/runtime/cluster.py
+        - ${code}/runtime/demands.py
         - ${code}/runtime/device.py
+        - ${code}/runtime/environment.py
         - ${code}/runtime/files.py
         - ${code}/runtime/hashing.py
+        - ${code}/runtime/imports.py
         - ${code}/runtime/jobs.py
         - ${code}/runtime/progress.py
         - ${code}/runtime/store.py
+        - ${code}/runtime/worker.py
         - ${code}/settings/base.py
         - ${code}/settings/columns.py
         - ${code}/settings/compute.py
@@ -1098,10 +1189,17 @@ stages:
         - ${code}/income/predictions.py
         - ${code}/income/splits.py
         - ${code}/income/stages/fit.py
+        - ${code}/runtime/arithmetic.py
+        - ${code}/runtime/cluster.py
+        - ${code}/runtime/demands.py
+        - ${code}/runtime/device.py
+        - ${code}/runtime/environment.py
         - ${code}/runtime/files.py
         - ${code}/runtime/hashing.py
+        - ${code}/runtime/imports.py
         - ${code}/runtime/jobs.py
         - ${code}/runtime/progress.py
+        - ${code}/runtime/worker.py
         - ${code}/settings/base.py
         - ${code}/settings/columns.py
         - ${code}/settings/compute.py

@@ -15,6 +15,9 @@ from streetshift.project.create import create_project
 from streetshift.project.request import Request
 from streetshift.settings.base import Section
 
+# Results do not depend on these, so changing them must rerun nothing.
+WHERE_JOBS_RUN = ("compute.workers", "compute.cluster")
+
 
 @pytest.mark.parametrize("name", STAGES)
 def test_a_stage_declares_exactly_the_code_that_it_imports(name):
@@ -102,8 +105,7 @@ def test_every_stage_runs_declares_exactly_its_settings_and_writes_its_outputs(e
         declared = {key for dependency in stage.params for key in dependency.params}
         name = stage.name.partition("@")[0]
         for key, has_parts in reads.keys:
-            # Results do not depend on the number of workers, so changing it must rerun nothing.
-            covered = key == "compute.workers" or any(within(key, other) for other in declared)
+            covered = key in WHERE_JOBS_RUN or any(within(key, other) for other in declared)
             if not covered and not (has_parts and any(within(other, key) for other in declared)):
                 undeclared[name].add(key)
         touched = {key for key, _ in reads.keys}

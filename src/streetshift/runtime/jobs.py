@@ -19,6 +19,9 @@ from streetshift.settings.compute import Compute
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
+# For the workers. Huge pages, kept from one update to the next, spare training most page faults.
+_MALLOC = ("hugetlb=1", f"trim_threshold={2**28}", f"mmap_threshold={2**25}")
+
 
 def run_jobs(
     function: Callable[[Job], Result],
@@ -83,8 +86,7 @@ def _here(function: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Re
 
 def _in_processes(processes: int, calls: Iterable[Any]) -> Generator[Any]:
     """The calls start at once. The processes stay for the next caller."""
-    # Workers inherit this. Huge pages save about a sixth of a small network's training time.
-    os.environ.setdefault("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
+    os.environ.setdefault("GLIBC_TUNABLES", ":".join(f"glibc.malloc.{option}" for option in _MALLOC))
     with parallel_config("loky", inner_max_num_threads=1):
         parallel = Parallel(processes, return_as="generator", batch_size=1, max_nbytes=None)
         results: Generator[Any] = parallel(calls)

@@ -48,8 +48,8 @@ class Network(nn.Module):
     @torch.no_grad()
     def outputs(self, features: Tensor, context: Tensor) -> Tensor:
         """Standardised values or logits, in float32."""
-        chunks = zip(features.split(_CHUNK_ROWS), context.split(_CHUNK_ROWS), strict=True)
-        return torch.cat([self.head.run(self.encode(*chunk, None)[0])[0] for chunk in chunks])
+        chunks = zip(torch.split(features, _CHUNK_ROWS), torch.split(context, _CHUNK_ROWS), strict=True)
+        return torch.cat([self.head.run(self.encode(some, theirs, None)[0])[0] for some, theirs in chunks])
 
     def to_weights(self) -> Weights:
         return {name: tensor.cpu().numpy().copy() for name, tensor in self.state_dict().items()}
