@@ -1,15 +1,21 @@
 import shutil
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
+from threading import Barrier
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from lifelong.toys import CPU
+from lifelong.toys import BFLOAT16, CPU
 from PIL import Image, ImageDraw, ImageOps
 
 from streetshift.errors import UserError
-from streetshift.lifelong.backbones.load import load_backbone
+from streetshift.lifelong import embedding, onednn
+from streetshift.lifelong.backbones.load import inference_backbone, load_backbone
 from streetshift.lifelong.backbones.locate import locate
 from streetshift.lifelong.embedding import Embedder
 from streetshift.lifelong.tokens import Encoding
@@ -114,7 +120,7 @@ def test_a_wrong_backbone_is_a_one_line_error(recipe, backbones, workspace):
         recipe("hvsp_ll", {"backbone.name": str(backbones / "resnet")})
 
 
-def test_real_dinov2_gives_the_librarys_tokens(embedder, drawn):
+def test_real_dinov2_gives_the_librarys_tokens_in_both_precisions(embedder, drawn):
     from transformers import AutoModel
 
     real = Embedder(Encoding("facebook/dinov2-small", 224, 0), CPU)
@@ -125,3 +131,89 @@ def test_real_dinov2_gives_the_librarys_tokens(embedder, drawn):
     ).last_hidden_state[0]
     assert expected.shape == (1 + 11 * 22, 384)
     torch.testing.assert_close(photo.features["tokens"].float(), expected, atol=2e-3, rtol=1e-3)
+    [reduced] = Embedder(real.encoding, BFLOAT16).photos(drawn[1:2])
+    gap = (reduced.features["tokens"].float() - expected).norm() / expected.norm()
+    assert 1e-3 < gap < 0.08
+
+
+@pytest.mark.parametrize("gated", [False, True])
+@pytest.mark.parametrize("with_onednn", [True, False])
+def test_the_folded_dinov2_equals_the_librarys(gated, with_onednn, workspace, monkeypatch):
+    import transformers as hf
+
+    config = hf.Dinov2Config(
+        hidden_size=16, num_hidden_layers=2, num_attention_heads=2, image_size=42, use_swiglu_ffn=gated
+    )
+    model = hf.AutoModelForImageClassification.from_config(config).eval()
+    # As made, every bias is 0 and every scale 1, which would hide a wrong fold.
+    for parameter in model.parameters():
+        parameter.data.normal_(0, 0.3)
+    model.save_pretrained(workspace / "model")
+    if not with_onednn:
+        monkeypatch.setattr(onednn, "serves", lambda device, dtype: False)
+    backbone = inference_backbone(str(workspace / "model"), 0, torch.device("cpu"), torch.float32)
+    for shape in [(42, 42), (28, 70), (70, 28)]:
+        pixels = torch.randn(2, 3, *shape)
+        expected = model.dinov2(pixels).last_hidden_state
+        torch.testing.assert_close(backbone(pixels)["tokens"], expected, atol=1e-4, rtol=1e-4)
+
+
+def test_a_truncated_backbone_is_a_one_line_error(backbones, workspace):
+    weights = shutil.copytree(backbones / "dinov2", workspace / "cut") / "model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-100])
+    with pytest.raises(UserError, match="damaged or unusual"):
+        load_backbone(str(weights.parent), 0)
+
+
+def test_a_gpus_batches_give_each_photo_its_own_features(embedder, drawn, monkeypatch):
+    embedder = replace(embedder, encoding=replace(embedder.encoding, mirrored=True))
+    alone = embedder.photos(drawn[:11])
+    monkeypatch.setitem(embedding._BATCH_SIZES, "cpu", 3)
+    batched = embedder.embed((row.sha256, embedder.frame(Path(row.path))) for row in drawn[:11].itertuples())
+    for photo in alone:
+        torch.testing.assert_close(batched[photo.sha256], dict(photo.features), atol=4e-3, rtol=0)
+
+
+def test_embedding_stops_at_once_if_the_disk_cannot_hold_it(embedder, drawn, monkeypatch):
+    # Enough for a city's file, but not for all three.
+    usage = shutil.disk_usage(".")._replace(free=100_000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda folder: usage)
+    with pytest.raises(UserError, match=r"84 photos need 0\.0001\d* GB .* STREETSHIFT_CACHE"):
+        embedder.photos(drawn)
+    assert not list(embedder.cache.folder.glob("*.safetensors"))
+    assert len(embedder.photos(drawn[:28])) == 28
+
+
+def test_two_runs_at_once_embed_and_store_each_photo_once(embedder, drawn, monkeypatch):
+    both_began, embedded, fill, frame = Barrier(2), [], Embedder._fill, Embedder.frame
+    monkeypatch.setattr(Embedder, "_fill", lambda *a: (both_began.wait(30), fill(*a)))
+    monkeypatch.setattr(Embedder, "frame", lambda *a: (embedded.append(a[1]), frame(*a))[1])
+    with ThreadPoolExecutor(2) as runs:
+        first, second = runs.map(embedder.photos, [drawn[20:36], drawn[20:36][::-1]])
+    assert len(embedded) == 16 and len(list(embedder.cache.folder.glob("*.safetensors"))) == 2
+    for one, other in zip(first, second[::-1], strict=True):
+        assert torch.equal(one.features["tokens"], other.features["tokens"])
+
+
+def test_no_flipped_byte_of_a_cache_file_is_served(embedder):
+    made = {name: {"tokens": torch.randn(rows, 2).half()} for name, rows in [("a", 1), ("b", 3)]}
+    embedder.cache.write(made)
+    [file] = embedder.cache.folder.glob("*.safetensors")
+    whole, noticed = file.read_bytes(), 0
+    for place, bit in product(range(len(whole)), (1, 2, 128)):
+        file.write_bytes(whole[:place] + bytes([whole[place] ^ bit]) + whole[place + 1 :])
+        with suppress(UserError):
+            for name, features in embedder.cache.read(made).items():
+                torch.testing.assert_close(dict(features), made[name], atol=0, rtol=0)
+        noticed += not file.exists()
+    assert noticed > 2.9 * len(whole)
+
+
+def test_one_more_run_mends_every_damaged_file(embedder, drawn):
+    images = drawn[26:30]
+    expected = [{name: x.clone() for name, x in photo.features.items()} for photo in embedder.photos(images)]
+    for file in embedder.cache.folder.glob("*.safetensors"):
+        file.write_bytes(file.read_bytes()[:-8] + bytes(8))
+    with pytest.raises(UserError, match="Damaged files were found"):
+        dict(embedder.photos(images)[0].features)
+    torch.testing.assert_close([dict(photo.features) for photo in embedder.photos(images)], expected)

@@ -7,9 +7,10 @@ from torch.nn.utils import parameters_to_vector
 
 from streetshift.lifelong.examples import Examples, Photo
 from streetshift.lifelong.explanation import Explainer
-from streetshift.lifelong.losses import perception_loss
+from streetshift.lifelong.losses import perception_loss, soft_spearman
 from streetshift.lifelong.pivoting import PivotingHead
 from streetshift.lifelong.stream import absorb, new_learner
+from streetshift.runtime.device import autocast
 
 
 def as_written(head, z):
@@ -22,16 +23,19 @@ def as_written(head, z):
     return torch.cat(representations, dim=1)
 
 
-def test_the_folded_head_has_the_values_and_gradients_of_the_equations():
+@pytest.mark.parametrize(("precision", "allowed"), [("float32", 1e-5), ("bfloat16", 0.03)])
+def test_the_folded_head_has_the_values_and_gradients_of_the_equations(precision, allowed):
     torch.manual_seed(0)
-    head, z = PivotingHead({"macro": 5, "meso": 9, "micro": 21}, 12), torch.randn(4, 7, 12)
+    # More photos than are multiplied at a time.
+    head, z = PivotingHead({"macro": 5, "meso": 9, "micro": 21}, 12), torch.randn(11, 7, 12).half()
     for parameter in head.parameters():
         parameter.data.normal_(0, 0.5)
-    folded, literal = head(head.assign(z, head.folded()).mean(dim=2)), as_written(head, z)
-    torch.testing.assert_close(folded, literal)
-    direction = torch.randn_like(folded)
-    ours, theirs = (torch.autograd.grad(x, list(head.parameters()), direction) for x in (folded, literal))
-    torch.testing.assert_close(ours, theirs)
+    with autocast(z.device, precision):
+        folded = head(head.assign(z, head.folded()).mean(dim=2)).float()
+    literal, direction = as_written(head, z.float()), torch.randn_like(folded)
+    ours, theirs = ([x, *torch.autograd.grad(x, head.parameters(), direction)] for x in (folded, literal))
+    for found, expected in zip(ours, theirs, strict=True):
+        assert (found - expected).norm() < allowed * expected.norm()
 
 
 @pytest.fixture
@@ -76,6 +80,20 @@ def test_equity_penalty_is_the_worst_citys_loss_plus_beta_times_the_spread(recip
     learner.begin_epoch()
     expected = perception_loss(scores[4:], labels, 0.4) + 0.3 * 1.8
     torch.testing.assert_close(learner.equity_penalty(scores.logit(), replay), expected)
+
+
+def test_the_spread_is_over_cities_of_any_size_that_have_a_spearman(recipe):
+    learner = new_learner(recipe("hvsp_ll"), 2, 0)
+    labels = [torch.rand(6, 2), torch.ones(4, 2), torch.rand(3, 2) * torch.tensor([1, torch.nan])]
+    replay = made_up("A", labels[0]) + made_up("tied", labels[1]) + made_up("C", labels[2])
+    logits = torch.randn(13, 2, requires_grad=True)
+    first, last = (
+        soft_spearman(logits[r].sigmoid(), replay.labels[r], 0.25) for r in (slice(6), slice(10, 13))
+    )
+    penalties = learner.equity_penalty(logits, replay), 0.3 * (first - last).abs()
+    torch.testing.assert_close(*([x, *torch.autograd.grad(x, logits)] for x in penalties))
+    assert learner.equity_penalty(logits[:10], replay[range(10)]) == 0
+    assert learner.equity_penalty(logits[6:10], replay[range(6, 10)]) == 0
 
 
 def test_retention_sums_over_dimensions_and_averages_over_the_whole_buffer(recipe):

@@ -17,6 +17,7 @@ from streetshift.lifelong.paths import BEST_MODEL, METHOD_MODELS, METRICS, PREDI
 from streetshift.lifelong.stages import embed, experiment, explain, fit, folds, score, select, summary
 from streetshift.project.studies.lifelong_presets import PAPER
 from streetshift.runtime.files import WORK, read_json, write_json
+from streetshift.runtime.shards import as_shard
 from streetshift.settings.lifelong import LifelongSettings
 
 
@@ -145,6 +146,22 @@ def test_results_depend_on_neither_row_order_nor_workers(project, drawn):
     shutil.rmtree(WORK)
     project(images=drawn[::-1], workers=2)
     assert fitted("derpp") == serial
+
+
+def test_shards_divide_the_work_and_a_plain_run_only_gathers_it(project, drawn, workspace, monkeypatch):
+    monkeypatch.setenv("STREETSHIFT_CACHE", str(workspace / "cache"))
+    project({"stream.degraded_share": 0})
+    for stage in (embed.run, lambda: fit.run("finetune")):
+        for shard in (1, 0):
+            with as_shard(shard, 2):
+                stage()
+        monkeypatch.setattr(Embedder, "_fill", None)
+    assert not any(path.exists() for path in (embed.INDEX, PREDICTIONS, METHOD_MODELS))
+    with monkeypatch.context() as patch:
+        patch.setattr(stream, "absorb", None)
+        gathered = fitted("finetune")
+    shutil.rmtree(WORK)
+    assert fitted("finetune") == gathered
 
 
 def test_a_held_out_city_is_left_out_of_a_stream_of_its_own(project):

@@ -5,15 +5,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from lifelong.toys import CPU
+from lifelong.toys import BFLOAT16, CPU
 
 from streetshift.errors import UserError
 from streetshift.evaluation.ranking import spearman
-from streetshift.lifelong.checkpoint import load_learner, save_learner
+from streetshift.lifelong import residence
+from streetshift.lifelong.checkpoint import KIND, load_learner, save_learner
 from streetshift.lifelong.examples import Examples, Photo, Turn
 from streetshift.lifelong.methods.finetune import Finetune
 from streetshift.lifelong.methods.registry import METHODS
-from streetshift.lifelong.stream import absorb, new_learner, predict, run_stream
+from streetshift.lifelong.stream import CHECKPOINTS, absorb, new_learner, predict, run_stream
+from streetshift.runtime.store import load_model, save_model
 from streetshift.settings.lifelong import MethodOptions
 
 every_method = pytest.mark.parametrize("method", METHODS)
@@ -121,7 +123,7 @@ def test_copes_with_one_photo_no_validation_and_an_unlabelled_dimension(method, 
 @pytest.mark.parametrize("method", ["hvsp_ll", "ewc", "swin_b", "dualprompt", "analytic"])
 def test_learns_in_bfloat16(method, recipe, embedded):
     turns, test = embedded(recipe(method))
-    scores = final_scores(recipe(method), turns[:2], test, CPU.model_copy(update={"precision": "bfloat16"}))
+    scores = final_scores(recipe(method), turns[:2], test, BFLOAT16)
     assert spearman(scores[:, 0], test.labels[:, 0]) > 0.6
 
 
@@ -131,3 +133,56 @@ def test_divergence_is_an_error_not_a_result(recipe, embedded):
     turn = replace(turn, train=turn.train + Examples.of([broken], torch.ones(1, 2)))
     with pytest.raises(UserError, match="finetune diverged on Arlen"):
         absorb(new_learner(recipe("finetune"), 2, 0), turn, 0, CPU)
+
+
+def test_an_overflow_from_finite_weights_is_not_a_score(recipe, embedded):
+    turns, test = embedded(recipe("finetune"))
+    learner = new_learner(recipe("finetune"), 2, 0)
+    absorb(learner, turns[0], 0, CPU)
+    learner.network.regressor.output.weight.data.fill_(3e38)
+    with pytest.raises(UserError, match="diverged"):
+        predict(learner, test.photos, CPU)
+
+
+def test_damaged_checkpoints_and_stored_scores_are_made_again(recipe, embedded):
+    turns, test = embedded(recipe("derpp"))
+    expected = final_scores(recipe("derpp"), turns, test)
+    for file in [*CHECKPOINTS.rglob("*.safetensors"), *CHECKPOINTS.rglob("seconds.json")]:
+        content = file.read_bytes()
+        file.write_bytes(content[:-2] + bytes([content[-2] ^ 64]) + content[-1:])
+    np.testing.assert_array_equal(final_scores(recipe("derpp"), turns, test), expected)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda saved: saved["options"].update(momentum=1), "momentum: Extra inputs"),
+        (lambda saved: saved["training"]["buffer"].pop("size"), "buffer.size: Field required"),
+        (lambda saved: saved.update(method="retired"), "there is no method retired"),
+        (lambda saved: saved["training"].update(hidden=3), "its weights do not fit"),
+    ],
+)
+def test_a_model_from_another_version_is_named_as_such(change, cause, recipe, workspace):
+    save_learner(workspace / "model", new_learner(recipe("finetune"), 2, 0), {}, standalone=True)
+    description, arrays = load_model(workspace / "model", KIND)
+    change(description)
+    save_model(workspace / "model", KIND, description, arrays)
+    with pytest.raises(UserError, match=f"another version of streetshift \\({cause}"):
+        load_learner(workspace / "model")
+
+
+def test_tokens_that_fit_on_the_device_move_there_once_and_change_no_result(recipe, embedded, monkeypatch):
+    turns, test = embedded(recipe("hvsp_ll"))
+    turn, moved = turns[0], []
+    monkeypatch.setattr(residence, "has_room", lambda device: len(moved) < 10)
+    monkeypatch.setattr(residence, "send", lambda x, device: moved.append(x.data_ptr()) or x.clone())
+    resident = Turn(
+        turn.city, *(part.resident_on(torch.device("cpu")) for part in (turn.train, turn.validation))
+    )
+    scores = []
+    for taught in (turn, resident):
+        learner = new_learner(recipe("hvsp_ll"), 2, 0)
+        absorb(learner, taught, 0, CPU)
+        scores.append(predict(learner, test.photos, CPU))
+    np.testing.assert_array_equal(*scores)
+    assert len(moved) == len(set(moved)) == 10

@@ -22,6 +22,7 @@ CITIES = ["Arlen", "Brook", "Corve"]
 DIMENSIONS = ["bright", "warm"]
 WIDTH = 32
 CPU = Compute(device="cpu", precision="float32", workers=1)
+BFLOAT16 = CPU.model_copy(update={"precision": "bfloat16"})
 
 _PARTITIONS = ["train"] * 16 + ["val"] * 5 + ["test"] * 7
 _SMALL = {

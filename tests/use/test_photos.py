@@ -1,9 +1,12 @@
 """score and absorb, with a tiny backbone of random weights."""
 
+import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir
 from importlib import import_module
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -39,10 +42,10 @@ def survey(tmp_path_factory):
         yield rows, tiny_backbone(root / "backbone")
 
 
-def train(root, survey, method, cities):
+def train(root, survey, method, cities, compute=ONE_WORKER):
     rows, backbone = survey
     settings = {
-        "compute": ONE_WORKER.model_dump(),
+        "compute": compute.model_dump(),
         "photos.source": "manifest.csv",
         "photos.bounds": {"safe": [0, 10], "lively": [0, 10]},
         "photos.indicator": None,
@@ -140,19 +143,59 @@ def test_a_stopped_run_resumes_and_rescoring_a_changed_photo(survey, model, tmp_
     assert resumed.equals(score(tmp_path, model, ONE_WORKER).scores)
 
 
-@pytest.mark.parametrize("method", ["hvsp_ll", "analytic"])
-def test_absorbing_city_by_city_equals_running_the_stream(survey, method, tmp_path, monkeypatch):
-    rows = survey[0]
-    streamed = train(tmp_path / "whole", survey, method, list("ABC"))
-    first = shutil.copytree(train(tmp_path / "first", survey, method, ["A"]), tmp_path / "a")
+def test_a_photo_replaced_by_one_of_the_same_size_and_date_or_a_damaged_part_is_scored_again(
+    survey, model, tmp_path, monkeypatch
+):
+    def save(name, row):
+        Image.open(survey[0]["path"][row]).save(tmp_path / name)
+        os.utime(tmp_path / name, (0, 0))
+
+    save("a.tif", 0), save("b.tif", 1)
+    monkeypatch.setattr(scoring, "_PHOTOS_A_PART", 1)
+    with monkeypatch.context() as stopped_at_the_end:
+        stopped_at_the_end.setattr(scoring, "shutil", Mock())
+        before = score(tmp_path, model, ONE_WORKER).scores["safe"]
+        parts = list(scoring.shutil.rmtree.call_args.args[0].rglob("weights.safetensors"))
+        save("a.tif", 1)
+        assert (
+            score(tmp_path, model, ONE_WORKER).scores["safe"].tolist() == [before[1]] * 2 != before.tolist()
+        )
+    for part in parts:
+        part.write_bytes(part.read_bytes()[:-40] + bytes(40))
+    assert len(parts) == 2 and score(tmp_path, model, ONE_WORKER).scores["safe"].tolist() == [before[1]] * 2
+
+
+def test_two_runs_at_once_and_any_row_order_give_the_same_scores(survey, model):
+    rows = survey[0][:40]
+    with ThreadPoolExecutor(2) as runs:
+        first, second = runs.map(lambda rows: score(rows, model, ONE_WORKER).scores, [rows, rows[::-1]])
+    assert first.equals(second[::-1].reset_index(drop=True))
+
+
+def test_a_model_that_is_replaced_during_a_run_is_not_mixed_in(model):
+    with pytest.raises(UserError, match="changed while photos were being scored"):
+        scoring._Scorer(model, "what the run began with", ONE_WORKER, model)._score([])
+
+
+def test_a_folder_of_bad_files_is_an_error(model, tmp_path):
+    (tmp_path / "broken.jpg").write_bytes(b"not a photo")
+    with pytest.raises(UserError, match=r"No photo could be scored.*cannot be decoded"):
+        score(tmp_path, model, ONE_WORKER)
+
+
+@pytest.mark.parametrize(("method", "precision"), [("hvsp_ll", "bfloat16"), ("analytic", "float32")])
+def test_absorbing_city_by_city_equals_running_the_stream(survey, method, precision, tmp_path, monkeypatch):
+    rows, compute = survey[0], ONE_WORKER.model_copy(update={"precision": precision})
+    streamed = train(tmp_path / "whole", survey, method, list("ABC"), compute)
+    first = shutil.copytree(train(tmp_path / "first", survey, method, ["A"], compute), tmp_path / "a")
     shutil.rmtree(tmp_path / "first")
     monkeypatch.setenv("STREETSHIFT_CACHE", str(tmp_path / "empty-cache"))
     monkeypatch.chdir(tmp_path)
 
     rows[rows["city"] == "B"].to_csv("b.csv", index=False)
-    absorb(Path("b.csv"), first, Path("ab"), ONE_WORKER)
-    table = absorb(rows[rows["city"] == "C"], Path("ab"), Path("abc"), ONE_WORKER)
-    absorb(rows[rows["city"] != "A"], first, Path("at-once"), ONE_WORKER)
+    absorb(Path("b.csv"), first, Path("ab"), compute)
+    table = absorb(rows[rows["city"] == "C"], Path("ab"), Path("abc"), compute)
+    absorb(rows[rows["city"] != "A"], first, Path("at-once"), compute)
 
     for taught in ("abc", "at-once"):
         assert (
@@ -161,7 +204,7 @@ def test_absorbing_city_by_city_equals_running_the_stream(survey, method, tmp_pa
         )
     assert table["city"].tolist() == ["A", "B", "C"] and table[["before", "after"]].notna().all(axis=None)
     pd.testing.assert_frame_equal(
-        *(score(rows[:5], m, ONE_WORKER).scores for m in (streamed, Path("abc"))), atol=1e-4
+        *(score(rows[:5], m, compute).scores for m in (streamed, Path("abc"))), atol=1e-4
     )
 
 

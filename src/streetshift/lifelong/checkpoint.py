@@ -71,7 +71,8 @@ def load_learner(folder: Path, cached: Mapping[str, Photo] | None = None) -> Lea
 
 
 def photo_tensors(photos: Iterable[Photo]) -> dict[str, Tensor]:
-    return {f"photos/{p.sha256}/{field}": x.cpu() for p in photos for field, x in p.features.items()}
+    """In float16, which holds any cached value exactly. NumPy has no bfloat16."""
+    return {f"photos/{p.sha256}/{field}": x.cpu().half() for p in photos for field, x in p.features.items()}
 
 
 def grouped(arrays: Arrays) -> Groups:

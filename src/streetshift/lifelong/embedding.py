@@ -157,6 +157,9 @@ class Embedder:
         stored = {name: values.half().contiguous() for name, values in fields.items()}
         if not all(values.isfinite().all() for values in stored.values()):
             raise UserError(f"The backbone {encoding.backbone} gives values beyond 16-bit floats.")
+        if dtype == torch.bfloat16 and "tokens" in stored:
+            # Training then has nothing to convert. Rounded by way of float16, a model can save them exactly.
+            stored["tokens"] = stored["tokens"].float().bfloat16()
         rows = zip(*(values.cpu() for values in stored.values()), strict=True)
         return {name: dict(zip(stored, row, strict=True)) for name, row in zip(frames, rows, strict=True)}
 

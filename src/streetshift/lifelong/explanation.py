@@ -25,7 +25,7 @@ class Explainer:
 
     def assignments(self, photo: Photo) -> dict[str, Tensor]:
         """For each tier, anchors x patches."""
-        patches = patch_tokens(photo.features["tokens"]).float()[None]
+        patches = [patch_tokens(photo.features["tokens"])]
         tiers = self.head.by_tier(self.head.assign(patches, self.folded))
         return {tier: assignment[0] for tier, assignment in tiers.items()}
 

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -38,8 +37,6 @@ class Regressor(nn.Module):
 class Network(nn.Module, ABC):
     """An encoder, given by `features`, followed by a regressor."""
 
-    photos_at_a_time_on_cpu: ClassVar[int | None] = None
-
     def __init__(self, regressor: Regressor) -> None:
         super().__init__()
         self.regressor = regressor
@@ -61,19 +58,18 @@ class Network(nn.Module, ABC):
         pooled = [photo.features["summary"][-1] for photo in photos]
         return stack_features(pooled, self.device)
 
-    def over_tokens(self, photos: Sequence[Photo], encode: Callable[[Tensor, list[int]], Tensor]) -> Tensor:
-        """Call `encode(tokens, rows)` on groups of equally shaped photos; keep the order."""
-        tokens = [photo.features["tokens"] for photo in photos]
-        by_shape: dict[torch.Size, list[int]] = {}
+    def over_tokens(
+        self, photos: Sequence[Photo], encode: Callable[[list[Tensor], list[int]], Tensor]
+    ) -> Tensor:
+        """Call `encode(tokens, rows)` on each group of equally shaped photos; keep the order."""
+        device = self.device
+        tokens = [send(photo.features["tokens"], device) for photo in photos]
+        groups: dict[torch.Size, list[int]] = {}
         for row, values in enumerate(tokens):
-            by_shape.setdefault(values.shape, []).append(row)
-        size = (self.photos_at_a_time_on_cpu if self.device.type == "cpu" else None) or len(photos)
-        groups = [rows[i : i + size] for rows in by_shape.values() for i in range(0, len(rows), size)]
-        encoded = [
-            encode(stack_features((tokens[row] for row in rows), self.device), rows) for rows in groups
-        ]
-        order = torch.tensor([row for rows in groups for row in rows]).argsort()
-        return torch.cat(encoded)[send(order, self.device)]
+            groups.setdefault(values.shape, []).append(row)
+        encoded = [encode([tokens[row] for row in rows], rows) for rows in groups.values()]
+        order = torch.tensor([row for rows in groups.values() for row in rows]).argsort()
+        return torch.cat(encoded)[send(order, device)]
 
 
 class FrozenNetwork(Network):
@@ -91,14 +87,11 @@ class TunedNetwork(Network):
         self.tail = tail
 
     def features(self, photos: Sequence[Photo]) -> Tensor:
-        return self.over_tokens(photos, lambda tokens, _: self.tail(tokens))
+        return self.over_tokens(photos, lambda tokens, _: self.tail(stack_features(tokens, self.device)))
 
 
 class PivotingNetwork(Network):
     """HVSP-LL's network: the pivoting head on the frozen DINOv2's patch tokens."""
-
-    # The head does so little with a token that fetching it is the main cost. A few stay in the CPU's cache.
-    photos_at_a_time_on_cpu = 4
 
     def __init__(self, head: PivotingHead, regressor: Regressor) -> None:
         super().__init__(regressor)
@@ -107,9 +100,8 @@ class PivotingNetwork(Network):
     def shares(self, photos: Sequence[Photo]) -> Tensor:
         """Photos x anchors: the assignments of equation 2, averaged over patches."""
         folded = self.head.folded()
-        # Dropping the class token after the product saves a copy of all the patches.
         return self.over_tokens(
-            photos, lambda tokens, _: patch_tokens(self.head.assign(tokens, folded).mT).mean(dim=1)
+            photos, lambda tokens, _: self.head.assign(list(map(patch_tokens, tokens)), folded).mean(dim=2)
         )
 
     def features(self, photos: Sequence[Photo]) -> Tensor:

@@ -1,13 +1,14 @@
 """Stratified visual-semantic pivoting: equations 2 and 3 of the paper, and the anchors' start."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from streetshift.errors import UserError
+from streetshift.lifelong.patch_product import patch_product
 
 # At the start, a patch's logits over a tier's anchors have this standard deviation: enough for
 # its own cluster to lead clearly, and little enough that the softmax still passes gradients.
@@ -66,14 +67,13 @@ class PivotingHead(nn.Module):
             self.add_module(name, tier)
 
     def folded(self) -> Tensor:
-        return torch.cat([tier.folded() for tier in self.tiers.values()]).float()
+        return torch.cat([tier.folded() for tier in self.tiers.values()])
 
-    def assign(self, patches: Tensor, folded: Tensor) -> Tensor:
+    def assign(self, patches: Sequence[Tensor], folded: Tensor) -> Tensor:
         """Equation 2 for all tiers: photos x anchors x patches, summing to one in each tier."""
         # Anchors go first because a softmax along a short last axis vectorises badly.
-        logits = (folded @ patches.flatten(0, 1).T).float()
-        assignments = torch.cat([part.softmax(dim=0) for part in logits.split(list(self.sizes.values()))])
-        return assignments.unflatten(1, patches.shape[:2]).transpose(0, 1)
+        logits = patch_product(folded, patches).split(list(self.sizes.values()))
+        return torch.cat([tier.softmax(dim=0) for tier in logits]).transpose(0, 1)
 
     def by_tier(self, values: Tensor) -> dict[str, Tensor]:
         """Split a tensor whose second axis runs over all anchors."""

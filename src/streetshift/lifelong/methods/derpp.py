@@ -8,6 +8,7 @@ from streetshift.lifelong.buffers import reservoir
 from streetshift.lifelong.examples import Examples, Turn
 from streetshift.lifelong.methods.base import Recipe
 from streetshift.lifelong.methods.finetune import Finetune
+from streetshift.lifelong.residence import send
 from streetshift.settings.lifelong import DerppOptions
 
 
@@ -25,7 +26,7 @@ class Derpp(Finetune[DerppOptions]):
             return loss
         for_outputs = self.rehearsal.sample(self.loop.batch_size)
         for_labels = self.rehearsal.sample(self.loop.batch_size)
-        drift = functional.mse_loss(self.network(for_outputs.photos), for_outputs.recorded.to(loss.device))
+        drift = functional.mse_loss(self.network(for_outputs.photos), send(for_outputs.recorded, loss.device))
         return (
             loss + self.options.output_weight * drift + self.options.label_weight * super().loss(for_labels)
         )

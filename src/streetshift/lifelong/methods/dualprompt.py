@@ -11,7 +11,7 @@ from streetshift.errors import UserError
 from streetshift.lifelong.backbones.dinov2 import pool
 from streetshift.lifelong.backbones.load import load_backbone
 from streetshift.lifelong.backbones.locate import locate
-from streetshift.lifelong.examples import Examples, Photo, Turn
+from streetshift.lifelong.examples import Examples, Photo, Turn, stack_features
 from streetshift.lifelong.methods.base import Recipe
 from streetshift.lifelong.methods.gradient import GradientLearner
 from streetshift.lifelong.networks import Network, Regressor
@@ -61,7 +61,8 @@ class PromptedNetwork(Network):
             prompts = torch.stack(list(self.by_city))[self.matching_city(photos)]
         return self.over_tokens(photos, lambda tokens, rows: self._encode(tokens, prompts[rows]))
 
-    def _encode(self, tokens: Tensor, city_prompts: Tensor) -> Tensor:
+    def _encode(self, embedded: list[Tensor], city_prompts: Tensor) -> Tensor:
+        tokens = stack_features(embedded, self.device)
         shared_prompts = self.shared.expand(len(tokens), -1, -1, -1, -1)
         prefixes = dict(zip(self.options.shared_blocks, shared_prompts.unbind(1), strict=True))
         prefixes |= zip(self.options.city_blocks, city_prompts.unbind(1), strict=True)

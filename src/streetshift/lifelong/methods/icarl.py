@@ -8,6 +8,7 @@ from torch.nn import functional
 from streetshift.lifelong.buffers import cut_tails, herd
 from streetshift.lifelong.examples import Examples, Photo, Turn
 from streetshift.lifelong.methods.finetune import Finetune
+from streetshift.lifelong.residence import send
 from streetshift.settings.lifelong import IcarlOptions
 
 
@@ -26,7 +27,7 @@ class Icarl(Finetune[IcarlOptions]):
         loss = self.fit_loss(logits, batch)
         if len(self.cities) == 1:
             return loss
-        distillation = functional.mse_loss(logits.sigmoid(), batch.recorded.to(logits.device).sigmoid())
+        distillation = functional.mse_loss(logits.sigmoid(), send(batch.recorded, logits.device).sigmoid())
         return loss + self.options.distillation_weight * distillation
 
     def finish(self, turn: Turn) -> None:
