@@ -21,7 +21,7 @@ def patch_product(vectors: Tensor, patches: Sequence[Tensor]) -> Tensor:
     dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32
     with torch.autocast(device, enabled=False):
         products: Tensor = _Product.apply(vectors.float(), patches, dtype)  # type: ignore[no-untyped-call]
-    return products.unflatten(1, (len(patches), -1))
+    return products.view(len(vectors), len(patches), -1)
 
 
 class _Product(torch.autograd.Function):

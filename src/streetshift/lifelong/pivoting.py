@@ -72,7 +72,7 @@ class PivotingHead(nn.Module):
     def assign(self, patches: Sequence[Tensor], folded: Tensor) -> Tensor:
         """Equation 2 for all tiers: photos x anchors x patches, summing to one in each tier."""
         # Anchors go first because a softmax along a short last axis vectorises badly.
-        logits = patch_product(folded, patches).split(list(self.sizes.values()))
+        logits = torch.split(patch_product(folded, patches), list(self.sizes.values()))
         return torch.cat([tier.softmax(dim=0) for tier in logits]).transpose(0, 1)
 
     def by_tier(self, values: Tensor) -> dict[str, Tensor]:

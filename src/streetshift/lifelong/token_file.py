@@ -28,7 +28,8 @@ def file_name(hashes: Iterable[str]) -> str:
 
 
 def write_file(folder: Path, photos: Mapping[str, Features]) -> None:
-    tensors, checksums = {}, {}
+    tensors: dict[str, Tensor] = {}
+    checksums = {}
     for field in next(iter(photos.values())):
         values = torch.cat([features[field].flatten() for features in photos.values()])
         shapes = torch.tensor([features[field].shape for features in photos.values()])
@@ -67,7 +68,7 @@ class TokenFile:
                 raise ValueError("the header does not match its digest")
             contents = json.loads(header["contents"])
             self.checksums: dict[str, int] = contents["checksums"]
-            self._tensors = {
+            self._tensors: dict[str, tuple[Tensor, Tensor]] = {
                 field: (file.get_tensor(field), file.get_tensor(f"{field}.shapes"))
                 for field in self.checksums
             }

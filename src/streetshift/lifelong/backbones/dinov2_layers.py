@@ -96,10 +96,11 @@ class Block(nn.Module):
         tokens = tokens + self.merge(attended.transpose(1, 2).flatten(2))
         hidden = self.expand(self.norm2(tokens))
         if self.gated:
-            gate, hidden = hidden.chunk(2, dim=2)
-        output: Tensor = tokens + self.contract(
-            functional.silu(gate) * hidden if self.gated else functional.gelu(hidden)
-        )
+            gate, passed = hidden.chunk(2, dim=2)
+            hidden = functional.silu(gate) * passed
+        else:
+            hidden = functional.gelu(hidden)
+        output: Tensor = tokens + self.contract(hidden)
         return output
 
 
@@ -109,5 +110,6 @@ def _attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         keys = keys.contiguous()
         # This shifts a query's scores alike, which the softmax undoes. Near zero they are rounded less.
         centred = keys - keys.mean(dim=2, keepdim=True)
-        return ((queries * queries.shape[3] ** -0.5) @ centred.mT).softmax(dim=3) @ values
+        scores = (queries / math.sqrt(queries.shape[3])) @ centred.mT
+        return scores.softmax(dim=3) @ values
     return functional.scaled_dot_product_attention(queries, keys, values)
