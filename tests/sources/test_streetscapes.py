@@ -23,7 +23,7 @@ def source(path):
 
 
 def everything(path):
-    rows = source(path).rows(OUTCOMES)
+    rows = source(path).rows(OUTCOMES).astype(dict.fromkeys(["city", "sequence_id", "place"], "str"))
     return rows.join(source(path).features(rows["image_id"], VISTAS_CLASSES))
 
 

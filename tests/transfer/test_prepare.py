@@ -73,7 +73,7 @@ def test_the_crosswalk_covers_every_index_and_shared_names_must_agree(project):
         "transit",
     }
     mapped = to_typology(pd.Series(["market", "sky", None, "unheard_of"], dtype="str"), crosswalk)
-    assert mapped.fillna("").tolist() == ["commercial", "", "", ""]
+    assert mapped.astype("str").fillna("").tolist() == ["commercial", "", "", ""]
     path.write_text(path.read_text().replace("market/indoor,commercial", "market/indoor,"))
     with pytest.raises(UserError, match="stored under the same name"):
         read_crosswalk(path)

@@ -4,9 +4,10 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 import pandas as pd
-from sklearn.neighbors import BallTree
+from scipy.spatial import KDTree
 
-from streetshift.spatial.sphere import EARTH_RADIUS_M
+from streetshift.sources.ids import repeated_ids
+from streetshift.spatial.sphere import EARTH_RADIUS_M, Floats
 
 
 def partition_counts(rows: pd.DataFrame, limits: pd.DataFrame, label: str = "") -> pd.DataFrame:
@@ -39,7 +40,9 @@ def missing_targets(used: pd.Series, recorded_missing: pd.Series, subject: str) 
 
     Both are indexed by image id. `recorded_missing` is boolean and may cover more rows.
     """
-    recorded = recorded_missing[~recorded_missing.index.duplicated()].astype("boolean").reindex(used.index)
+    recorded = recorded_missing.astype("boolean")
+    if not recorded.index.equals(used.index):
+        recorded = recorded[~recorded.index.duplicated()].reindex(used.index)
     missing_at_source = recorded.fillna(False).to_numpy(dtype=bool)
     filled = missing_at_source & used.notna().to_numpy()
     suspects = used.index[filled | (used.isna().to_numpy() & ~missing_at_source) | recorded.isna().to_numpy()]
@@ -65,22 +68,35 @@ def split_leakage(
     facts = pd.DataFrame(
         {
             "subject": label + rows["image_id"].astype("str") + " in " + rows["partition"].astype("str"),
-            "repeated_id": rows["image_id"].duplicated(keep=False),
+            "repeated_id": _repeats(rows["image_id"]),
             "shared_sequence": False,
             "identical_image": False,
             "metres_inside_buffer": 0.0,
         }
     )
-    radians = np.radians(rows.reindex(columns=["lat", "lon"]).astype(float)).dropna()
+    shared = {"sequence_id": "shared_sequence", "sha256": "identical_image"}
+    groups = {fact: pd.factorize(rows[column])[0] for column, fact in shared.items() if column in rows}
+    lat, lon = np.radians(rows.reindex(columns=["lat", "lon"]).to_numpy(dtype=float)).T
+    metres = EARTH_RADIUS_M * np.column_stack(
+        [np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)]
+    )
+    located = np.isfinite(lat + lon)
     for partition, others in separated.items():
-        own, other = rows["partition"] == partition, rows["partition"].isin(others)
-        for column, fact in (("sequence_id", "shared_sequence"), ("sha256", "identical_image")):
-            if column in rows:
-                facts[fact] |= own & rows[column].isin(rows.loc[other, column].dropna().unique())
-        near, far = radians[own[radians.index]], radians[other[radians.index]]
-        if len(near) and len(far):
-            angles, _ = BallTree(far.to_numpy(), metric="haversine").query(near.to_numpy())
-            # Half a millimetre more, so that a shared location breaks even a buffer of zero.
-            inside = buffer_m + 5e-4 - angles[:, 0] * EARTH_RADIUS_M
-            facts.loc[near.index, "metres_inside_buffer"] = np.maximum(inside, 0)
+        own, other = (rows["partition"].isin(names).to_numpy() for names in ([partition], others))
+        for fact, group in groups.items():
+            facts[fact] |= own & (group >= 0) & np.isin(group, group[other])
+        inside = _metres_inside(metres[own & located], metres[other & located], buffer_m)
+        facts.loc[own & located, "metres_inside_buffer"] = inside
     return facts
+
+
+def _repeats(ids: pd.Series) -> pd.Series:
+    return ids.isin(ids[repeated_ids(ids)])
+
+
+def _metres_inside(near: Floats, far: Floats, buffer_m: float) -> Floats:
+    # A straight line is shorter than the way over the ground, so this bound misses nothing.
+    chords, _ = KDTree(far, balanced_tree=False).query(near, distance_upper_bound=buffer_m + 1, workers=-1)
+    arcs = 2 * EARTH_RADIUS_M * np.arcsin(np.minimum(chords / (2 * EARTH_RADIUS_M), 1))
+    # Half a millimetre more, so that a shared location breaks even a buffer of zero.
+    return np.asarray(np.maximum(buffer_m + 5e-4 - arcs, 0))

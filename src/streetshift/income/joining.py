@@ -45,7 +45,7 @@ def join_images(
     joined = Joined(
         tracts=census.tracts.drop(columns="shape").assign(wkb=shapely.to_wkb(tracts["shape"].to_numpy())),
         outcomes=census.outcomes,
-        images=images.drop(columns=["city", "described"]),
+        images=images.drop(columns=["city", "described"]).astype({"sequence_id": "str"}),
         features=source.features(images["image_id"], features),
         settlements=_settlement_areas(boundaries, tracts),
         has_settlement_boundaries=settlements is not None,

@@ -1,64 +1,155 @@
-"""Delimited text to a grid of cells."""
+"""Delimited text to grids of cells, a block at a time."""
 
 import csv
-import io
 from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
 import charset_normalizer
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
 from streetshift.errors import UserError
+from streetshift.sources import limits
 
 # On a tie the comma comes last, since it is also a decimal mark.
 _SEPARATORS = "\t;|,"
-_SAMPLE_ROWS = 200
+_SAMPLE_LINES = 200
+_SAMPLE_BYTES = 2**16
+_SAMPLES_SEARCHED = 2**10
+# Small enough to be parsed in the processor's cache. No row may be longer.
+_BLOCK_BYTES = 2**20
 
 
-def read_delimited(path: Path, *, ragged: bool) -> pd.DataFrame:
+class DelimitedFile:
     """A row of another width is an error, or with `ragged` a row whose every cell is the line's text."""
-    text = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+
+    def __init__(self, path: Path, *, ragged: bool) -> None:
+        self.path, self._ragged = path, ragged
+        self._encoding = _encoding(path)
+        with path.open(encoding=self._encoding, errors="replace", newline="") as text:
+            lines = list(islice(iter(partial(text.readline, _BLOCK_BYTES), ""), _SAMPLE_LINES))
+        self._is_blank = len(lines) < _SAMPLE_LINES and not "".join(lines).strip("\ufeff \t\r\n")
+        self._separator, self.width = _dialect(lines)
+        sampled = len("".join(lines).encode(self._encoding, errors="replace"))
+        self._estimated_rows = path.stat().st_size * len(lines) // max(sampled, 1)
+
+    def check_size(self, *, whole: bool) -> None:
+        """Lines are counted only where the first ones suggest that there are too many."""
+        limits.check_shape(self.path, 0, self.width)
+        most = min(limits.MAX_ROWS, limits.MAX_CELLS // self.width) if whole else limits.MAX_ROWS
+        if self._estimated_rows > most * 0.8:
+            lines = -1
+            with self.path.open("rb") as stream:
+                for block in iter(partial(stream.read, _BLOCK_BYTES), b""):
+                    lines += block.count(b"\n")
+                    limits.check_shape(self.path, lines, self.width, whole=whole)
+
+    def grids(self, columns: Sequence[int], cells_at_once: int) -> Iterator[pd.DataFrame]:
+        """Text under the columns' positions. The index counts the file's rows from 1, less empty lines."""
+        odd: dict[int, str] = {}
+        done, started = 0, False
+        for block in self._blocks(columns, cells_at_once, odd):
+            numbers = np.arange(done + 1, done + 1 + block.num_rows + len(odd))
+            numbers = numbers[~np.isin(numbers, list(odd))][: block.num_rows]
+            if not started:
+                # What comes before the first full row is a title.
+                for row in [row for row in odd if row < numbers[0]]:
+                    del odd[row]
+            done, started = int(numbers[-1]), True
+            grid = block.to_pandas(use_threads=False).rename(columns=int).set_axis(numbers)[list(columns)]
+            # The parser may be ahead of this block.
+            if len(junk := self._junk({row: odd.pop(row) for row in list(odd) if row < done}, columns)):
+                grid = pd.concat([grid, junk]).sort_index()
+            yield grid
+        if started and len(junk := self._junk(odd, columns)):
+            yield junk
+
+    def _blocks(self, columns: Sequence[int], cells_at_once: int, odd: dict[int, str]) -> Iterator[pa.Table]:
+        """The rows of the usual width. The others go into `odd`."""
+
+        def set_aside(row: pyarrow.csv.InvalidRow) -> str:
+            odd[row.number] = row.text
+            return "skip"
+
+        if self._is_blank:
+            return
+        names = [str(column) for column in range(self.width)]
+        # An open quotation mark in the last column would swallow the rows below it unnoticed.
+        read = list(dict.fromkeys([*map(str, columns), names[-1]]))
+        reader = pyarrow.csv.open_csv(
+            self.path,
+            # Row numbers are known only to a single thread.
+            pyarrow.csv.ReadOptions(
+                column_names=names, use_threads=False, block_size=_BLOCK_BYTES, encoding=self._encoding
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=self._separator, newlines_in_values=True, invalid_row_handler=set_aside
+            ),
+            pyarrow.csv.ConvertOptions(
+                include_columns=read,
+                column_types=dict.fromkeys(read, pa.large_string()),
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        )
+        held: list[pa.RecordBatch] = []
+        last = ""
+        for batch in filter(len, reader):
+            held.append(batch)
+            last = batch[names[-1]][-1].as_py() or ""
+            if sum(map(len, held)) * len(read) >= cells_at_once:
+                yield pa.Table.from_batches(held)
+                held = []
+        if "\n" in last and not self._ending().endswith('"'):
+            raise UserError(f"{self.path}: the quotation mark before {last[:30]!r} is never closed.")
+        if held:
+            yield pa.Table.from_batches(held)
+
+    def _junk(self, odd: dict[int, str], columns: Sequence[int]) -> pd.DataFrame:
+        odd = {row: line for row, line in odd.items() if line.strip(f"{self._separator} \t")}
+        for row, line in odd.items():
+            if "\n" in line.strip() and line.count('"') % 2:
+                raise UserError(f"{self.path}, row {row}: a quotation mark is never closed.")
+            if not self._ragged:
+                raise UserError(
+                    f"{self.path}, row {row}: {line[:60]!r} does not have {self.width} cells like the rest."
+                )
+        return pd.DataFrame(dict.fromkeys(columns, odd) if odd else None, dtype="str")
+
+    def _ending(self) -> str:
+        with self.path.open("rb") as stream:
+            stream.seek(max(0, self.path.stat().st_size - _SAMPLE_BYTES))
+            return stream.read().rstrip(b"\0 \t\r\n")[-1:].decode("latin-1")
+
+
+def _encoding(path: Path) -> str:
+    """Judged on the first stretch that is not plain ASCII, which may be far down."""
+    with path.open("rb") as stream:
+        stretches = iter(lambda: stream.read(_SAMPLE_BYTES) + stream.readline(_BLOCK_BYTES), b"")
+        first = next(stretches, b"")
+        sample = (
+            first
+            if not first.isascii()
+            else next((more for more in islice(stretches, _SAMPLES_SEARCHED) if not more.isascii()), first)
+        )
+    # In UTF-16 the line's end is half of a character.
+    sample = sample.removesuffix(b"\n") if len(sample) % 2 else sample
+    text = charset_normalizer.from_bytes(sample, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
     if text is None:
         raise UserError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8 CSV.")
-    content = text.output()
-    separator, width = _dialect(content)
-    odd: dict[int, str] = {}
-
-    def set_aside(row: pyarrow.csv.InvalidRow) -> str:
-        odd[row.number] = row.text
-        return "skip"
-
-    names = [str(column) for column in range(width)]
-    grid = pyarrow.csv.read_csv(
-        pa.BufferReader(content or b"\n"),
-        # Row numbers are known only to a single thread.
-        pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=2**24),
-        pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=set_aside),
-        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-    ).to_pandas()
-    if grid.empty:
-        return grid
-    if "\n" in grid.iat[-1, -1] and not content.rstrip().endswith(b'"'):
-        raise UserError(f"{path}: the quotation mark before {grid.iat[-1, -1][:30]!r} is never closed.")
-
-    grid.index = pd.RangeIndex(1, len(grid) + len(odd) + 1).difference(list(odd))
-    # What comes before the first full row is a title.
-    odd = {row: line for row, line in odd.items() if row > grid.index[0] and line.strip(f"{separator} \t")}
-    if odd and not ragged:
-        row, line = next(iter(odd.items()))
-        raise UserError(f"{path}, row {row}: {line[:60]!r} does not have {width} cells, as the others do.")
-    return pd.concat([grid, pd.DataFrame(dict.fromkeys(names, odd), dtype="str")]).sort_index()
+    return text.encoding.replace("utf_8", "utf8")
 
 
-def _dialect(content: bytes) -> tuple[str, int]:
+def _dialect(lines: list[str]) -> tuple[str, int]:
     """The separator that gives the most rows one width, and that width.
 
     Library sniffers take a file with a title or one short row for a single column.
     """
-    lines = list(islice(io.TextIOWrapper(io.BytesIO(content), "utf-8", newline=""), _SAMPLE_ROWS))
     best = (0, ",", 1)
     for separator in _SEPARATORS:
         widths = Counter(len(row) for row in csv.reader(lines, delimiter=separator) if len(row) > 1)

@@ -1,6 +1,6 @@
 """One interface to every source of descriptors."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -8,6 +8,7 @@ import pandas as pd
 
 from streetshift.errors import UserError
 from streetshift.settings.columns import Columns
+from streetshift.sources.assembly import LabelCells
 from streetshift.sources.plain import PlainTables
 from streetshift.sources.streetscapes import StreetscapesFolder, find_tables
 
@@ -28,11 +29,14 @@ class Descriptors(Protocol):
     def rows(self, outcomes: Mapping[str, bool]) -> pd.DataFrame:
         """Every image, in id order: the standard columns, `described` (it has features), and `outcomes`.
 
-        `outcomes` says of each column whether it holds numbers.
+        `outcomes` says of each column whether it holds numbers. Text that repeats is categorical.
         """
 
     def features(self, ids: pd.Series, names: Sequence[str]) -> pd.DataFrame:
         """float32 columns on the index of `ids`."""
+
+    def label_cells(self, outcome: str) -> Iterator[LabelCells]:
+        """Where an outcome is stored, for a gate to look at."""
 
     def snapshot(self, folder: Path, cities: Collection[str]) -> None:
         """Add this source to a project's copy, which need hold only `cities` if any are given."""

@@ -7,8 +7,9 @@ import pandas as pd
 
 from streetshift.errors import UserError
 from streetshift.settings.columns import Columns
+from streetshift.sources.ids import repeated_ids
 from streetshift.sources.names import normal_name
-from streetshift.sources.tables import Table
+from streetshift.sources.tables import MISSING, Table
 
 SPELLINGS = {
     "image_id": ("image_id", "uuid", "photo_id", "id"),
@@ -18,6 +19,8 @@ SPELLINGS = {
     "sequence_id": ("sequence_id", "sequence"),
     "year": ("year",),
 }
+
+_NEAR_DEGREES, _FAR_DEGREES = 0.25, 1
 
 
 def find_columns(table: Table, names: Columns, required: tuple[str, ...]) -> dict[str, str]:
@@ -37,37 +40,74 @@ def find_columns(table: Table, names: Columns, required: tuple[str, ...]) -> dic
 def read_locations(table: Table, names: Columns, *, need_positions: bool = True) -> pd.DataFrame:
     """`image_id`, `city`, `lat`, `lon`, `sequence_id` and `year`; absent optional ones are all missing."""
     found = find_columns(table, names, ("image_id", "city", *(("lat", "lon") if need_positions else ())))
-    rows = pd.DataFrame({name: table.text(found[name]) for name in ("image_id", "city")})
-    for name in ("image_id", "city"):
-        table.refuse(found[name], rows[name].isna(), f"is not allowed: every row needs its {name}.")
-    rounded = rows["image_id"].str.fullmatch(r"\d[.,]\d+[eE]\+\d+")
-    table.refuse(found["image_id"], rounded, "is an id that a spreadsheet has rounded. Export ids as text.")
-    table.refuse(found["image_id"], rows["image_id"].duplicated(), "is the id of an earlier row too.")
-    check_city_spellings(rows["city"], str(table.path))
+    rows = parse_locations(table, found)
+    check_locations(table, found, rows)
+    return rows.astype({"city": "str", "sequence_id": "str"})
 
+
+def parse_locations(table: Table, found: dict[str, str]) -> pd.DataFrame:
+    """The part of `read_locations` that can be done batch by batch. Repeated text is categorical."""
+    rows = {"image_id": table.text(found["image_id"]), "city": table.categories(found["city"])}
+    for name, values in rows.items():
+        table.refuse(found[name], values.isna(), f"is not allowed: every row needs its {name}.")
+    rounded = rows["image_id"].str.fullmatch(r"\d([.,]\d+[eE]|E)\+\d+")
+    table.refuse(found["image_id"], rounded, "is an id that a spreadsheet has rounded. Export ids as text.")
+    nothing = pd.Series(np.nan, index=table.cells.index)
     for name in ("lat", "lon", "year"):
-        rows[name] = table.numbers(found[name]) if name in found else np.nan
+        rows[name] = table.numbers(found[name]) if name in found else nothing
     if "lat" in found and "lon" in found:
-        _check_positions(table, found, rows)
-    sequences = table.labels(found["sequence_id"]) if "sequence_id" in found else None
-    rows["sequence_id"] = pd.Series(sequences, index=rows.index, dtype="str")
-    return rows[list(SPELLINGS)]
+        check_positions(table, found["lat"], found["lon"], rows["lat"], rows["lon"])
+    if "sequence_id" in found:
+        rows["sequence_id"] = table.categories(found["sequence_id"], MISSING)
+    else:
+        rows["sequence_id"] = nothing.astype(pd.CategoricalDtype(pd.Index([], dtype="str")))
+    return pd.DataFrame({name: rows[name] for name in SPELLINGS}, copy=False)
+
+
+def check_locations(table: Table, found: dict[str, str], rows: pd.DataFrame) -> None:
+    """The checks that compare a file's rows with each other."""
+    table.refuse(found["image_id"], repeated_ids(rows["image_id"]), "is the id of an earlier row too.")
+    if pair := _one_city_twice(rows["city"]):
+        cause = f"and {pair[0]!r} look like one city. Spell it one way."
+        table.refuse(found["city"], rows["city"] == pair[1], cause)
+    if "lat" in found and "lon" in found:
+        cause = "puts this row far from the rest of its city. Are latitude and longitude swapped?"
+        table.refuse(found["lat"], _swapped_within_city(rows), cause)
 
 
 def check_city_spellings(cities: pd.Series, origin: str) -> None:
+    if pair := _one_city_twice(cities):
+        raise UserError(f"{origin}: {pair[0]!r} and {pair[1]!r} look like one city. Spell it one way.")
+
+
+def check_positions(table: Table, lat_column: str, lon_column: str, lat: pd.Series, lon: pd.Series) -> None:
+    lat, lon = lat.abs(), lon.abs()
+    projected = "is not in degrees. Convert projected coordinates to WGS 84."
+    table.refuse(lat_column, lat > 360, projected)
+    table.refuse(lon_column, lon > 360, projected)
+    table.refuse(lat_column, lat > 90, "is not a latitude. Are latitude and longitude swapped?")
+    table.refuse(
+        lon_column, lon > 180, "is not a longitude from -180 to 180. Subtract 360 from those past 180."
+    )
+    table.refuse(lat_column, (lat == 0) & (lon == 0), "with longitude 0 is a placeholder. Leave both empty.")
+
+
+def _one_city_twice(cities: pd.Series) -> tuple[str, str] | None:
     seen: dict[str, str] = {}
     for city in cities.unique():
         letters = "".join(c for c in unicodedata.normalize("NFKD", city) if not "\u0300" <= c <= "\u036f")
         if (other := seen.setdefault(normal_name(letters) or city, city)) != city:
-            raise UserError(f"{origin}: {other!r} and {city!r} look like one city. Spell it one way.")
+            return other, city
+    return None
 
 
-def _check_positions(table: Table, found: dict[str, str], rows: pd.DataFrame) -> None:
-    lat, lon = rows["lat"].abs(), rows["lon"].abs()
-    projected = "is not in degrees. Convert projected coordinates to WGS 84."
-    table.refuse(found["lon"], lon > 180, projected)
-    table.refuse(found["lat"], lat > 180, projected)
-    table.refuse(found["lat"], lat > 90, "is not a latitude. Are latitude and longitude swapped?")
-    table.refuse(
-        found["lat"], (lat == 0) & (lon == 0), "with longitude 0 is a placeholder. Leave both empty."
-    )
+def _swapped_within_city(rows: pd.DataFrame) -> pd.Series:
+    """Rows that lie far from their city's middle, and would lie in it with their coordinates exchanged."""
+    positions = rows[["lat", "lon"]]
+    middles = positions.groupby(rows["city"], observed=False).median().to_numpy()
+    city = rows["city"].cat.codes.to_numpy()
+    far = np.flatnonzero(np.abs(rows["lat"].to_numpy() - middles[city, 0]) > _FAR_DEGREES)
+    exchanged = positions.iloc[far].to_numpy()[:, ::-1]
+    swapped = pd.Series(False, index=rows.index)
+    swapped.iloc[far] = (np.abs(exchanged - middles[city[far]]) < _NEAR_DEGREES).all(axis=1)
+    return swapped

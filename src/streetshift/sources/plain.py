@@ -1,7 +1,7 @@
 """Plain descriptor tables: one file, or a folder of files with the same columns."""
 
 import shutil
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +11,10 @@ from streetshift.errors import UserError
 from streetshift.runtime.files import atomic
 from streetshift.runtime.hashing import files_under
 from streetshift.settings.columns import Columns
-from streetshift.sources.locations import check_city_spellings, find_columns, read_locations
-from streetshift.sources.tables import TABLE_SUFFIXES, Table, read_table
+from streetshift.sources.assembly import LabelCells, id_order, reordered, stack, wanted_rows
+from streetshift.sources.ids import IdIndex, repeated_ids
+from streetshift.sources.locations import check_city_spellings, check_locations, find_columns, parse_locations
+from streetshift.sources.tables import MISSING_CLASS, TABLE_SUFFIXES, Table, TableFile
 
 _PIXEL_COUNT_COLUMNS = ("Total", "Vegetation", "Lane-Marking---General")
 
@@ -20,66 +22,103 @@ _PIXEL_COUNT_COLUMNS = ("Total", "Vegetation", "Lane-Marking---General")
 class PlainTables:
     def __init__(self, path: Path, names: Columns) -> None:
         self.path = path
-        files = [f for f in files_under([path]) if f == path or f.suffix.lower() in TABLE_SUFFIXES]
+        # Excel keeps a lock file, ~$name.xlsx, beside a workbook that is open.
+        files = [
+            file
+            for file in files_under([path])
+            if file == path or (file.suffix.lower() in TABLE_SUFFIXES and not file.name.startswith("~$"))
+        ]
         if not files:
             raise UserError(f"{path} holds no table ({', '.join(TABLE_SUFFIXES)}).")
-        self._tables = [read_table(file) for file in files]
-        self._names = names
-        refuse_pixel_counts(self._tables[0])
-        self._locations = pd.concat(
-            [read_locations(table, names) for table in self._tables], ignore_index=True
-        )
-        self._locations["sequence_id"] = _distinct_sequences(self._locations)
-        check_city_spellings(self._locations["city"], str(path))
-        if len(repeated := self._locations["image_id"][self._locations["image_id"].duplicated()]):
-            raise UserError(
-                f"The id {repeated.iloc[0]!r} is in more than one of {', '.join(f.name for f in files)}. "
-                "To replace a table, give the new one the same file name."
-            )
+        self._files = [TableFile(file) for file in files]
+        refuse_pixel_counts(self._files[0].head)
+        required = ("image_id", "city", "lat", "lon")
+        self._standard = {file: find_columns(file.head, names, required) for file in self._files}
 
     def numeric_columns(self) -> list[str]:
-        first = self._tables[0]
-        standard = find_columns(first, self._names, ()).values()
-        columns = [name for name in first.columns if name not in standard]
-        return [name for name in columns if self.is_numeric(name)]
+        first = self._files[0]
+        columns = [name for name in first.head.columns if name not in self._standard[first].values()]
+        return self._numeric(columns)
 
     def has(self, column: str) -> bool:
-        return any(table.find(column) for table in self._tables)
+        return any(file.head.find(column) for file in self._files)
 
     def is_numeric(self, column: str) -> bool:
         if not self.has(column):
-            self._tables[0].require(column)
-        return any(table.looks_numeric(name) for table in self._tables if (name := table.find(column)))
+            self._files[0].head.require(column)
+        return bool(self._numeric([column]))
 
     def rows(self, outcomes: Mapping[str, bool]) -> pd.DataFrame:
-        rows = self._locations.assign(described=True)
-        image_hash = {"sha256": False} if self.has("sha256") else {}
-        for name, numeric in {**outcomes, **image_hash}.items():
-            rows[name] = self._column(name, numeric, optional=self.has(name))
-        return rows.sort_values("image_id", ignore_index=True)
+        for name in outcomes:
+            if not self.has(name):
+                self._files[0].head.require(name)
+        rows = stack(self._file_rows(file, outcomes) for file in self._files).reset_index(drop=True)
+        if len(self._files) > 1:
+            check_city_spellings(rows["city"], str(self.path))
+            if (repeated := repeated_ids(rows["image_id"])).any():
+                raise UserError(
+                    f"The id {rows['image_id'][repeated.idxmax()]!r} is in more than one of "
+                    f"{', '.join(file.path.name for file in self._files)}. "
+                    "To replace a table, give the new one the same file name."
+                )
+        rows["sequence_id"] = _distinct_sequences(rows)
+        return reordered(rows, id_order(rows["image_id"]))
 
     def features(self, ids: pd.Series, names: Sequence[str]) -> pd.DataFrame:
-        positions = pd.Index(self._locations["image_id"]).get_indexer(ids)
-        columns = {name: self._column(name, True).to_numpy(dtype=np.float32)[positions] for name in names}
-        return pd.DataFrame(columns, index=ids.index)
+        index, values = IdIndex(ids), np.full((len(names), len(ids)), np.nan, dtype=np.float32)
+        for file in self._files:
+            columns = [file.head.require(name) for name in names]
+            for positions, batch in wanted_rows(file, self._standard[file]["image_id"], columns, index):
+                for filled, column in zip(values, columns, strict=True):
+                    filled[positions] = batch.float32(column)
+        return pd.DataFrame(values.T, index=ids.index, columns=list(names), copy=False)
+
+    def label_cells(self, outcome: str) -> Iterator[LabelCells]:
+        for file in self._files:
+            if column := file.head.find(outcome):
+                yield LabelCells(file, self._standard[file]["image_id"], column)
 
     def snapshot(self, folder: Path, cities: Collection[str]) -> None:
-        for table in self._tables:
-            name = table.path.name if table.path == self.path else table.path.relative_to(self.path)
-            if table.path.suffix.lower() not in TABLE_SUFFIXES:
+        for file in self._files:
+            name = file.path.name if file.path == self.path else file.path.relative_to(self.path)
+            if file.path.suffix.lower() not in TABLE_SUFFIXES:
                 name = f"{name}.csv"
             with atomic(folder / name) as draft:
-                shutil.copyfile(table.path, draft)
+                shutil.copyfile(file.path, draft)
 
-    def _column(self, name: str, numeric: bool, *, optional: bool = False) -> pd.Series:
-        """An `optional` column is empty for a table without it, such as a new city's without labels."""
-        read, parts = Table.numbers if numeric else Table.classes, []
-        for table in self._tables:
-            if optional and not table.find(name):
-                parts.append(pd.Series(index=table.cells.index, dtype=float if numeric else "str"))
-            else:
-                parts.append(read(table, table.require(name)))
-        return pd.concat(parts, ignore_index=True)
+    def _numeric(self, columns: list[str]) -> list[str]:
+        numeric: set[str] = set()
+        for file in self._files:
+            own = {found: name for name in columns if name not in numeric and (found := file.head.find(name))}
+            numeric |= {own[found] for found in file.numeric(list(own))}
+        return [name for name in columns if name in numeric]
+
+    def _file_rows(self, file: TableFile, outcomes: Mapping[str, bool]) -> pd.DataFrame:
+        """A column is empty for a table without it, such as a new city's without labels."""
+        standard = self._standard[file]
+        extra = {name: file.head.find(name) for name in (*outcomes, "sha256") if self.has(name)}
+        stored = standard | {name: column for name, column in extra.items() if column}
+
+        def parse(batch: Table) -> pd.DataFrame:
+            rows = parse_locations(batch, standard).assign(described=True)
+            empty = Table(batch.path, pd.DataFrame({"": np.nan}, index=rows.index))
+            for name, found in extra.items():
+                table, column = (batch, found) if found else (empty, "")
+                if name == "sha256":
+                    rows[name] = table.labels(column, MISSING_CLASS).str.lower()
+                else:
+                    rows[name] = (
+                        table.numbers(column) if outcomes[name] else table.categories(column, MISSING_CLASS)
+                    )
+            return rows
+
+        rows = stack(map(parse, file.batches(list(stored.values()))))
+        read = Table(file.path, pd.DataFrame({stored[name]: rows[name] for name in stored}, copy=False))
+        check_locations(read, standard, rows)
+        for name, numeric in outcomes.items():
+            if name in stored and not numeric:
+                read.refuse_respelt_classes(stored[name], rows[name])
+        return rows
 
 
 def refuse_pixel_counts(table: Table) -> None:
@@ -92,7 +131,10 @@ def refuse_pixel_counts(table: Table) -> None:
 
 def _distinct_sequences(rows: pd.DataFrame) -> pd.Series:
     """An id that turns up more than a degree apart is not one drive: each city has numbered its own."""
-    places = rows.groupby("sequence_id")[["lat", "lon"]]
+    sequences, places = rows["sequence_id"], rows.groupby("sequence_id", observed=True)[["lat", "lon"]]
     spans = (places.max() - places.min()).max(axis=1)
-    reused = rows["sequence_id"].isin(spans.index[spans > 1])
-    return rows["sequence_id"].mask(reused, rows["city"] + "/" + rows["sequence_id"])
+    reused = sequences.isin(spans.index[spans > 1])
+    if not reused.any():
+        return sequences
+    prefixed = rows["city"].astype("str") + "/" + sequences.astype("str")
+    return sequences.astype("str").mask(reused, prefixed).astype("category")

@@ -4,8 +4,7 @@ from pathlib import Path
 from zipfile import BadZipFile, ZipFile, ZipInfo
 
 from streetshift.errors import UserError
-
-MAX_UNPACKED_BYTES = 4 * 2**30
+from streetshift.sources import limits
 
 
 def members(archive: Path, suffix: str) -> list[ZipInfo]:
@@ -23,6 +22,8 @@ def only_member(archive: Path, suffix: str) -> ZipInfo:
     found = members(archive, suffix)
     if len(found) != 1:
         raise UserError(f"{archive} holds {len(found)} {suffix} files, not one. Unpack the one you mean.")
-    if found[0].file_size > MAX_UNPACKED_BYTES:
-        raise UserError(f"{archive} unpacks to more than the limit of {MAX_UNPACKED_BYTES // 2**30} GiB.")
+    # A shapefile is several files of one name.
+    stem = found[0].filename[: -len(suffix)]
+    parts = [member for member in members(archive, "") if member.filename.startswith(f"{stem}.")]
+    limits.check_unpacked_size(archive, parts, limits.MAX_CENSUS_ARCHIVE_BYTES)
     return found[0]

@@ -1,17 +1,35 @@
-"""A folder of Global Streetscapes tables, joined on `uuid` by DuckDB so that they need not fit in memory."""
+"""A folder of Global Streetscapes tables, joined on `uuid` a batch at a time."""
 
-import tempfile
+import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
-import duckdb
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from streetshift.errors import UserError
 from streetshift.runtime.files import atomic
+from streetshift.sources.assembly import (
+    DISAGREES,
+    LabelCells,
+    Placed,
+    Positions,
+    align,
+    id_order,
+    reordered,
+    stack,
+    wanted_rows,
+)
 from streetshift.sources.city_names import label_cities, select_cities
+from streetshift.sources.ids import IdIndex, repeated_ids
+from streetshift.sources.locations import SPELLINGS, check_positions
 from streetshift.sources.names import matching
+from streetshift.sources.tables import MISSING_CLASS, Table, TableFile
 from streetshift.sources.vocabulary import GREEN_VIEW, PERCEPTION, VISTAS_CLASSES
 
 CITY_COLUMNS = ("city_id", "city", "city_ascii", "country")
@@ -26,14 +44,16 @@ TABLES: dict[str, tuple[str, ...]] = {
     "perception": PERCEPTION,
 }
 _REQUIRED = ("simplemaps", "metadata_common_attributes", "instances")
-_TEXT = ("uuid", *CITY_COLUMNS, "sequence_id", "place")
+_TEXT = (*CITY_COLUMNS, "sequence_id", "place")
 # Blank in some releases, or worked out from other columns.
 _OPTIONAL = ("city_ascii", "country", "green_view_index", "year", "sequence_id")
-_LAYOUTS = ("{}.parquet", "parquet/{}.parquet", "data/parquet/{}.parquet", "{}.csv", "data/{}.csv")
+# As a country, NA is Namibia.
+_NO_VALUE = {"country": ("null",), "place": MISSING_CLASS}
+_LAYOUTS = ("{}.parquet", "parquet/{}.parquet", "data/parquet/{}.parquet", "{}.csv", "data/{}.csv", "{}.xlsx")
 _OUTCOME_TABLES = dict.fromkeys(GREEN_VIEW, "segmentation") | {"place": "places365"}
 _OUTCOME_TABLES |= dict.fromkeys(PERCEPTION, "perception")
-# A failed segmentation has a total of zero or no index: it is missing, not bare of plants.
-_GREEN_VIEW = "CASE WHEN Total > 0 THEN green_view_index END"
+# Each table in hand costs about 150 MB.
+_TABLES_AT_ONCE = min(4, os.cpu_count() or 1)
 
 
 def find_tables(folder: Path) -> dict[str, Path]:
@@ -45,6 +65,7 @@ class StreetscapesFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._files = find_tables(path)
+        self._open = cache(lambda name: TableFile(self._files[name]))
         if absent := [name for name in _REQUIRED if name not in self._files]:
             raise UserError(f"{path} lacks the Global Streetscapes table {absent[0]} (.csv or .parquet).")
 
@@ -59,49 +80,51 @@ class StreetscapesFolder:
 
     def rows(self, outcomes: Mapping[str, bool]) -> pd.DataFrame:
         stored = {name: self._outcome(name) for name in outcomes}
-        tables = list(dict.fromkeys(_OUTCOME_TABLES[name] for name in stored.values()))
-        selected = [f'{_GREEN_VIEW if c in GREEN_VIEW else c} AS "{name}"' for name, c in stored.items()]
-        with self._connect([*_REQUIRED, *tables]) as database:
-            database.register("labels", self._cities(database)[["city_id", "label"]])
-            query = f"""
-                SELECT uuid AS image_id, label AS city, lat, lon, sequence_id, year,
-                       instances.uuid IS NOT NULL AS described, {", ".join(selected)}
-                FROM simplemaps JOIN labels USING (city_id)
-                LEFT JOIN metadata_common_attributes USING (uuid)
-                LEFT JOIN instances USING (uuid)
-                {" ".join(f"LEFT JOIN {table} USING (uuid)" for table in tables)}
-                WHERE uuid IS NOT NULL ORDER BY uuid
-            """
-            rows = database.sql(query).to_arrow_table().to_pandas()
-        return self._one_row_an_image(rows)
+        stored = {
+            name: "green_view_index" if column in GREEN_VIEW else column for name, column in stored.items()
+        }
+        joined, order = self._join(set(stored.values()))
+        columns = {name: name for name in (*SPELLINGS, "described")} | stored
+        joined = pd.DataFrame({name: joined[column] for name, column in columns.items()}, copy=False)
+        return reordered(joined, order)
 
     def features(self, ids: pd.Series, names: Sequence[str]) -> pd.DataFrame:
         if unknown := [name for name in names if name not in VISTAS_CLASSES]:
             raise UserError(f"{unknown[0]!r} is not one of the 65 columns of the `instances` table.")
-        selected = ", ".join(f'"{name}"::FLOAT AS "{name}"' for name in names)
-        with self._connect(["instances"]) as database:
-            database.register("wanted", ids.to_frame("uuid"))
-            query = f"SELECT uuid AS image_id, {selected} FROM instances SEMI JOIN wanted USING (uuid)"
-            found = database.sql(query).to_arrow_table().to_pandas()
-        return self._one_row_an_image(found).set_index("image_id").reindex(ids).set_axis(ids.index)
+        return self._aligned("instances", names, IdIndex(ids)).set_axis(ids.index)
+
+    def label_cells(self, outcome: str) -> Iterator[LabelCells]:
+        column = self._outcome(outcome)
+        file = self._open(_OUTCOME_TABLES[column])
+        uuid, require = file.head.require("uuid"), file.head.require
+        if column in GREEN_VIEW:
+            value = file.head.find("green_view_index") or require("Vegetation")
+            yield LabelCells(file, uuid, value, total=require("Total"))
+        else:
+            yield LabelCells(file, uuid, require(column))
 
     def snapshot(self, folder: Path, cities: Collection[str]) -> None:
         """Keep the columns in use, for `cities` (all, if empty); images already there are replaced."""
-        with self._connect(list(self._files)) as database:
-            catalogue = self._cities(database)
-            database.register("labels", select_cities(catalogue, cities) if cities else catalogue)
-            database.execute("CREATE TABLE wanted AS FROM simplemaps SEMI JOIN labels USING (city_id)")
-            for name in self._files:
-                query = f"FROM {name} SEMI JOIN wanted USING (uuid)"
-                if name == "simplemaps":
-                    # A namesake that the snapshot leaves out must not change this city's label.
-                    query = "SELECT wanted.* REPLACE (label AS city_ascii) FROM wanted"
-                    query += " JOIN labels USING (city_id)"
-                if (path := folder / f"{name}.parquet").exists():
-                    database.read_parquet(str(path)).create_view("earlier")
-                    query += " UNION ALL BY NAME FROM earlier ANTI JOIN wanted USING (uuid)"
-                with atomic(path) as draft:
-                    database.sql(query).order("uuid").write_parquet(str(draft), compression="zstd")
+        images, catalogue = self._images()
+        if cities:
+            images = images[images["city"].isin(select_cities(catalogue, cities)["label"])]
+        index = IdIndex(images["image_id"])
+        for name in self._files:
+            schema = pa.schema(
+                (column, pa.string() if column in ("uuid", *_TEXT) else pa.float64())
+                for column in ("uuid", *TABLES[name])
+            )
+            path = folder / f"{name}.parquet"
+            with atomic(path) as draft, pq.ParquetWriter(draft, schema, compression="zstd") as writer:
+                for batch in pq.ParquetFile(path).iter_batches() if path.exists() else ():
+                    kept = batch.filter(index.find(batch["uuid"].to_pandas()) < 0)
+                    writer.write(pa.Table.from_batches([kept]).select(schema.names).cast(schema))
+                for positions, batch, rows in self._batches(name, TABLES[name], index):
+                    if name == "simplemaps":
+                        # A namesake that the snapshot leaves out must not change this city's label.
+                        rows["city_ascii"] = images["city"].array.take(positions)
+                    rows["uuid"] = batch.text(batch.require("uuid"))
+                    writer.write(pa.Table.from_pandas(rows[schema.names], preserve_index=False).cast(schema))
 
     def _outcome(self, column: str) -> str:
         if not self.has(column):
@@ -109,54 +132,89 @@ class StreetscapesFolder:
             raise UserError(f"{self.path} has no outcome {column!r}. It has: {', '.join(offered) or 'none'}.")
         return matching([column], _OUTCOME_TABLES)[0]
 
-    @staticmethod
-    def _cities(database: duckdb.DuckDBPyConnection) -> pd.DataFrame:
-        return label_cities(database.sql(f"SELECT DISTINCT {', '.join(CITY_COLUMNS)} FROM simplemaps").df())
+    def _join(self, outcomes: set[str]) -> tuple[pd.DataFrame, Positions]:
+        """The images in their file's order, and the order of their ids."""
+        wanted = {table: [name for name in TABLES[table] if name in outcomes] for table in TABLES}
+        wanted["metadata_common_attributes"] = list(TABLES["metadata_common_attributes"])
+        images = self._images()[0]
+        index = IdIndex(images["image_id"])
+        with ThreadPoolExecutor(_TABLES_AT_ONCE) as pool:
+            # Arrow parses and sorts without the interpreter's lock.
+            described = pool.submit(self._described, index)
+            parts = [pool.submit(self._aligned, name, wanted[name], index) for name in wanted if wanted[name]]
+            order = pool.submit(id_order, images["image_id"])
+        joined = pd.concat([images, *(part.result() for part in parts)], axis=1)
+        return joined.assign(described=described.result()), order.result()
 
-    def _one_row_an_image(self, rows: pd.DataFrame) -> pd.DataFrame:
-        if rows["image_id"].is_unique:
-            return rows
-        rows = rows.drop_duplicates(ignore_index=True)
-        if len(repeated := rows["image_id"][rows["image_id"].duplicated()]):
-            raise UserError(f"{self.path}: the uuid {repeated.iloc[0]} has several rows that disagree.")
-        return rows
+    def _images(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """`image_id` and `city` of each image that has both, and the labelled cities."""
+        file = self._open("simplemaps")
+        uuid, found = file.head.require("uuid"), _find_columns(file.head, CITY_COLUMNS)
+        places = []
 
-    @contextmanager
-    def _connect(self, tables: Sequence[str]) -> Iterator[duckdb.DuckDBPyConnection]:
-        """A database with one typed view a table."""
-        with tempfile.TemporaryDirectory() as spill:
-            settings: dict[str, str | bool | int | float | list[str]] = {
-                "temp_directory": spill,
-                "memory_limit": "2GB",
-                "preserve_insertion_order": False,
-            }
-            try:
-                with duckdb.connect(config=settings) as database:
-                    for name in tables:
-                        self._view(database, name)
-                    yield database
-            except duckdb.Error as error:
-                cause = " ".join(str(error).split("\n\n")[0].split())[:300]
-                raise UserError(f"The tables in {self.path} cannot be read: {cause}") from error
+        def parse(batch: Table) -> pd.DataFrame:
+            rows = _parse(batch, found, CITY_COLUMNS)
+            places.append(rows.drop_duplicates().astype("str"))
+            return rows[["city_id"]].assign(image_id=batch.text(uuid)).dropna()
 
-    def _view(self, database: duckdb.DuckDBPyConnection, name: str) -> None:
-        path = self._files[name]
-        if path.suffix == ".csv":
-            table = database.read_csv(str(path), header=True, all_varchar=True, na_values=["", "NA", "NULL"])
+        rows = stack(map(parse, file.batches([uuid, *found.values()])))
+        catalogue = label_cities(pd.concat(places).drop_duplicates())
+        if (again := repeated_ids(rows["image_id"])).any():
+            suspects = rows[rows["image_id"].isin(rows.loc[again, "image_id"])]
+            moved = again[suspects.index] & ~suspects.duplicated()
+            Table(file.path, rows[["image_id"]].set_axis([uuid], axis=1)).refuse(uuid, moved, DISAGREES)
+            rows = rows[~again]
+        if rows.empty:
+            raise UserError(f"{file.path} has no row with both a uuid and a city_id.")
+        ids = rows["city_id"]
+        ids = ids.cat.set_categories(ids.cat.categories[np.bincount(ids.cat.codes).nonzero()])
+        city = ids.cat.rename_categories(dict(catalogue[["city_id", "label"]].to_numpy()))
+        city = city.cat.reorder_categories(city.cat.categories.sort_values())
+        return rows[["image_id"]].assign(city=city).reset_index(drop=True), catalogue
+
+    def _described(self, index: IdIndex) -> np.typing.NDArray[np.bool_]:
+        described = np.zeros(len(index), dtype=bool)
+        for positions, _, _ in self._batches("instances", (), index):
+            described[positions] = True
+        return described
+
+    def _aligned(self, table: str, columns: Sequence[str], index: IdIndex) -> pd.DataFrame:
+        return align(self._batches(table, columns, index), "uuid", len(index))
+
+    def _batches(self, table: str, columns: Sequence[str], index: IdIndex) -> Iterator[Placed]:
+        file = self._open(table)
+        needed = TABLES[table] if table == "segmentation" else columns
+        found = _find_columns(file.head, needed)
+        for positions, batch in wanted_rows(file, file.head.require("uuid"), list(found.values()), index):
+            yield positions, batch, _parse(batch, found, columns)
+
+
+def _find_columns(table: Table, columns: Sequence[str]) -> dict[str, str]:
+    spellings = {name: SPELLINGS[name] if name in ("lat", "lon") else (name,) for name in columns}
+    found = {
+        name: table.find(*names) if name in _OPTIONAL else table.require(*names)
+        for name, names in spellings.items()
+    }
+    return {name: column for name, column in found.items() if column}
+
+
+def _parse(batch: Table, found: dict[str, str], columns: Sequence[str]) -> pd.DataFrame:
+    if absent := [name for name in columns if name not in found]:
+        batch = replace(batch, cells=batch.cells.assign(**dict.fromkeys(absent, np.nan)))
+    read = {}
+    for name in columns:
+        column = found.get(name, name)
+        if name in _TEXT:
+            read[name] = batch.categories(column, _NO_VALUE.get(name, ("na", "null")))
         else:
-            table = database.read_parquet(str(path))
-        selected = []
-        for column in ("uuid", *TABLES[name]):
-            found = matching([column], table.columns)
-            if not found and column not in _OPTIONAL:
-                raise UserError(f"{path} has no column {column!r}.")
-            value = '"{}"'.format(found[0].replace('"', '""')) if found else "NULL"
-            if column == "green_view_index" and not found:
-                value = "(Vegetation::DOUBLE / Total::DOUBLE)"
-            typed = (
-                f"nullif(trim({value}::VARCHAR), '')"
-                if column in _TEXT
-                else f"nullif({value}::DOUBLE, 'NaN')"
-            )
-            selected.append(f'{typed} AS "{column}"')
-        table.project(", ".join(selected)).create_view(name)
+            is_feature = name in VISTAS_CLASSES and "Total" not in found
+            read[name] = batch.float32(column) if is_feature else batch.numbers(column)
+    if "lat" in read:
+        check_positions(batch, found["lat"], found["lon"], read["lat"], read["lon"])
+    if "green_view_index" in read:
+        total = batch.numbers(found["Total"])
+        given = "green_view_index" in found
+        share = read["green_view_index"] if given else batch.numbers(found["Vegetation"]) / total
+        # A failed segmentation has a total of zero or no index: it is missing, not bare of plants.
+        read["green_view_index"] = share.where(total > 0)
+    return pd.DataFrame(read, index=batch.cells.index, copy=False)

@@ -1,29 +1,36 @@
 """The one reader of users' tables: delimited text, Excel, Parquet and GeoParquet."""
 
 import csv
-import json
+import unicodedata
+import zlib
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
+from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
+import pyarrow.compute as pc
 from python_calamine import CalamineError
 
 from streetshift.errors import UserError
-from streetshift.sources.delimited import read_delimited
+from streetshift.sources import limits
 from streetshift.sources.names import normal_name
-
-PARQUET_SUFFIXES = (".parquet", ".geoparquet", ".pq")
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", *PARQUET_SUFFIXES)
-MAX_COLUMNS = 5_000
+from streetshift.sources.table_formats import PARQUET_SUFFIXES as PARQUET_SUFFIXES
+from streetshift.sources.table_formats import TABLE_SUFFIXES as TABLE_SUFFIXES
+from streetshift.sources.table_formats import open_format
 
 # Only where a number or a class is expected: as an id or a country, NA is a value.
 MISSING = ("na", "n/a", "#n/a", "nan", "null", "none", "-", ".")
+# "None" is an ordinary class name, as in a column of cycle-lane types.
+MISSING_CLASS = MISSING[:5]
 
+Floats = np.typing.NDArray[np.float64]
 DecimalMark = Literal[".", ","]
 _NUMBER = r"[+-]?(([1-9]\d{{0,2}}({group}\d{{3}})+|\d+)({mark}\d*)?|{mark}\d+)([eE][+-]?\d+)?"
 _SPELLINGS: dict[DecimalMark, str] = {
@@ -38,6 +45,8 @@ class Table:
 
     path: Path
     cells: pd.DataFrame
+    # For a batch of a longer file, that file's first rows: all batches must read numbers alike.
+    head: "Table | None" = None
 
     @property
     def columns(self) -> list[str]:
@@ -66,71 +75,97 @@ class Table:
         if bad.any():
             row = bad.idxmax()
             value = self.cells.at[row, column]
-            shown = "an empty cell" if pd.isna(value) else repr(str(value))
-            more = f" ({bad.sum():,} rows in all)" if bad.sum() > 1 else ""
+            text = "" if pd.isna(value) is True else str(value).strip()
+            shown = repr(text[:80]) if text else "an empty cell"
+            count = "rows in all" if self.head is None else "rows so far"
+            more = f" ({bad.sum():,} {count})" if bad.sum() > 1 else ""
             raise UserError(f"{self.path}, column {column!r}, data row {row}{more}: {shown} {cause}")
 
     def text(self, column: str) -> pd.Series:
-        values = self.cells[column]
-        if values.dtype.kind == "f" and (values.dropna() % 1 == 0).all() and values.abs().max() < 2**53:
-            values = values.astype("Int64")
-        values = values.astype("str").str.strip()
-        return values.mask(values == "")
+        return _text(self.cells[column])
 
     def labels(self, column: str, missing: tuple[str, ...] = MISSING) -> pd.Series:
         """Text in which the usual spellings of "no value" are missing."""
-        values = self.text(column)
-        return values.mask(values.str.lower().isin(missing))
+        return _labels(self.cells[column], missing)
+
+    def categories(self, column: str, missing: tuple[str, ...] = ()) -> pd.Series:
+        """Labels that repeat, such as cities. Those that look the same on a screen are the same."""
+        codes, distinct = pd.factorize(self.cells[column])
+        labels = _labels(pd.Series(distinct), missing)
+        if (unusual := ~labels.str.isascii() & labels.notna()).any():
+            labels[unusual] = labels[unusual].str.normalize("NFC").str.replace("\u00a0", " ")
+        recoded, names = pd.factorize(labels)
+        values = pd.Categorical.from_codes(np.append(recoded, -1)[codes], names, validate=False)
+        return pd.Series(values, index=self.cells.index)
 
     def classes(self, column: str) -> pd.Series:
-        # "None" is an ordinary class name, as in a column of cycle-lane types.
-        labels = self.labels(column, missing=("na", "n/a", "#n/a", "nan", "null"))
-        distinct = pd.Series(labels.dropna().unique())
-        respelt = distinct[distinct.str.casefold().duplicated()]
-        self.refuse(
-            column, labels.isin(respelt), "differs from another class only in case. Spell it one way."
-        )
-        return labels
+        labels = self.categories(column, MISSING_CLASS)
+        self.refuse_respelt_classes(column, labels)
+        return labels.astype("str")
+
+    def refuse_respelt_classes(self, column: str, labels: pd.Series) -> None:
+        distinct = labels.cat.categories
+        plain = distinct.map(lambda name: unicodedata.normalize("NFKC", name).casefold().removesuffix("."))
+        cause = "differs from another class only in case or form. Spell it one way."
+        self.refuse(column, labels.isin(distinct[plain.duplicated()]), cause)
 
     def looks_numeric(self, column: str) -> bool:
         """True if most values are numbers, so that one typo gives an error and not a text column."""
-        if self.cells[column].dtype.kind in "iufb":
-            return bool(self.cells[column].notna().any())
-        values = self._number_text(column, MISSING).dropna().head(1000)
+        values = self.cells[column].dropna()
+        if values.dtype.kind in "iufb":
+            return not values.empty
+        values = _number_text(_labels(values, MISSING).dropna().head(1000))
         return bool(values.str.fullmatch("|".join(_SPELLINGS.values())).mean() >= 0.5)
 
     def numbers(self, column: str, missing: tuple[str, ...] = MISSING) -> pd.Series:
         values = self.cells[column]
-        try:
-            numbers = values.astype("double[pyarrow]").astype(float)
-            # 1.234 is a thousand and more in a file that writes decimal commas.
-            plain = values.dtype.kind in "iufb" or "," not in self._decimal_marks
-        except (ValueError, TypeError, NotImplementedError):
-            plain = False
-        if not plain:
-            numbers = self._parse_numbers(column, missing)
-        self.refuse(column, np.isinf(numbers), "is not a finite number.")
+        if values.dtype.kind in "iufb":
+            numbers = values.astype(float)
+        else:
+            numbers = pd.Series(self._read_numbers(column, missing), index=values.index, copy=False)
+        if np.isinf(numbers.to_numpy()).any():
+            self.refuse(column, np.isinf(numbers), "is not a finite number.")
         return numbers
 
-    def _number_text(self, column: str, missing: tuple[str, ...]) -> pd.Series:
-        values = self.labels(column, missing).str.lower().replace({"true": "1", "false": "0"})
-        return values.str.replace("\u2212", "-").str.replace("[ \u00a0\u202f](\\d{3})", r"\1", regex=True)
+    def float32(self, column: str) -> pd.Series:
+        """A feature, as models hold it."""
+        numbers = self.numbers(column)
+        if (too_large := np.abs(numbers.to_numpy()) > np.finfo(np.float32).max).any():
+            cause = "is too large for a feature. If it stands for no value, leave the cell empty."
+            self.refuse(column, pd.Series(too_large, index=numbers.index), cause)
+        return numbers.astype(np.float32)
 
-    def _parse_numbers(self, column: str, missing: tuple[str, ...]) -> pd.Series:
-        values = self._number_text(column, missing)
+    def _read_numbers(self, column: str, missing: tuple[str, ...]) -> Floats:
+        values, file = self.cells[column], self.head or self
+        # 1.234 is a thousand and more in a file that writes decimal commas.
+        plain = "," not in file._decimal_marks and file._marks_read.get(column) != ","
+        numbers = _plain_numbers(values) if plain and values.dtype == "str" else None
+        if numbers is None:
+            values = _labels(values, missing)
+            numbers = _plain_numbers(values) if plain else None
+        if numbers is None:
+            return self._parse_numbers(column, _number_text(values))
+        if column not in file._marks_read and (np.abs(numbers) > np.floor(np.abs(numbers))).any():
+            file._marks_read[column] = "."
+        return numbers
+
+    def _parse_numbers(self, column: str, values: pd.Series) -> Floats:
+        file = self.head or self
         fits = {mark: values.str.fullmatch(rule) | values.isna() for mark, rule in _SPELLINGS.items()}
         self.refuse(column, ~(fits["."] | fits[","]), "is not a number. Correct it, or leave it empty.")
         marks = [mark for mark, fit in fits.items() if fit.all()]
-        if not marks:
-            rarer = ~fits["."] if fits["."].sum() >= fits[","].sum() else ~fits[","]
-            self.refuse(column, rarer, "has another decimal mark than the rest of its column.")
-        if len(marks) == 2 and len(self._decimal_marks) == 1:
-            marks = list(self._decimal_marks)
+        if (earlier := file._marks_read.get(column)) or not marks:
+            marks = [earlier or max(fits, key=lambda mark: fits[mark].sum())]
+            self.refuse(column, ~fits[marks[0]], "has another decimal mark than the rest of its column.")
+        if len(marks) == 2 and len(file._decimal_marks) == 1:
+            marks = list(file._decimal_marks)
         elif len(marks) == 2:
-            ambiguous = values.str.contains("[.,]" if self._decimal_marks else ",")
+            ambiguous = values.str.contains("[.,]" if file._decimal_marks else ",")
             self.refuse(column, ambiguous, "may hold decimals or thousands. Save it without separators.")
+        if values.str.contains("[.,]").any():
+            file._marks_read[column] = marks[0]
         values = values.str.replace("," if marks[0] == "." else ".", "").str.replace(",", ".")
-        return values.astype("double[pyarrow]").astype(float)
+        return np.asarray(values.astype("double[pyarrow]").astype(float))
 
     @cached_property
     def _decimal_marks(self) -> set[DecimalMark]:
@@ -140,57 +175,100 @@ class Table:
         proof: dict[DecimalMark, pd.Series] = {".": point & ~comma, ",": comma & ~point}
         return {mark for mark, found in proof.items() if found.any()}
 
+    @cached_property
+    def _marks_read(self) -> dict[str, DecimalMark]:
+        """The mark that each column has been read with so far."""
+        return {}
+
+
+class TableFile:
+    """A table that is read a few columns and a batch of rows at a time, so that it need not fit in memory.
+
+    `header` names the columns of a file that has none; `ragged` keeps malformed lines as junk rows.
+    """
+
+    def __init__(
+        self, path: Path, header: list[str] | None = None, *, ragged: bool = False, whole: bool = False
+    ) -> None:
+        if not path.is_file():
+            raise UserError(f"{path} is not a file.")
+        self.path = path
+        with _explained(path):
+            self._format = open_format(path, header, ragged=ragged, whole=whole)
+        if self._format.head.empty:
+            raise UserError(f"{path} has no data rows.")
+        # The first rows, with every column.
+        self.head = Table(path, self._format.head)
+
+    def batches(self, columns: Sequence[str]) -> Iterator[Table]:
+        """A row that is empty in all of `columns` may be left out."""
+        with _explained(self.path):
+            for frame in _one_ahead(self._format.frames(list(dict.fromkeys(columns)))):
+                limits.check_shape(self.path, frame.index[-1], frame.shape[1])
+                yield Table(self.path, frame, self.head)
+
+    def numeric(self, columns: Sequence[str]) -> list[str]:
+        """Those of `columns` that hold numbers. One that starts with a long gap is judged further down."""
+        numeric = {name for name in columns if self.head.looks_numeric(name)}
+        empty = [name for name in columns if name not in numeric and not self.head.labels(name).count()]
+        for batch in self.batches(empty) if empty else ():
+            numeric |= {name for name in empty if batch.looks_numeric(name)}
+            empty = [name for name in empty if not batch.labels(name).count()]
+        return [name for name in columns if name in numeric]
+
 
 def read_table(path: Path, header: list[str] | None = None, *, ragged: bool = False) -> Table:
-    """`header` names the columns of a file that has none; `ragged` keeps malformed lines as junk rows."""
-    if not path.is_file():
-        raise UserError(f"{path} is not a file.")
-    try:
-        if path.suffix.lower() in PARQUET_SUFFIXES:
-            cells = _read_parquet(path)
-        elif path.suffix.lower() == ".xlsx":
-            grid = pd.read_excel(path, header=None, dtype="str", na_filter=False, engine="calamine")
-            cells = _under_header(path, grid, header)
-        else:
-            cells = _under_header(path, read_delimited(path, ragged=ragged), header)
-    except (csv.Error, pa.ArrowException, CalamineError) as error:
-        cause = " ".join(str(error).split("\n\n")[0].split())[:300]
-        raise UserError(f"{path} cannot be read as a table: {cause}") from error
-    if cells.empty:
-        raise UserError(f"{path} has no data rows.")
+    """The whole table at once."""
+    file = TableFile(path, header, ragged=ragged, whole=True)
+    cells = pd.concat(batch.cells for batch in file.batches(file.head.columns))
     return Table(path, cells.set_axis(pd.RangeIndex(1, len(cells) + 1)))
 
 
-def _under_header(path: Path, grid: pd.DataFrame, header: list[str] | None) -> pd.DataFrame:
-    """Drop titles, empty rows and unnamed (index) columns, and name the rest."""
-    if grid.shape[1] > MAX_COLUMNS:
-        raise UserError(f"{path} has {grid.shape[1]:,} columns; the limit is {MAX_COLUMNS:,}.")
-    grid = grid.astype("str").apply(lambda column: column.str.strip().replace("", None)).dropna(how="all")
-    if grid.empty:
-        return grid
-    if header is None:
-        filled = grid.head(50).notna().sum(axis=1).to_numpy()
-        first = int(np.argmax(filled > filled.max() / 2))
-        header, grid = list(grid.iloc[first].fillna("")), grid.iloc[first + 1 :]
-    elif len(header) != grid.shape[1]:
-        raise UserError(f"{path} has {grid.shape[1]} columns, not {len(header)} ({', '.join(header)}).")
-    named = np.array([bool(name) and not name.startswith("Unnamed: ") for name in header])
-    cells = grid.set_axis(header, axis=1).loc[:, named]
-    if cells.columns.has_duplicates:
-        raise UserError(f"{path} has two columns named {cells.columns[cells.columns.duplicated()][0]!r}.")
-    return cells.dropna(how="all")
+def _one_ahead(frames: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+    """Arrow parses the next frame, on another core, while this one is in use."""
+    with ThreadPoolExecutor(1) as parser:
+        coming = parser.submit(next, frames, None)
+        while (frame := coming.result()) is not None:
+            coming = parser.submit(next, frames, None)
+            yield frame
 
 
-def _read_parquet(path: Path) -> pd.DataFrame:
-    geo = json.loads((pq.read_schema(path).metadata or {}).get(b"geo", b"{}"))
-    if not geo:
-        cells = pd.read_parquet(path)
-    else:
-        import geopandas as gpd  # Slow to import, and only GeoParquet needs it.
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError as error:
+        raise UserError(f"{path} mixes encodings. Save it as UTF-8 CSV.") from error
+    except (csv.Error, pa.ArrowException, CalamineError, BadZipFile, zlib.error, OSError) as error:
+        cause = " ".join(str(error).split("\n\n")[0].split())[:300]
+        if "straddl" in cause:
+            cause = "a row is over 1 MB long. Is a quotation mark never closed?"
+        elif "invalid UTF8" in cause:
+            cause += ". Save it as UTF-8 CSV."
+        raise UserError(f"{path} cannot be read as a table: {cause}") from error
 
-        places = gpd.read_parquet(path)
-        if not (places.geom_type.dropna() == "Point").all():
-            raise UserError(f"{path} holds shapes other than points; each row needs one position.")
-        points = places.geometry.to_crs(4326) if places.crs else places.geometry
-        cells = pd.DataFrame(places.drop(columns=list(geo["columns"]))).assign(lat=points.y, lon=points.x)
-    return cells.reset_index(drop=not any(cells.index.names))
+
+def _text(values: pd.Series) -> pd.Series:
+    if values.dtype.kind == "f" and (values.dropna() % 1 == 0).all() and values.abs().max() < 2**53:
+        values = values.astype("Int64")
+    values = values.astype("str").str.strip()
+    return values.mask(empty) if (empty := values == "").any() else values
+
+
+def _labels(values: pd.Series, missing: tuple[str, ...]) -> pd.Series:
+    values = _text(values)
+    short = values[values.str.len() <= max(map(len, missing), default=0)]
+    found = short.index[short.str.lower().isin(missing)]
+    return values.mask(values.index.isin(found)) if len(found) else values
+
+
+def _number_text(labels: pd.Series) -> pd.Series:
+    values = labels.str.lower().replace({"true": "1", "false": "0"})
+    return values.str.replace("\u2212", "-").str.replace("[ \u00a0\u202f](\\d{3})", r"\1", regex=True)
+
+
+def _plain_numbers(text: pd.Series) -> Floats | None:
+    """None unless every value is written as programs write numbers."""
+    with suppress(pa.ArrowInvalid):
+        return np.asarray(pc.cast(pa.array(text.array), pa.float64()).to_numpy(zero_copy_only=False))
+    return None

@@ -19,6 +19,8 @@ IN_BUFFER = "within_buffer"
 SHARED = {"sequence_id": "shares_held_out_sequence", "sha256": "identical_to_held_out_image"}
 OUTCOMES = [FIT, HELD_OUT, NO_POSITION, ONE_COLUMN, IN_BUFFER, *SHARED.values()]
 
+_IDS_AT_ONCE = 10_000
+
 
 def split_spatially(
     rows: pd.DataFrame, side: Side, share: float, buffer_m: float, column_m: float = 1000
@@ -40,8 +42,10 @@ def split_spatially(
     held_out = codes == OUTCOMES.index(HELD_OUT)
     for column, reason in SHARED.items():
         if column in rows:
-            groups = pd.factorize(rows[column])[0]
-            shared = (groups >= 0) & np.isin(groups, np.unique(groups[held_out]))
+            groups, distinct = pd.factorize(rows[column])
+            is_held = np.zeros(len(distinct) + 1, dtype=bool)
+            is_held[groups[held_out]] = True
+            shared = (groups >= 0) & is_held[groups]
             codes[shared & (codes == OUTCOMES.index(FIT))] = OUTCOMES.index(reason)
     fit = np.flatnonzero(codes == OUTCOMES.index(FIT))
     codes[fit[within_distance(points[fit], points[held_out], buffer_m)]] = OUTCOMES.index(IN_BUFFER)
@@ -66,7 +70,12 @@ def _held_out_run(points: Floats, side: Side, share: float, column_m: float) -> 
 def sampling_keys(ids: pd.Series, seed: int) -> NDArray[np.uint64]:
     """A random order that depends on the id and seed alone, never on row order or on other rows."""
     key = f"{seed % 2**64:016x}"
-    return np.asarray(pd.util.hash_array(ids.to_numpy(dtype=object), hash_key=key, categorize=False))
+    keys = np.empty(len(ids), dtype=np.uint64)
+    # pandas hashes Python strings, which take three times the memory.
+    for start in range(0, len(ids), _IDS_AT_ONCE):
+        some = ids.iloc[start : start + _IDS_AT_ONCE].to_numpy(dtype=object)
+        keys[start : start + len(some)] = pd.util.hash_array(some, hash_key=key, categorize=False)
+    return keys
 
 
 def within_cap(keys: NDArray[np.uint64], groups: pd.DataFrame, caps: pd.Series | int) -> NDArray[np.bool_]:

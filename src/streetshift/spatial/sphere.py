@@ -1,17 +1,20 @@
 """Geometry on the sphere. Unit vectors have no seam at the antimeridian and no trouble near the poles."""
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from scipy.spatial import KDTree
 
 EARTH_RADIUS_M = 6_371_008.8
+_SMALLEST_CUBE = 50 / EARTH_RADIUS_M
 
 Floats = NDArray[np.float64]
 
 
 def unit_vectors(lat: ArrayLike, lon: ArrayLike) -> Floats:
     phi, lam = np.radians(np.asarray(lat, dtype=float)), np.radians(np.asarray(lon, dtype=float))
-    return np.column_stack([np.cos(phi) * np.cos(lam), np.cos(phi) * np.sin(lam), np.sin(phi)])
+    radius = np.cos(phi)
+    return np.column_stack([radius * np.cos(lam), radius * np.sin(lam), np.sin(phi)])
 
 
 def local_metres(points: Floats) -> tuple[Floats, Floats]:
@@ -25,9 +28,26 @@ def local_metres(points: Floats) -> tuple[Floats, Floats]:
 
 def within_distance(points: Floats, others: Floats, metres: float) -> NDArray[np.bool_]:
     """Which points have one of `others` at a great-circle distance of `metres` or less."""
-    if len(points) == 0 or len(others) == 0:
-        return np.zeros(len(points), dtype=bool)
     # The tree's bound is exclusive; the extra millimetre also absorbs rounding.
-    chord = 2 * np.sin((metres + 1e-3) / (2 * EARTH_RADIUS_M))
-    distance, _ = KDTree(others, balanced_tree=False).query(points, distance_upper_bound=chord, workers=-1)
-    return np.asarray(np.isfinite(distance))
+    chord = 2 * np.sin(min((metres + 1e-3) / (2 * EARTH_RADIUS_M), np.pi / 2))
+    within = np.zeros(len(points), dtype=bool)
+    # Only rows along a boundary can be that close, and a grid finds them for less than a tree of all costs.
+    side = max(chord * 1.001, _SMALLEST_CUBE)
+    (own, cubes), (theirs, other_cubes) = _cubes(points, side), _cubes(others, side)
+    near = np.flatnonzero(_has_neighbour(cubes, other_cubes, 1.5, np.inf)[own])
+    nearby = others[_has_neighbour(other_cubes, cubes, 1.5, np.inf)[theirs]]
+    within[near] = _has_neighbour(points[near], nearby, chord, 2)
+    return within
+
+
+def _cubes(points: Floats, side: float) -> tuple[NDArray[np.intp], Floats]:
+    """The number of each point's cube, and the cubes' places on the grid."""
+    shape = (int(2 / side) + 2,) * 3
+    keys = np.ravel_multi_index([((axis + 1) / side).astype(np.intp) for axis in points.T], shape)
+    numbers, distinct = pd.factorize(keys)
+    return numbers, np.column_stack(np.unravel_index(distinct, shape)).astype(float)
+
+
+def _has_neighbour(points: Floats, others: Floats, bound: float, norm: float) -> NDArray[np.bool_]:
+    tree = KDTree(others, balanced_tree=False)
+    return np.asarray(np.isfinite(tree.query(points, p=norm, distance_upper_bound=bound, workers=-1)[0]))

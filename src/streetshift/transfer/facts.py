@@ -1,19 +1,30 @@
-"""The facts that the transfer gate checks, from the prepared files alone."""
+"""The facts that the transfer gate checks, from the prepared files and the source's cells."""
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
+from streetshift.errors import UserError
 from streetshift.gates.facts import missing_targets, partition_counts, split_leakage
 from streetshift.gates.features import forbidden_features, linear_probe, preprocessing_errors
+from streetshift.gates.labels import has_class, has_numbers
 from streetshift.runtime.files import read_json
 from streetshift.runtime.progress import track
 from streetshift.settings.transfer import PARTITIONS, PRIMARY, SCORED_PARTITIONS, Partition, TransferSettings
+from streetshift.sources.descriptors import open_descriptors
+from streetshift.sources.ids import IdIndex, repeated_ids
 from streetshift.sources.roles import NEVER_FEATURES
 from streetshift.transfer import layout
-from streetshift.transfer.dataset import Dataset
+from streetshift.transfer.dataset import COMPOSITE, Dataset
+from streetshift.transfer.preparation.corpus import needs_crosswalk
 
+_PLACEMENT = ("image_id", "city", "partition", "lat", "lon", "sequence_id", "sha256")
 _HELD_OUT = ("source_val", "target_test")
 _SEPARATED = {"source_train": _HELD_OUT, "target_adapt": _HELD_OUT}
 
@@ -25,14 +36,48 @@ def collect_facts(settings: TransferSettings, dataset: Dataset) -> dict[str, pd.
     tables = defaultdict(list)
     tables["forbidden_features"] = list(_forbidden(settings, dataset))
     active = settings.partition.active()
+    index, labelled = _labelled_at_source(settings, dataset)
     for setting in track(active, "Checking settings", len(active)):
-        rows = pd.read_parquet(layout.rows_path(setting))
+        # Features are checked on source rows alone, which are few.
+        stored = pq.read_schema(layout.rows_path(setting)).names
+        columns = [name for name in (*_PLACEMENT, *dataset.tasks) if name in stored]
+        rows = pd.read_parquet(layout.rows_path(setting), columns=columns)
         for suite, facts in (
             *_split_facts(rows, setting, settings, dataset),
-            *_task_facts(rows, setting, dataset),
+            *_label_facts(rows, setting, labelled.iloc[index.find(rows["image_id"])]),
+            *_feature_facts(setting, dataset),
         ):
             tables[suite].append(facts)
     return {suite: pd.concat(parts) for suite, parts in tables.items()}
+
+
+def _labelled_at_source(settings: TransferSettings, dataset: Dataset) -> tuple[IdIndex, pd.DataFrame]:
+    """The images of every setting, and for each task whether the source gives them a label."""
+    ids = pd.Series(dtype="str")
+    for setting in settings.partition.active():
+        ids = pd.concat([ids, pd.read_parquet(layout.rows_path(setting), columns=["image_id"])["image_id"]])
+        ids = ids[~repeated_ids(ids).to_numpy()]
+    index, source = IdIndex(ids), open_descriptors(settings.source.path, settings.source.columns)
+    labelled = {name: np.zeros(len(index), dtype=bool) for name in dataset.tasks}
+    for name, found in labelled.items():
+        if name == COMPOSITE:
+            numbers = [*settings.composite.positive, *settings.composite.reversed]
+        elif name not in settings.tasks:
+            raise UserError(f"The prepared data has a task {name} that params.yaml lacks. Run `dvc repro`.")
+        elif (task := settings.tasks[name]).kind == "regression":
+            numbers = [task.column]
+        else:
+            by_scene = needs_crosswalk(source, task.column)
+            for cells in source.label_cells("place" if by_scene else task.column):
+                found |= has_class(cells, index, dataset.scenes if by_scene else None)
+            continue
+        by_file = defaultdict(list)
+        for cells in chain.from_iterable(map(source.label_cells, numbers)):
+            by_file[cells.file.path].append(cells)
+        for columns in by_file.values():
+            if len(columns) == len(numbers):
+                found |= has_numbers(columns, index)
+    return index, pd.DataFrame(labelled)
 
 
 def _forbidden(settings: TransferSettings, dataset: Dataset) -> Iterator[pd.DataFrame]:
@@ -52,10 +97,10 @@ def _split_facts(rows: pd.DataFrame, setting: str, settings: TransferSettings, d
     for task in dataset.tasks:
         # The cities have their minimums of rows with some label; one task's labels may still be scarce.
         whose = f"rows labelled for {task}"
-        labelled = rows[rows[task].notna() & rows["partition"].isin(SCORED_PARTITIONS)].assign(city=whose)
+        labelled = rows.loc[rows[task].notna() & rows["partition"].isin(SCORED_PARTITIONS), ["partition"]]
         minimums = [_minimum(settings.partition, setting, name) for name in SCORED_PARTITIONS]
         limits = pd.DataFrame({"city": whose, "partition": SCORED_PARTITIONS, "minimum": minimums})
-        yield "partition_counts", partition_counts(labelled, limits, label)
+        yield "partition_counts", partition_counts(labelled.assign(city=whose), limits, label)
     facts = split_leakage(rows, _SEPARATED, settings.partition.settings[setting].buffer_m, label)
     # Every row here had a position when it was partitioned; one without cannot be shown to be clear.
     facts["metres_inside_buffer"] = facts["metres_inside_buffer"].where(
@@ -65,8 +110,8 @@ def _split_facts(rows: pd.DataFrame, setting: str, settings: TransferSettings, d
     if settings.partition.keeps_primary_ids(setting):
         primary = pd.read_parquet(layout.rows_path(PRIMARY), columns=["image_id", "partition"])
         for partition in _HELD_OUT:
-            ours, theirs = (set(t.loc[t["partition"] == partition, "image_id"]) for t in (rows, primary))
-            differing = sorted(ours ^ theirs)
+            ours, theirs = (t.loc[t["partition"] == partition, "image_id"] for t in (rows, primary))
+            differing = [] if ours.array.equals(theirs.array) else sorted(set(ours) ^ set(theirs))
             fact = {"subject": " ".join([label + partition, *differing[:3]]), "differing_ids": len(differing)}
             yield "fixed_held_out_ids", pd.DataFrame([fact])
 
@@ -92,18 +137,24 @@ def _limits(setting: str, settings: TransferSettings, dataset: Dataset) -> pd.Da
     return pd.DataFrame([{"city": city, "partition": name} | limit for (city, name), limit in limits.items()])
 
 
-def _task_facts(rows: pd.DataFrame, setting: str, dataset: Dataset) -> Facts:
-    columns = ["image_id", *(f"{name}_missing" for name in dataset.tasks)]
-    kept = [("image_id", "in", rows["image_id"].tolist())]
-    manifest = pd.read_parquet(layout.manifest_path(setting), columns=columns, filters=kept)
-    recorded = manifest.set_index("image_id")
+def _label_facts(rows: pd.DataFrame, setting: str, labelled_at_source: pd.DataFrame) -> Facts:
+    # Target rows count together, since a city needs no labels in its pool to be adapted to.
+    for part in ("source_train", "source_val", "target"):
+        members = rows["partition"].str.startswith(part).to_numpy()
+        ids = pd.Index(rows.loc[members, "image_id"])
+        for name, labelled in labelled_at_source[members].set_axis(ids).items():
+            subject = f"{setting}: {name} in {part} rows"
+            yield (
+                "missing_targets",
+                missing_targets(rows.loc[members, name].set_axis(ids), ~labelled, subject),
+            )
+
+
+def _feature_facts(setting: str, dataset: Dataset) -> Facts:
+    label, sources = f"{setting}: ", pc.field("partition").isin(PARTITIONS[:2])
+    with pq.ParquetFile(layout.rows_path(setting)) as file:
+        rows = pa.Table.from_batches(batch.filter(sources) for batch in file.iter_batches()).to_pandas()
     for name, task in dataset.tasks.items():
-        label = f"{setting}: "
-        # Target rows count together, since a city needs no labels in its pool to be adapted to.
-        for part in ("source_train", "source_val", "target"):
-            used = rows.loc[rows["partition"].str.startswith(part)].set_index("image_id")[name]
-            subject = f"{label}{name} in {part} rows"
-            yield "missing_targets", missing_targets(used, recorded[f"{name}_missing"], subject)
         labelled = rows[rows[name].notna()]
         train, validation = (labelled[labelled["partition"] == p] for p in ("source_train", "source_val"))
         if len(train) and len(validation) > 1:

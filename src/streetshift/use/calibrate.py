@@ -47,7 +47,7 @@ def calibrate(
         source, scenes = as_path(table), deployed.facts["scenes"]
         if scenes and not target and isinstance(source, Path) and source.is_dir():
             cells = open_table(source, ["place"]).cells
-            source = cells.assign(**{column: cells["place"].map(scenes)})
+            source = cells.assign(**{column: cells["place"].astype("str").map(scenes)})
         deployed, result = _correct(deployed, open_table(source, [column]), column)
     replace(deployed, facts=deployed.facts | {"calibration": result.summary}).save(out)
     return result

@@ -12,6 +12,7 @@ from streetshift.runtime.files import atomic, write_csv, write_parquet
 from streetshift.settings.columns import Columns
 from streetshift.sources.locations import SPELLINGS, read_locations
 from streetshift.sources.streetscapes import StreetscapesFolder
+from streetshift.sources.table_formats import points_as_columns
 from streetshift.sources.tables import Table, read_table
 
 # A file, or a table that is already in memory.
@@ -41,10 +42,7 @@ def open_table(rows: Rows, outcomes: Sequence[str] = ()) -> Table:
     elif isinstance(rows, Path):
         return read_table(rows)
     if isinstance(rows, gpd.GeoDataFrame):
-        points = rows.geometry.to_crs(4326) if rows.crs else rows.geometry
-        if not (points.geom_type.dropna() == "Point").all():
-            raise UserError(f"{name} holds shapes other than points; each row needs one position.")
-        rows = pd.DataFrame(rows.drop(columns=points.name)).assign(lat=points.y, lon=points.x)
+        rows = points_as_columns(rows, name)
     if rows.empty:
         raise UserError(f"{name} has no data rows.")
     return Table(name, rows.rename(columns=str).set_axis(pd.RangeIndex(1, len(rows) + 1)))

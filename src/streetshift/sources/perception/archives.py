@@ -9,9 +9,7 @@ from pathlib import Path
 
 from streetshift.errors import UserError
 from streetshift.runtime.progress import track
-
-# Place Pulse 2.0 unpacks to a few gigabytes.
-MAX_UNPACKED_BYTES = 20 * 10**9
+from streetshift.sources import limits
 
 
 def is_archive(path: Path) -> bool:
@@ -30,8 +28,7 @@ def unpacked(data: Path, suffixes: tuple[str, ...] = ("",)) -> Iterator[Path]:
                 members = [
                     member for member in archive.infolist() if member.filename.lower().endswith(suffixes)
                 ]
-                if sum(member.file_size for member in members) > MAX_UNPACKED_BYTES:
-                    raise UserError(f"{data} holds over {MAX_UNPACKED_BYTES / 1e9:g} GB. Unpack it yourself.")
+                limits.check_unpacked_size(data, members, limits.MAX_ARCHIVE_BYTES)
                 for member in track(members, "Unpacking", len(members)):
                     archive.extract(member, folder)
         except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:

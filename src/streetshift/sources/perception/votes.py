@@ -1,8 +1,10 @@
 """Pairwise votes, in any of the public layouts or a plain table of left, right and winner."""
 
+import warnings
 from pathlib import Path
 
 import pandas as pd
+from pandas.tseries.api import guess_datetime_format
 
 from streetshift.sources.perception.collection import VOTE_COLUMNS
 from streetshift.sources.perception.dimensions import PLACE_PULSE_STUDIES, dimension_name
@@ -77,7 +79,7 @@ def _dimensions(table: Table, unnamed: str) -> pd.Series | str:
 
 
 def _times(table: Table) -> pd.Series | None:
-    """Sortable times, from ISO 8601 text or from numbers such as Unix time."""
+    """Sortable times, from dates or from numbers such as Unix time."""
     column = table.find("timestamp", "datetime", "day", "date")
     if column is None:
         return None
@@ -89,6 +91,25 @@ def _times(table: Table) -> pd.Series | None:
     times = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True)
     if times.count() > text.count() / 2:
         return times
-    # 01/02/2014 could be either of two days, and a guess would be no better than the file's own order.
-    print(f"{table.path}: {column!r} is not written like 2014-07-23 17:52, so votes are taken in file order.")
-    return None
+    if (times := _local_times(table, column, text)) is None:
+        print(f"{table.path}: {column!r} does not hold dates, so votes are taken in file order.")
+    return times
+
+
+def _local_times(table: Table, column: str, text: pd.Series) -> pd.Series | None:
+    """Dates as a spreadsheet writes them, if the column shows whether the day or the month comes first."""
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        forms = {guess_datetime_format(t, first) for t in text.dropna().head(20) for first in (True, False)}
+    # No country writes the month first with points.
+    usable = sorted(form for form in forms if form and not form.startswith("%m."))
+    readings = [pd.to_datetime(text, format=form, errors="coerce", utc=True) for form in usable]
+    most = max((times.count() for times in readings), default=0)
+    if most <= text.count() / 2:
+        return None
+    best, *others = (times for times in readings if times.count() == most)
+    if any(not best.rank().equals(other.rank()) for other in others):
+        cause = (
+            "could have its day or its month first. Write times like 2014-07-23 17:52, or delete the column."
+        )
+        table.refuse(column, best.notna() & (best != others[-1]), cause)
+    return best

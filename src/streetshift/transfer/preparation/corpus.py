@@ -23,6 +23,9 @@ class Corpus:
     # Empty unless a task's classes come from the crosswalk.
     crosswalk: pd.DataFrame
 
+    def only(self, index: pd.Index) -> "Corpus":
+        return Corpus(self.rows.loc[index], self.perception.loc[index], self.crosswalk)
+
 
 def needs_crosswalk(source: Descriptors, column: str) -> bool:
     return column == "typology" and not source.has(column) and source.has("place")
@@ -43,7 +46,6 @@ def read_corpus(
     read = source.rows(numeric | dict.fromkeys(signs, True))
 
     rows = read[[column for column in (*SPELLINGS, "described", "sha256") if column in read]]
-    rows = rows.astype({"city": "category"})
     crosswalk = pd.DataFrame(columns=["name", "typology"])
     for name, task in tasks.items():
         rows[name] = read[stored[name]]
@@ -51,13 +53,20 @@ def read_corpus(
             crosswalk = read_crosswalk(settings.crosswalk)
             rows[name] = to_typology(rows[name], crosswalk)
         if task.kind == "classification":
-            rows[name] = rows[name].astype("str")
+            if rows[name].dtype != "category":
+                rows[name] = rows[name].astype("str").astype("category")
             if (classes := rows[name].nunique()) > _MAX_CLASSES:
                 raise UserError(
                     f"The target {task.column!r} has {classes:,} classes; the limit is {_MAX_CLASSES}."
                 )
+        if len(values := rows[name].dropna()) > 1 and (values == values.iloc[0]).all():
+            raise UserError(
+                f"{source.path}, column {task.column!r}: every row with a value has {values.iloc[0]}, so "
+                "there is nothing to predict. Choose another target."
+            )
     rows["labelled"] = rows[list(tasks)].notna().any(axis=1)
-    return Corpus(rows, read[list(signs)] * list(signs.values()), crosswalk)
+    perception = {name: read[name] if sign > 0 else -read[name] for name, sign in signs.items()}
+    return Corpus(rows, pd.DataFrame(perception, rows.index, copy=False), crosswalk)
 
 
 def perception_composite(perception: pd.DataFrame, is_training: pd.Series) -> pd.Series:

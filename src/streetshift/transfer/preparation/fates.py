@@ -9,7 +9,15 @@ from numpy.typing import NDArray
 from streetshift.errors import UserError
 from streetshift.settings.transfer import PARTITIONS, PRIMARY, Cities, Partition
 from streetshift.sources.names import matching
-from streetshift.spatial.partition import FIT, HELD_OUT, ONE_COLUMN, OUTCOMES, split_spatially, within_cap
+from streetshift.spatial.partition import (
+    FIT,
+    HELD_OUT,
+    ONE_COLUMN,
+    OUTCOMES,
+    SHARED,
+    split_spatially,
+    within_cap,
+)
 from streetshift.transfer.dataset import City
 
 EXCLUDED = "excluded"
@@ -22,7 +30,7 @@ _LABELLED = {FIT: "labelled_fit", HELD_OUT: "labelled_held_out"}
 def split_rows(rows: pd.DataFrame, partition: Partition, setting: str) -> pd.Series:
     """Images without descriptors take no part: they would move the boundary and yield nothing."""
     hold_out = partition.settings[setting]
-    described = rows[rows["described"]]
+    described = rows.filter(["city", "lat", "lon", *SHARED])[rows["described"]]
     split = split_spatially(
         described, hold_out.side, partition.held_out_share, hold_out.buffer_m, partition.column_m
     )

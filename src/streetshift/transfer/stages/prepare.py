@@ -1,6 +1,7 @@
 """Partition the source once a spatial setting, and fit the preprocessing on source-training rows."""
 
 import shutil
+from functools import reduce
 
 import pandas as pd
 
@@ -41,27 +42,16 @@ def run() -> None:
     shutil.rmtree(layout.PREPARED, ignore_errors=True)
     synthetic = is_synthetic(corpus.rows["city"].cat.categories)
     cities, partitions = _partition(corpus, settings, synthetic)
+    known = corpus.rows[list(settings.tasks)].count()
+    outcomes = {name: {"labelled": n, "missing": len(corpus.rows) - n} for name, n in known.items()}
+    # The rows that no setting keeps make room for the features.
+    corpus = corpus.only(reduce(pd.Index.union, (partition.index for partition in partitions.values())))
     if all(_has_composite(corpus, partition, settings.partition) for partition in partitions.values()):
         tasks[COMPOSITE] = PreparedTask(numeric=True, features=roles.features)
-    features = _read_features(source, corpus.rows, partitions, roles)
+    features = _read_features(source, corpus.rows["image_id"], roles)
     for setting, partition in partitions.items():
-        rows = (
-            corpus.rows.loc[partition.index].drop(columns=["described", "labelled"]).astype({"city": "str"})
-        )
-        rows.insert(2, "partition", partition.astype("str"))
-        if COMPOSITE in tasks:
-            rows[COMPOSITE] = perception_composite(
-                corpus.perception.loc[rows.index], partition == "source_train"
-            )
-        rows = rows.join(features.drop(columns=rows.columns, errors="ignore"))
-        write_parquet(layout.rows_path(setting), rows)
-        for name in tasks:
-            training = rows[(rows["partition"] == "source_train") & rows[name].notna()]
-            columns = training[list(dict.fromkeys([*roles.features, *roles.context]))]
-            if len(training):
-                write_json(layout.preprocessing_path(setting, name), fit_preprocessing(columns, roles.counts))
+        _write_setting(setting, partition, corpus, features, roles, list(tasks))
 
-    known = corpus.rows[list(settings.tasks)].count()
     dataset = Dataset(
         synthetic=synthetic,
         features=roles.features,
@@ -69,7 +59,7 @@ def run() -> None:
         context=roles.context,
         tasks=tasks,
         cities=cities,
-        outcomes={name: {"labelled": n, "missing": len(corpus.rows) - n} for name, n in known.items()},
+        outcomes=outcomes,
         crosswalk=crosswalk_counts(corpus.crosswalk) if len(corpus.crosswalk) else {},
         scenes=dict(corpus.crosswalk.dropna().to_numpy()),
     )
@@ -112,10 +102,31 @@ def _has_composite(corpus: Corpus, partition: pd.Series, settings: Partition) ->
     )
 
 
-def _read_features(
-    source: Descriptors, rows: pd.DataFrame, partitions: dict[str, pd.Series], roles: ColumnRoles
-) -> pd.DataFrame:
-    ids = rows.loc[pd.concat(partitions.values()).index.unique().sort_values(), "image_id"]
+def _write_setting(
+    setting: str,
+    partition: pd.Series,
+    corpus: Corpus,
+    features: pd.DataFrame,
+    roles: ColumnRoles,
+    tasks: list[str],
+) -> None:
+    rows = corpus.rows.drop(columns=["described", "labelled"]).reindex(partition.index)
+    rows.insert(2, "partition", partition)
+    for name in rows.select_dtypes("category"):
+        rows[name] = rows[name].cat.categories.array.take(rows[name].cat.codes.to_numpy(), allow_fill=True)
+    is_training = partition == "source_train"
+    if COMPOSITE in tasks:
+        rows[COMPOSITE] = perception_composite(corpus.perception.reindex(rows.index), is_training)
+    rows = pd.concat([rows, features.drop(columns=rows.columns, errors="ignore").reindex(rows.index)], axis=1)
+    write_parquet(layout.rows_path(setting), rows)
+    for name in tasks:
+        training = rows.loc[is_training & rows[name].notna()]
+        columns = training[list(dict.fromkeys([*roles.features, *roles.context]))]
+        if len(training):
+            write_json(layout.preprocessing_path(setting, name), fit_preprocessing(columns, roles.counts))
+
+
+def _read_features(source: Descriptors, ids: pd.Series, roles: ColumnRoles) -> pd.DataFrame:
     names = [name for name in dict.fromkeys([*roles.features, *roles.context]) if name != "lat"]
     features = source.features(ids, names)
     for name in features.columns.intersection(roles.counts):

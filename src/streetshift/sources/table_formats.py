@@ -1,0 +1,151 @@
+"""Each format of table as frames of named cells, whose index counts data rows from 1."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from streetshift.errors import UserError
+from streetshift.sources import limits
+from streetshift.sources.delimited import DelimitedFile
+from streetshift.sources.workbooks import Workbook
+
+if TYPE_CHECKING:
+    import geopandas as gpd
+
+PARQUET_SUFFIXES = (".parquet", ".geoparquet", ".pq")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", *PARQUET_SUFFIXES)
+
+# Enough that pandas' cost for each call is lost in the work.
+_CELLS_AT_ONCE, _MOST_ROWS_AT_ONCE = 6_000_000, 150_000
+_HEAD_ROWS = 1000
+
+
+class Format(Protocol):
+    # The first rows, with every column.
+    head: pd.DataFrame
+
+    def frames(self, columns: Sequence[str]) -> Iterator[pd.DataFrame]: ...
+
+
+def open_format(path: Path, header: list[str] | None, *, ragged: bool, whole: bool) -> Format:
+    suffix = path.suffix.lower()
+    if suffix in (".xls", ".ods", ".numbers", ".zip", ".gz"):
+        raise UserError(f"{path} is not read as it is. Save or unpack it as CSV, xlsx or Parquet.")
+    if suffix in PARQUET_SUFFIXES:
+        stored = pq.read_metadata(path)
+        is_spatial = b"geo" in (stored.metadata or {})
+        limits.check_shape(path, stored.num_rows, stored.num_columns, whole=whole or is_spatial)
+        return _GeoParquet(path) if is_spatial else _Parquet(path)
+    grids = Workbook(path) if suffix == ".xlsx" else DelimitedFile(path, ragged=ragged)
+    grids.check_size(whole=whole)
+    return _Sheet(grids, header)
+
+
+def points_as_columns(places: "gpd.GeoDataFrame", origin: Path) -> pd.DataFrame:
+    if not (places.geom_type.dropna() == "Point").all():
+        raise UserError(f"{origin} holds shapes other than points; each row needs one position.")
+    points = places.geometry.to_crs(4326) if places.crs else places.geometry
+    return pd.DataFrame(places.select_dtypes(exclude="geometry")).assign(lat=points.y, lon=points.x)
+
+
+def _rows_at_once(columns: Sequence[str]) -> int:
+    return min(_MOST_ROWS_AT_ONCE, _CELLS_AT_ONCE // len(columns))
+
+
+class _Sheet:
+    """A grid of text, less its titles, empty rows and unnamed (index) columns."""
+
+    def __init__(self, grids: DelimitedFile | Workbook, header: list[str] | None) -> None:
+        self._grids = grids
+        filled = (_filled_rows(grid) for grid in grids.grids(range(grids.width), _HEAD_ROWS))
+        top = next((grid for grid in filled if len(grid)), None)
+        if top is None:
+            raise UserError(f"{grids.path} has no data rows.")
+        self._header_row = 0
+        if header is None:
+            rows = [[cell.strip() for cell in row] for row in top.head(50).fillna("").to_numpy()]
+            counts = np.array([sum(map(bool, row)) for row in rows])
+            first = int(np.argmax(counts > counts.max() / 2))
+            header, self._header_row = rows[first], top.index[first]
+        elif len(header) != grids.width:
+            raise UserError(
+                f"{grids.path} has {grids.width} columns, not {len(header)} ({', '.join(header)})."
+            )
+        self._positions: dict[str, int] = {}
+        for position, name in enumerate(header):
+            if name in self._positions:
+                raise UserError(f"{grids.path} has two columns named {name!r}.")
+            if name and not name.startswith("Unnamed: "):
+                self._positions[name] = position
+        self.head = self._named(top, list(self._positions)).head(_HEAD_ROWS)
+        if self.head.empty and self._positions:
+            self.head = next(self.frames(list(self._positions)), self.head)
+
+    def frames(self, columns: Sequence[str]) -> Iterator[pd.DataFrame]:
+        positions = [self._positions[name] for name in columns]
+        for grid in self._grids.grids(positions, _rows_at_once(columns) * len(columns)):
+            if len(frame := self._named(grid, columns)):
+                yield frame
+
+    def _named(self, grid: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
+        below = grid.iloc[grid.index.searchsorted(self._header_row, side="right") :]
+        cells = _filled_rows(below[[self._positions[name] for name in columns]])
+        return cells.set_axis(columns, axis=1).set_axis(cells.index - self._header_row)
+
+
+def _filled_rows(grid: pd.DataFrame) -> pd.DataFrame:
+    """Few rows start with an empty cell, and only they need a second look."""
+    empty = np.ones(len(grid), dtype=bool)
+    for name in grid.columns:
+        cells = grid[name] if empty.all() else grid[name][empty]
+        empty[empty] = (cells.isna() | cells.str.isspace() | (cells == "")).to_numpy()
+        if not empty.any():
+            return grid
+    return grid[~empty]
+
+
+class _Parquet:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        schema = pq.read_schema(path)
+        indexes = (schema.pandas_metadata or {}).get("index_columns", [])
+        # pandas stores an index of evenly spaced numbers, such as ids, in its metadata alone.
+        self._ranges = {i["name"]: i for i in indexes if isinstance(i, dict) and i["name"]}
+        if len(set(schema.names)) < len(schema.names):
+            raise UserError(f"{path} has two columns named {max(schema.names, key=schema.names.count)!r}.")
+        names = [name for name in schema.names if not name.startswith("__index_level_")]
+        self.head = next(self._frames([*self._ranges, *names], _HEAD_ROWS), pd.DataFrame())
+
+    def frames(self, columns: Sequence[str]) -> Iterator[pd.DataFrame]:
+        return self._frames(columns, _rows_at_once(columns))
+
+    def _frames(self, columns: Sequence[str], rows: int) -> Iterator[pd.DataFrame]:
+        done, stored = 0, [name for name in columns if name not in self._ranges]
+        with pq.ParquetFile(self._path, pre_buffer=False, buffer_size=2**20) as file:
+            for batch in file.iter_batches(rows, columns=stored, use_threads=False):
+                # As floats, long whole numbers with gaps would lose their last digits.
+                frame = batch.to_pandas(ignore_metadata=True, types_mapper={pa.int64(): pd.Int64Dtype()}.get)
+                frame.index = pd.RangeIndex(done + 1, (done := done + len(frame)) + 1)
+                for name, spacing in self._ranges.items():
+                    frame[name] = spacing["start"] + spacing["step"] * (frame.index - 1)
+                yield frame[list(columns)]
+
+
+class _GeoParquet:
+    def __init__(self, path: Path) -> None:
+        import geopandas as gpd  # Slow to import, and only GeoParquet needs it.
+
+        try:
+            cells = points_as_columns(gpd.read_parquet(path), path)
+        except ValueError as error:
+            raise UserError(f"{path} cannot be read as GeoParquet: {str(error).splitlines()[0]}") from error
+        self.head = cells.reset_index(drop=not any(cells.index.names))
+        self.head.index += 1
+
+    def frames(self, columns: Sequence[str]) -> Iterator[pd.DataFrame]:
+        yield self.head[list(columns)]
