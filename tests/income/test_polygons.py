@@ -6,7 +6,7 @@ import pytest
 import shapely
 
 from streetshift.errors import UserError
-from streetshift.sources import polygons_archive
+from streetshift.sources import limits
 from streetshift.sources.polygons import one_shape_a_key, read_layer
 from streetshift.sources.polygons_output import write_geopackage
 
@@ -34,8 +34,8 @@ def test_a_shapefile_is_found_in_a_folder_of_its_zip(tmp_path, monkeypatch):
             archive.write(path, f"inner folder/{path.name}")
         archive.writestr("__MACOSX/inner folder/._a.shp", "")
     assert read_layer(tmp_path / "fcu.zip").shapes[1].equals(BLOCK)
-    monkeypatch.setattr(polygons_archive, "MAX_UNPACKED_BYTES", 10)
-    with pytest.raises(UserError, match="more than the limit"):
+    monkeypatch.setattr(limits, "MAX_CENSUS_ARCHIVE_BYTES", 10)
+    with pytest.raises(UserError, match=r"unpacks to .* the limit"):
         read_layer(tmp_path / "fcu.zip")
 
 

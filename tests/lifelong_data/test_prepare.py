@@ -19,7 +19,9 @@ from PIL import Image, PngImagePlugin
 from streetshift.errors import UserError
 from streetshift.lifelong.data import layout
 from streetshift.lifelong.data.split import split_images
+from streetshift.lifelong.data.vote_file import rate_file
 from streetshift.runtime.files import read_json
+from streetshift.runtime.hashing import files_under
 
 
 def split(rows, **settings):
@@ -155,6 +157,46 @@ def test_appending_a_city_leaves_the_others_as_they_were(originals, split, ratin
     assert read_json(layout.DATASET)["cities"] == ["Lund", "Graz"]
     for table in Path("data").rglob("*.parquet"):
         assert "ada-lovelace" not in pd.read_parquet(table).to_csv()
+
+
+@pytest.mark.parametrize("linked", [False, True])
+def test_the_order_of_cities_and_of_timed_votes_changes_no_byte(originals, linked):
+    streets = street("Lund"), street("Graz", lat=30)
+    write_votes(write_manifest(originals, *streets).parent, *streets)
+    votes = pd.read_csv(originals / "votes.csv")
+    votes.assign(timestamp=votes.index % 50).to_csv(originals / "votes.csv", index=False)
+    results = []
+    for _ in range(2):
+        start_project(originals)
+        if linked:
+            change_settings("photos.source=../originals")
+        prepared_images()
+        results.append(
+            {path: path.read_bytes() for path in files_under([Path("data/prepared"), Path("metrics")])}
+        )
+        for path in originals.glob("*.csv"):
+            pd.read_csv(path, dtype=str)[::-1].to_csv(path, index=False)
+    assert results[0] == results[1]
+
+
+def test_no_output_holds_a_voters_id_even_from_a_garbled_vote(originals):
+    rows = street("Lund")
+    write_votes(write_manifest(originals, rows).parent, rows)
+    garbled = [
+        "Lund-01,ada-lovelace",
+        "Lund-01,Lund-02,ada-lovelace,wealthier,left",
+        "ada-lovelace,Lund-01,Lund-02,left,wealthier",
+        "Lund-01,Lund-02,left,wealthier,ada-lovelace,ada-lovelace",
+    ]
+    with (originals / "votes.csv").open("a") as votes:
+        votes.write("\n".join(garbled))
+    start_project(originals)
+    prepared_images()
+    rate_file(originals / "votes.csv", Path("scores.csv"), DEFAULTS.ratings, None, by_time=True)
+    assert len(pd.read_csv(layout.JUNK_VOTES)) == len(pd.read_csv("scores.junk.csv")) == len(garbled)
+    for path in files_under([Path.cwd()]):
+        content = pd.read_parquet(path).to_csv().encode() if path.suffix == ".parquet" else path.read_bytes()
+        assert b"lovelace" not in content, path
 
 
 def test_cities_stream_by_their_earliest_imagery(originals):

@@ -77,10 +77,18 @@ def test_a_short_or_long_line_is_one_junk_vote():
     ]
 
 
-def test_ambiguous_dates_are_not_guessed_at(capsys):
-    votes = votes_of("left,right,choice,date", "b,c,left,02/01/2014", "a,b,left,01/02/2014")
-    assert votes["left"].tolist() == ["b", "a"]
-    assert "taken in file order" in capsys.readouterr().out
+@pytest.mark.parametrize(
+    "form", ["%d/%m/%Y %H:%M", "%m/%d/%Y %I:%M %p", "%d.%m.%Y", "%d %b %Y", "%Y/%m/%d %H:%M:%S"]
+)
+def test_dates_as_spreadsheets_write_them(form):
+    days = {"c": "2014-03-01 09:00", "a": "2013-12-25 21:00", "b": "2014-02-04 15:00"}
+    lines = [f"{name},z,left,{pd.Timestamp(day):{form}}" for name, day in days.items()]
+    assert votes_of("left,right,choice,date", *lines)["left"].tolist() == ["a", "b", "c"]
+
+
+def test_ambiguous_dates_are_not_guessed_at():
+    with pytest.raises(UserError, match=r"'date', data row 1.*day or its month first"):
+        votes_of("left,right,choice,date", "b,c,left,02/01/2014", "a,b,left,01/02/2014")
 
 
 def test_a_manifest_gives_scores_and_not_metadata():

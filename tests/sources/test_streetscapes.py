@@ -63,6 +63,19 @@ def test_the_join_equals_pandas_in_both_formats(generated):
     np.testing.assert_array_equal(found["green_view"].isna(), column("segmentation", "Total") == 0)
 
 
+def test_tables_that_a_spreadsheet_has_saved_again_read_the_same(tmp_path):
+    write_streetscapes(tmp_path / "clean", 300, 2, 0.02, "csv", seed=0)
+    (tmp_path / "saved").mkdir()
+    for path in (tmp_path / "clean/data").iterdir():
+        table = pd.read_csv(path).sample(frac=1, random_state=0)
+        table = table.rename(columns={"lat": " Latitude", "lon": "LNG", "uuid": "UUID"})
+        text = "Exported\n\n" + table.to_csv(sep=";", decimal=",", na_rep="NULL", lineterminator="\r\n")
+        (tmp_path / "saved" / path.name).write_bytes(text.encode("utf-16"))
+    pd.testing.assert_frame_equal(
+        everything(tmp_path / "saved"), everything(tmp_path / "clean"), check_exact=True
+    )
+
+
 def test_generated_counts_look_like_real_ones(generated):
     rows = everything(generated / "parquet")
     assert set(rows["Vegetation"]) == {0, 1}
@@ -102,6 +115,29 @@ def test_repeated_rows_count_once_unless_they_disagree(tables):
     assert len(everything(tables)) == 6000
     edit(tables / "places365.parquet", lambda t: pd.concat([t, t.head(1).assign(place="igloo")]))
     with pytest.raises(UserError, match="rows that disagree"):
+        everything(tables)
+
+
+@pytest.mark.parametrize(
+    ("table", "change", "message"),
+    [
+        (
+            "simplemaps",
+            lambda t: pd.concat([t, t.head(1).assign(city_id=2)]),
+            "'uuid', data row 6001.*disagree",
+        ),
+        ("instances", lambda t: pd.concat([t, t.head(1).assign(Car=99)]), "'uuid', data row 6001.*disagree"),
+        (
+            "metadata_common_attributes",
+            lambda t: t.assign(lat=t["lat"] * 1e5),
+            "'lat', data row 1.*projected",
+        ),
+        ("segmentation", lambda t: t.drop(columns="Total"), "no column 'Total'"),
+    ],
+)
+def test_a_fault_names_its_table_column_and_row(tables, table, change, message):
+    edit(tables / f"{table}.parquet", change)
+    with pytest.raises(UserError, match=f"{table}.parquet.*{message}"):
         everything(tables)
 
 

@@ -1,5 +1,7 @@
 """Files as people save them give the clean file's values, or an error that names the cause."""
 
+import unicodedata
+
 import geopandas as gpd
 import pandas as pd
 import pytest
@@ -30,6 +32,9 @@ VARIANTS = {
     "padded title": f"Survey,,,,\n,,,,\n{CLEAN}".encode(),
     "empty rows": CLEAN.replace("\n", "\n\n  \n,,,,\n").encode(),
     "other spellings": CLEAN.replace("image_id,city,lat,lon", " Image ID,CITY ,Latitude,lng").encode(),
+    "separate accents": unicodedata.normalize("NFD", CLEAN).encode(),
+    "no-break space": CLEAN.replace("São ", "São\u00a0").encode(),
+    "stray spaces": CLEAN.replace(",", " , ").encode(),
     "null": CLEAN.replace("17.08,", "17.08,NULL").encode(),
     "index column": "".join(f"{i or ''},{line}\n" for i, line in enumerate(CLEAN.splitlines())).encode(),
 }
@@ -57,7 +62,11 @@ def test_text_variants(tmp_path, variant):
 def test_excel_parquet_and_projected_geoparquet(tmp_path):
     (tmp_path / "t.csv").write_bytes(VARIANTS["clean"])
     rows = read(tmp_path / "t.csv")
-    rows.to_excel(tmp_path / "t.XLSX", engine="openpyxl", startrow=2)
+    with pd.ExcelWriter(tmp_path / "t.XLSX", engine="openpyxl") as book:
+        pd.DataFrame({"Notes": ["The data is on the next sheet."]}).to_excel(
+            book, sheet_name="a", index=False
+        )
+        rows.to_excel(book, sheet_name="b", startrow=2)
     rows.set_index("image_id").to_parquet(tmp_path / "t.parquet")
     points = gpd.points_from_xy(rows["lon"], rows["lat"], crs=4326)
     gpd.GeoDataFrame(rows.drop(columns=["lat", "lon"]), geometry=points).to_crs(3857).to_parquet(
@@ -78,10 +87,11 @@ def test_excel_parquet_and_projected_geoparquet(tmp_path):
         ("1.5", '"1.5', "never closed"),
         ("#3", "007", "data row 3: '007' is the id of an earlier row"),
         ("#3", "1.23457E+16", "a spreadsheet has rounded"),
-        ("Zürich", "sao paulo", "look like one city"),
+        ("Zürich", "sao paulo", "'city', data row 3: 'sao paulo' and 'São Paulo' look like one city"),
         ("Zürich", "", "every row needs its city"),
         ("47.37,8.54", "139.69,35.68", "swapped"),
         ("47.37,8.54", "5247000,465000", "projected"),
+        ("47.37,8.54", "47.37,350", "Subtract 360"),
         ("47.37,8.54", "0,0", "placeholder"),
         ("city", "town", "no column 'city'.*columns.city"),
         ("score", "lat", "two columns named 'lat'"),
@@ -101,6 +111,13 @@ def test_a_number_that_reads_two_ways_follows_the_file_or_is_refused(tmp_path):
     path.write_text("a;b\n1,234;5\n")
     with pytest.raises(UserError, match="decimals or thousands"):
         read_table(path).numbers("a")
+
+
+def test_one_swapped_row_is_told_by_the_rest_of_its_city(tmp_path):
+    rows = "id,city,lat,lon\na,Bern,46.95,7.44\nb,Bern,46.96,7.45\nc,Bern,7.43,46.94\n"
+    (tmp_path / "t.csv").write_text(rows)
+    with pytest.raises(UserError, match=r"'lat', data row 3: '7.43' .* swapped"):
+        read_locations(read_table(tmp_path / "t.csv"), USUAL_NAMES)
 
 
 def test_ragged_lines_keep_their_place_when_asked(tmp_path):

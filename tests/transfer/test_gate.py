@@ -11,6 +11,7 @@ from projects import change_settings, run_stages
 from streetshift.errors import UserError
 from streetshift.features.preprocessing import fit_preprocessing
 from streetshift.runtime.files import read_json, write_json
+from streetshift.sources.streetscapes import StreetscapesFolder
 from streetshift.transfer import layout
 
 
@@ -101,6 +102,21 @@ def test_a_missing_target_filled_with_zero(project, rows):
     message = failure(project, rows)
     assert broken_rules(message) == {"never_filled", "counts_reconcile"}
     assert rows.loc[filled, "image_id"].iloc[0] in message
+
+
+@pytest.mark.parametrize("task", ["green_view", "typology"])
+def test_a_reader_that_fills_gaps_is_caught_although_its_manifest_agrees(project, rows, monkeypatch, task):
+    read = StreetscapesFolder.rows
+    filler = {"green_view": 0.0} if task == "green_view" else {}
+
+    def faulty(self, outcomes):
+        found = read(self, outcomes).fillna(filler)
+        return found if filler else found.assign(place=found["place"].mask(found["place"] == "sky", "park"))
+
+    monkeypatch.setattr(StreetscapesFolder, "rows", faulty)
+    run_stages(project, "prepare")
+    message = failure(project)
+    assert "never_filled" in broken_rules(message) and f"{task} in source_train" in message
 
 
 def test_a_label_that_was_lost(project, rows):

@@ -39,6 +39,14 @@ def test_caps_come_after_exclusions(project):
     assert set(before[before != after]) == {"held_out"}
 
 
+def test_the_row_order_of_global_streetscapes_tables_changes_no_byte(project):
+    original = [file_sha256(path) for path in files_under([layout.PREPARED])]
+    for path in project.glob("data/demo/transfer/data/parquet/*.parquet"):
+        pd.read_parquet(path).sample(frac=1, random_state=0).to_parquet(path)
+    run_stages(project, "prepare")
+    assert [file_sha256(path) for path in files_under([layout.PREPARED])] == original
+
+
 def test_tasks_get_their_features(project):
     tasks = Dataset.load().tasks
     assert len(tasks["typology"].features) == 65
@@ -189,6 +197,12 @@ def test_corrected_test_labels_change_what_the_summary_depends_on(plain):
 
 def edit_table(change):
     change(pd.read_csv("table.csv")).to_csv("table.csv", index=False)
+
+
+def test_a_constant_target_is_refused_by_name(plain):
+    edit_table(lambda t: t.assign(score=np.where(t.index % 2, 0.5, np.nan)))
+    with pytest.raises(UserError, match=r"table.csv, column 'score': every row with a value has 0.5"):
+        run_stages(plain, "prepare")
 
 
 def test_caps_keep_scarce_labels_and_an_unlabelled_city_takes_no_role(plain):

@@ -167,7 +167,7 @@ class StreetscapesFolder:
         if rows.empty:
             raise UserError(f"{file.path} has no row with both a uuid and a city_id.")
         ids = rows["city_id"]
-        ids = ids.cat.set_categories(ids.cat.categories[np.bincount(ids.cat.codes).nonzero()])
+        ids = ids.cat.set_categories(ids.cat.categories[np.flatnonzero(np.bincount(ids.cat.codes))])
         city = ids.cat.rename_categories(dict(catalogue[["city_id", "label"]].to_numpy()))
         city = city.cat.reorder_categories(city.cat.categories.sort_values())
         return rows[["image_id"]].assign(city=city).reset_index(drop=True), catalogue

@@ -104,7 +104,7 @@ class Table:
         return labels.astype("str")
 
     def refuse_respelt_classes(self, column: str, labels: pd.Series) -> None:
-        distinct = labels.cat.categories
+        distinct = labels.value_counts().index.astype("str")
         plain = distinct.map(lambda name: unicodedata.normalize("NFKC", name).casefold().removesuffix("."))
         cause = "differs from another class only in case or form. Spell it one way."
         self.refuse(column, labels.isin(distinct[plain.duplicated()]), cause)

@@ -18,6 +18,7 @@ from streetshift.sources.perception.collection import Collection
 
 def add_to_snapshot(new: Collection, folder: Path) -> None:
     """Rows replace those with the same id; nothing else that the snapshot holds is dropped."""
+    new = new.in_id_order()
     is_first = not (folder / snapshot.IMAGES).is_file()
     old = Collection("nothing", new.images.head(0)) if is_first else snapshot.read_stored(folder)
     _check_compatible(old, new)
@@ -30,7 +31,7 @@ def add_to_snapshot(new: Collection, folder: Path) -> None:
     fresh = new.images.assign(path=paths).join(earlier.drop(columns=new.images.columns, errors="ignore"))
 
     both = pd.concat([old.images, fresh], ignore_index=True)
-    # A refreshed row keeps its place, because the order of rows is the default order of cities.
+    # A refreshed row keeps its place, so that cities stream in the order in which they were added.
     images = both.drop_duplicates("image_id", keep="last").set_index("image_id")
     images = images.loc[both["image_id"].unique()].reset_index()
     write_parquet(folder / snapshot.IMAGES, images)

@@ -22,6 +22,7 @@ def screen_votes(collection: Collection) -> pd.DataFrame:
 
 def label_images(collection: Collection, usable_votes: pd.DataFrame, settings: Ratings) -> pd.DataFrame:
     """Scores that the source gives stand; dimensions that have only votes are rated."""
+    collection = collection.in_id_order()
     votes = usable_votes[usable_votes["dimension"].isin(collection.only_voted)]
     if votes.empty:
         return collection.images

@@ -106,6 +106,6 @@ def _votes_between_kept(votes: pd.DataFrame, kept_as: pd.Series) -> pd.DataFrame
 
 
 def stream_order(rated: pd.DataFrame, kept: pd.DataFrame) -> list[str]:
-    """Cities by their earliest imagery, and otherwise as the source lists them."""
+    """Cities by earliest imagery, then in the order in which they were ingested, then by lowest image id."""
     earliest = rated.groupby("city", sort=False)["year"].min().sort_values(kind="stable")
     return [city for city in earliest.index if city in set(kept["city"].unique())]

@@ -82,7 +82,8 @@ def _city(number: int, settings: Demo) -> pd.DataFrame:
     # In the open Pacific, so that no real place is given invented ratings.
     centre = -40 + number // 10 * 2, -140 + number % 10 * 2
     return streets.assign(
-        id=[_object_id(settings.seed, "image", number, index) for index in range(count)],
+        # Ids rise from city to city, which sets the order of the stream.
+        id=[f"{number:04x}{_object_id(settings.seed, 'image', number, n)[:20]}" for n in range(count)],
         place_id=_object_id("place", number),
         city=synthetic_city(number),
         style=style,

@@ -8,6 +8,8 @@ from streetshift.settings.photos import PhotoColumns, PhotoSettings
 from streetshift.sources.perception.dimensions import sd_column
 from streetshift.sources.tables import Table
 
+SNAPSHOT = "a snapshot"
+
 IMAGE_COLUMNS = {
     "image_id": "str",
     "city": "str",
@@ -89,6 +91,10 @@ class Collection:
     @property
     def dimensions(self) -> list[str]:
         return self.scored + self.only_voted
+
+    def in_id_order(self) -> "Collection":
+        """So that no output depends on the order of a table's rows. A snapshot's is that of ingestion."""
+        return self if self.kind == SNAPSHOT else replace(self, images=self.images.sort_values("image_id"))
 
     def narrowed(self, wanted: Wanted) -> "Collection":
         scored = [name for name in self.scored if wanted.includes(name)]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from streetshift.sources.perception.collection import Collection
+from streetshift.sources.perception.collection import SNAPSHOT, Collection
 
 IMAGES = "snapshot.parquet"
 VOTES = "votes.parquet"
@@ -19,4 +19,4 @@ def read_snapshot(folder: Path) -> Collection:
 
 def read_stored(folder: Path) -> Collection:
     """With paths as they are stored: relative to `folder`."""
-    return Collection("a snapshot", pd.read_parquet(folder / IMAGES), pd.read_parquet(folder / VOTES))
+    return Collection(SNAPSHOT, pd.read_parquet(folder / IMAGES), pd.read_parquet(folder / VOTES))
