@@ -30,6 +30,14 @@ def test_applicability_has_its_known_answer():
     assert area.applies(np.array([[20.9], [21.1]])).tolist() == [True, False]
 
 
+def test_the_flag_is_the_index_against_its_threshold():
+    generator = np.random.default_rng(0)
+    area = Applicability.fit(generator.normal(size=(500, 4)), generator.integers(3, size=500))
+    rows = generator.normal(0, 1.5, size=(300, 4))
+    assert area.applies(rows).tolist() == (area.index(rows) <= area.threshold).tolist()
+    assert 0.2 < area.applies(rows).mean() < 0.8
+
+
 def test_one_far_row_does_not_widen_the_area():
     features = np.random.default_rng(0).normal(size=(200, 2))
     features[0] = 30

@@ -123,3 +123,16 @@ def test_the_page_shows_figures_and_zooms_without_a_network(tmp_path):
         page.click("#in")
         assert area.bounding_box()["width"] == pytest.approx(2 * width, rel=0.02)
     assert events == [(tmp_path / "map.html").as_uri()]
+
+
+def test_bundling_very_many_blocks_leaves_intervals_and_noise_as_theory_gives_them():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"city": np.repeat([*"ab"], 15_000), "truth": rng.normal(size=30_000)})
+    result = audit(rows.assign(guess=rows["truth"] + rng.exponential(size=30_000)), "truth", "guess")
+    assert result.groups["blocks"].tolist() == [15_000, 15_000]
+    error = 15_000**-0.5
+    np.testing.assert_allclose(
+        result.groups["error_high"] - result.groups["error_low"], 3.92 * error, rtol=0.12
+    )
+    # Half the expected distance between two normal means.
+    assert result.gaps.at[0, "gap_from_noise"] == pytest.approx(error / np.sqrt(np.pi), rel=0.1)

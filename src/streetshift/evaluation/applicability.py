@@ -15,6 +15,9 @@ Matrix = NDArray[np.floating]
 
 # The mean pairwise distance only sets the unit, so a sample serves.
 _ROWS_FOR_THE_UNIT = 1000
+# A familiar row nearly always has a neighbour in this small a sample of the training rows.
+_ONE_IN = 32
+_ROWS_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
@@ -43,8 +46,15 @@ class Applicability:
         return _nearest(features / self.scale, self.reference / self.scale) / self.unit
 
     def applies(self, features: Matrix) -> NDArray[np.bool_]:
+        """Whether the index is within the threshold. Most rows are settled without the exact search."""
+        scaled, reference = features / self.scale, self.reference / self.scale
         # The margin is for rounding, which gives an exact copy of a training row a small distance.
-        return self.index(features) <= self.threshold + 1e-6
+        reach = (self.threshold + 1e-6) * self.unit
+        applies = _nearest(scaled, reference[::_ONE_IN]) <= reach
+        rest = np.flatnonzero(~applies)
+        unsure = rest[~_surely_beyond(scaled[rest], reference, reach)]
+        applies[unsure] = _nearest(scaled[unsure], reference) <= reach
+        return applies
 
     def including(self, features: Matrix) -> Self:
         return replace(self, reference=np.concatenate([self.reference, features]))
@@ -59,6 +69,18 @@ class Applicability:
     @classmethod
     def from_arrays(cls, arrays: dict[str, NDArray[Any]]) -> Self:
         return cls(arrays["reference"], arrays["scale"], *arrays["limits"].tolist())
+
+
+def _surely_beyond(rows: Matrix, reference: Matrix, reach: float) -> NDArray[np.bool_]:
+    """Squared distances in single precision, which is far quicker, less all that it could err by."""
+    shrink = 1 - 4 * (rows.shape[1] + 2) * float(np.finfo(np.float32).eps)
+    others = np.column_stack([-2 * reference, shrink * np.square(reference).sum(axis=1)]).astype(np.float32)
+    least = np.empty(len(rows))
+    with np.errstate(over="ignore", invalid="ignore"):
+        own = np.column_stack([rows, np.ones(len(rows))]).astype(np.float32)
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            least[start : start + _ROWS_AT_ONCE] = (own[start : start + _ROWS_AT_ONCE] @ others.T).min(axis=1)
+    return np.asarray(least + shrink * np.square(rows).sum(axis=1) > reach**2)
 
 
 def _nearest(rows: Matrix, reference: Matrix) -> NDArray[np.float64]:

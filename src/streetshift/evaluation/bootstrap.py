@@ -1,6 +1,6 @@
 """Intervals from resampling clusters (cities or spatial blocks), never rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TypedDict
 
 import numpy as np
@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 Floats = NDArray[np.float64]
 
-_DRAWS_AT_ONCE = 2_000_000
+_DRAWS_AT_ONCE = 100_000
 
 
 class Interval(TypedDict):
@@ -25,18 +25,32 @@ def cluster_interval(
     `statistic` maps one row of sums a resample to one value a resample. A single cluster has no
     spread to resample, so its bounds are NaN rather than falsely tight.
     """
-    clusters = len(totals)
-    estimate = float(statistic(totals.sum(axis=0, keepdims=True))[0]) if clusters else np.nan
-    if clusters < 2 or np.isnan(estimate):
-        return Interval(mean=estimate, low=np.nan, high=np.nan)
-    generator = np.random.default_rng(seed)
+    return cluster_intervals(totals, [statistic], resamples, seed)[0]
+
+
+def cluster_intervals(
+    totals: Floats, statistics: Iterable[Callable[[Floats], Floats]], resamples: int, seed: int
+) -> list[Interval]:
+    """`cluster_interval` for several statistics of the same resamples."""
+    sums = _resampled_sums(totals, resamples, seed) if len(totals) > 1 else None
+    intervals = []
+    for statistic in statistics:
+        estimate = float(statistic(totals.sum(axis=0, keepdims=True))[0]) if len(totals) else np.nan
+        low = high = np.nan
+        if sums is not None and not np.isnan(estimate):
+            low, high = np.nanpercentile(statistic(sums), [2.5, 97.5]).tolist()
+        intervals.append(Interval(mean=estimate, low=low, high=high))
+    return intervals
+
+
+def _resampled_sums(totals: Floats, resamples: int, seed: int) -> Floats:
+    generator, columns, clusters = np.random.default_rng(seed), np.ascontiguousarray(totals.T), len(totals)
     step = max(1, _DRAWS_AT_ONCE // clusters)
-    sums = [
-        totals[generator.integers(clusters, size=(min(step, resamples - start), clusters))].sum(axis=1)
-        for start in range(0, resamples, step)
-    ]
-    low, high = np.nanpercentile(statistic(np.concatenate(sums)), [2.5, 97.5])
-    return Interval(mean=estimate, low=float(low), high=float(high))
+    sums = []
+    for start in range(0, resamples, step):
+        drawn = generator.integers(clusters, size=(min(step, resamples - start), clusters))
+        sums.append(np.column_stack([column.take(drawn).sum(axis=1) for column in columns]))
+    return np.concatenate(sums)
 
 
 def mean_interval(values: ArrayLike, resamples: int, seed: int) -> Interval:

@@ -1,16 +1,17 @@
 """Equity diagnostics for any predictions: who is served worst, and is the gap more than noise."""
 
+import math
 from collections.abc import Sequence
-from itertools import combinations
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from scipy.stats import wasserstein_distance
 
 from streetshift.evaluation.ranking import mean_of_defined, mean_spearman
 
 DECILES = 10
+
+_QUANTILES_AT_ONCE = 2_000_000
 
 
 def disparity(scores_by_group: ArrayLike) -> dict[str, float]:
@@ -53,9 +54,20 @@ def _centred_ranks(values: NDArray[np.float64], groups: NDArray[np.generic]) -> 
 
 def mean_wasserstein(samples: Sequence[NDArray[np.float64]]) -> float:
     """Mean distance between the score distributions of every two groups, ignoring NaN."""
-    present = [sample[~np.isnan(sample)] for sample in samples]
-    pairs = combinations([sample for sample in present if len(sample)], 2)
-    return mean_of_defined([wasserstein_distance(first, second) for first, second in pairs])
+    groups = [np.sort(known) for sample in samples if len(known := sample[~np.isnan(sample)])]
+    if len(groups) < 2:
+        return np.nan
+    # The distance is the area between two quantile functions, and all of them are flat between these shares.
+    shares = np.unique(np.concatenate([np.arange(size + 1) / size for size in set(map(len, groups))]))
+    middles, widths = (shares[1:] + shares[:-1]) / 2, np.diff(shares)
+    # Among sorted numbers, the kth is the larger of k pairs and the smaller of the others.
+    weights = 2 * np.arange(len(groups)) - (len(groups) - 1)
+    total, step = 0.0, max(1, _QUANTILES_AT_ONCE // len(groups))
+    for start in range(0, len(middles), step):
+        some = slice(start, start + step)
+        quantiles = np.column_stack([group[(middles[some] * len(group)).astype(int)] for group in groups])
+        total += float(((np.sort(quantiles) * weights).sum(axis=1) * widths[some]).sum())
+    return total / math.comb(len(groups), 2)
 
 
 def decile_of(indicator: pd.Series) -> pd.Series:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
+import numpy as np
 import pandas as pd
 
 from streetshift.errors import UserError
@@ -11,6 +12,8 @@ from streetshift.settings.columns import Columns
 from streetshift.sources.assembly import LabelCells
 from streetshift.sources.plain import PlainTables
 from streetshift.sources.streetscapes import StreetscapesFolder, find_tables
+
+_ROWS_JUDGED_AT_ONCE = 3_000_000
 
 
 class Descriptors(Protocol):
@@ -46,8 +49,12 @@ def likely_counts(source: Descriptors, ids: pd.Series, features: list[str]) -> l
     """Whole numbers from zero up that go past one; flags gain nothing from log1p."""
     if isinstance(source, StreetscapesFolder):
         return features
-    columns = source.features(ids, features).items()
-    return [name for name, v in columns if v.min() >= 0 and v.max() > 1 and (v.dropna() % 1 == 0).all()]
+    whole, large = pd.Series(True, index=features), pd.Series(False, index=features)
+    for start in range(0, len(ids), _ROWS_JUDGED_AT_ONCE):
+        for name, values in source.features(ids.iloc[start : start + _ROWS_JUDGED_AT_ONCE], features).items():
+            whole[name] &= not ((values < 0) | (values > np.floor(values))).any()
+            large[name] |= values.max() > 1
+    return list(whole.index[whole & large])
 
 
 def open_descriptors(path: Path, names: Columns) -> Descriptors:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from streetshift.errors import UserError
-from streetshift.evaluation.bootstrap import Floats, cluster_interval
+from streetshift.evaluation.bootstrap import Floats, cluster_intervals
 from streetshift.evaluation.equity import decile_of, disparity, mean_wasserstein
 from streetshift.sources.synthetic import is_synthetic, synthetic_mark
 from streetshift.sources.tables import Table
@@ -19,7 +19,7 @@ FEWEST_ROWS = 10
 MOST_GROUPS = 500
 
 _RESAMPLES = 1000
-_SUMS = ["n", "error", "x", "y", "xx", "yy", "xy"]
+_ENOUGH_BLOCKS, _ENOUGH_A_GROUP = 10_000, 200
 
 Statistic = Callable[[Floats], Floats]
 
@@ -108,15 +108,18 @@ def _correlation(sums: Floats) -> Floats:
 def _compare(
     rows: pd.DataFrame, by: str, statistics: dict[str, Statistic]
 ) -> tuple[pd.DataFrame, list[dict[str, object]]]:
-    grouped = rows.groupby(by)
-    x, y = ((grouped[c].rank() - 0.5) / grouped[c].transform("size") for c in ("prediction", "truth"))
-    terms = rows[[by, "block", "error"]].assign(n=1.0, x=x, y=y, xx=x * x, yy=y * y, xy=x * y)
-    blocks = terms.groupby([by, "block"])[_SUMS].sum()
+    terms = rows[[by, "block"]].assign(n=1.0, error=rows["error"])
+    if "spearman" in statistics:
+        grouped = rows.groupby(by)
+        x, y = ((grouped[c].rank() - 0.5) / grouped[c].transform("size") for c in ("prediction", "truth"))
+        terms = terms.assign(x=x, y=y, xx=x * x, yy=y * y, xy=x * y)
+    blocks = terms.groupby([by, "block"]).sum()
+    counts, blocks = blocks.groupby(by).size(), _bundled(blocks, by)
     table = []
     for name, own in blocks.groupby(by):
-        row = {by: name, "rows": int(own["n"].sum()), "blocks": len(own)}
-        for metric, statistic in statistics.items():
-            interval = cluster_interval(own.to_numpy(), statistic, _RESAMPLES, seed=0)
+        row = {by: name, "rows": int(own["n"].sum()), "blocks": counts[name]}
+        intervals = cluster_intervals(own.to_numpy(), statistics.values(), _RESAMPLES, seed=0)
+        for metric, interval in zip(statistics, intervals, strict=True):
             row |= {
                 metric: interval["mean"],
                 f"{metric}_low": interval["low"],
@@ -126,10 +129,12 @@ def _compare(
     summary = pd.DataFrame(table)
     if len(summary) < 2:
         return summary, []
-    starts = (summary["blocks"].cumsum() - summary["blocks"]).to_numpy()
+    sizes = blocks.groupby(by).size().to_numpy()
+    starts = sizes.cumsum() - sizes
     # If every group were served alike, blocks could be dealt out among the groups at random.
-    generator, totals = np.random.default_rng(0), blocks.to_numpy()
-    dealt = [np.add.reduceat(generator.permutation(totals), starts) for _ in range(_RESAMPLES)]
+    generator, columns = np.random.default_rng(0), np.ascontiguousarray(blocks.to_numpy().T)
+    orders = (generator.permutation(len(blocks)) for _ in range(_RESAMPLES))
+    dealt = [np.column_stack([np.add.reduceat(c.take(order), starts) for c in columns]) for order in orders]
     gaps: list[dict[str, object]] = []
     for metric, statistic in statistics.items():
         if summary[metric].count() > 1:
@@ -141,6 +146,17 @@ def _compare(
                 gap | {"gap_from_noise": by_chance.mean(), "chance": chance, "within_noise": chance > 0.05}
             )
     return summary, gaps
+
+
+def _bundled(blocks: pd.DataFrame, by: str) -> pd.DataFrame:
+    """Where every group has very many blocks, sums of a few vary as the blocks do, and cost less to draw."""
+    groups = blocks.groupby(by)
+    size = min(len(blocks) // _ENOUGH_BLOCKS, groups.size().min() // _ENOUGH_A_GROUP)
+    if size < 2:
+        return blocks
+    # At random, since neighbours in order of id or place may be alike.
+    shuffled = blocks.sample(frac=1, random_state=0)
+    return shuffled.groupby([by, shuffled.groupby(by).cumcount() // size]).sum()
 
 
 def _findings(

@@ -6,6 +6,7 @@ import geopandas as gpd
 import pandas as pd
 
 from streetshift.errors import UserError
+from streetshift.runtime.progress import track
 from streetshift.sources.locations import SPELLINGS
 from streetshift.sources.plain import refuse_pixel_counts
 from streetshift.sources.synthetic import synthetic_mark
@@ -15,13 +16,17 @@ from streetshift.transfer.model import Encoding
 from streetshift.use.rows import Rows, locations, open_table, with_points
 
 _ROWS_THAT_SHOW_A_COLUMN = 5
+_ROWS_AT_ONCE = 20_000
 
 
 def predict(table: Rows, model: str | Path) -> gpd.GeoDataFrame:
     """`image_id`, the outcome with its 90% interval or set, `applicable`, and the rows' city and position."""
     deployed, cells = Deployed.load(Path(model)), open_table(table)
     rows = model_columns(cells, deployed.model.encoding)
-    return with_points(label_rows(rows, deployed.predict(rows), cells, deployed))
+    starts = range(0, len(rows), _ROWS_AT_ONCE)
+    parts = track(starts, "Predicting", len(starts)) if len(starts) > 1 else starts
+    results = pd.concat(deployed.predict(rows.iloc[start : start + _ROWS_AT_ONCE]) for start in parts)
+    return with_points(label_rows(rows, results, cells, deployed))
 
 
 def model_columns(table: Table, encoding: Encoding, more: tuple[str, ...] = ()) -> pd.DataFrame:
@@ -34,7 +39,7 @@ def model_columns(table: Table, encoding: Encoding, more: tuple[str, ...] = ()) 
         rest = f", and {len(absent) - 10} more" if len(absent) > 10 else ""
         raise UserError(f"{table.path} lacks columns that the model needs: {', '.join(absent[:10])}{rest}.")
     # float32 as in training, so that a row gives the same answer here as it did there.
-    numbers = {name: table.numbers(column).astype("float32") for name, column in found.items() if column}
+    numbers = {name: table.float32(column) for name, column in found.items() if column}
     for name, values in numbers.items():
         fitted = encoding.preprocessing.get(name, {})
         # A few gaps are imputed, but a column of them would hide a missing input behind confident answers.

@@ -36,7 +36,7 @@ def open_table(rows: Rows, outcomes: Sequence[str] = ()) -> Table:
         rows = rows.join(folder.features(rows["image_id"], folder.numeric_columns()))
     elif isinstance(rows, Path) and rows.suffix.lower() in _MAP_FORMATS and rows.is_file():
         try:
-            rows = gpd.read_file(rows)
+            rows = gpd.read_file(rows, use_arrow=True)
         except RuntimeError as error:
             raise UserError(f"{name} cannot be read: {error}") from error
     elif isinstance(rows, Path):
@@ -86,6 +86,6 @@ def write_rows(out: Path, rows: gpd.GeoDataFrame) -> None:
     suffix = out.suffix.lower()
     if suffix in _MAP_FORMATS:
         with atomic(out) as draft:
-            rows.to_file(draft, driver=_MAP_FORMATS[suffix])
+            rows.to_file(draft, driver=_MAP_FORMATS[suffix], use_arrow=True)
     else:
         (write_csv if suffix == ".csv" else write_parquet)(out, pd.DataFrame(rows.drop(columns="geometry")))
