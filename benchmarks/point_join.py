@@ -1,41 +1,45 @@
-"""CPU time of placing points in polygons, at a tenth of a large study and at its whole size.
-
-Run: python benchmarks/point_join.py
-"""
+"""Placing points in polygons, beside GeoPandas' sjoin: a tenth of a large study, and all of it."""
 
 import time
+from collections.abc import Callable
 
+import geopandas as gpd
 import numpy as np
 import shapely
+from harness import compare, measure
 
-from streetshift.spatial.areas import OUTSIDE, locate_points
+from streetshift.spatial.areas import locate_points
 
 SIZES = [(100_000, 3_000), (1_000_000, 30_000)]
 TRACT_DEGREES = 0.002
-REPEATS = 3
 
 
-def cpu_seconds(points: int, polygons: int) -> tuple[float, float]:
-    """The best time, and the polygons' mean number of corners. The town grows; its tracts do not."""
+def with_sjoin(lat: np.ndarray, lon: np.ndarray, tracts: np.ndarray) -> np.ndarray:
+    points = gpd.GeoDataFrame(geometry=gpd.points_from_xy(lon, lat))
+    # `contains` prepares the polygons, and is the quickest way round.
+    pairs = gpd.GeoDataFrame(geometry=tracts).sjoin(points, predicate="contains")
+    found = np.full(len(points), -1)
+    found[pairs["index_right"]] = pairs.index
+    return found
+
+
+def timed(locate: Callable[..., np.ndarray], points: int, polygons: int) -> tuple[float, np.ndarray]:
+    """The town grows; its tracts, of about 40 corners, do not."""
     generator = np.random.default_rng(0)
     side = TRACT_DEGREES * polygons**0.5
     seeds = shapely.multipoints(generator.uniform(0, side, (polygons, 2)))
-    cells = shapely.get_parts(shapely.voronoi_polygons(seeds))
-    clipped = shapely.clip_by_rect(cells, 0, 0, side, side)
+    cells = shapely.clip_by_rect(shapely.get_parts(shapely.voronoi_polygons(seeds)), 0, 0, side, side)
+    tracts = shapely.segmentize(cells, TRACT_DEGREES / 10)
     lat, lon = generator.uniform(0, side, (2, points))
-    times = []
-    for _ in range(REPEATS):
-        # New objects each time, so that preparing them is timed too.
-        tracts = shapely.segmentize(clipped, TRACT_DEGREES / 10)
-        start = time.process_time()
-        found = locate_points(lat, lon, tracts)
-        times.append(time.process_time() - start)
-        assert (found != OUTSIDE).all()
-    return min(times), float(shapely.get_num_coordinates(tracts).mean())
+    start = time.perf_counter()
+    found = locate(lat, lon, tracts)
+    return time.perf_counter() - start, found
 
 
 if __name__ == "__main__":
-    results = [cpu_seconds(*size) for size in SIZES]
-    for (points, polygons), (seconds, corners) in zip(SIZES, results, strict=True):
-        print(f"{points:>9,} points, {polygons:>6,} polygons of {corners:.0f} corners: {seconds:.2f} CPU s")
-    print(f"Ten times the size takes {results[1][0] / results[0][0]:.1f} times as long.")
+    for points, polygons in SIZES:
+        ours, baseline = (measure(timed, locate, points, polygons) for locate in (locate_points, with_sjoin))
+        agrees = np.array_equal(ours.answer, baseline.answer)
+        compare(
+            f"{points:,} points in {polygons:,} polygons", ours, baseline, "the same polygons", agrees=agrees
+        )

@@ -1,50 +1,65 @@
-"""Time both rating methods on synthetic votes, beside the `trueskill` package."""
+"""Rating synthetic votes, beside the `trueskill` package."""
 
+import sys
+import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import trueskill
+from harness import compare, measure, measure_command, state
 
 from streetshift.lifelong.data.ratings import rate_votes
 from streetshift.settings.photos import Ratings
 
-# The size of Place Pulse 2.0. The package would need minutes for that, so it rates the first votes only.
-IMAGES, VOTES, DIMENSIONS, PACKAGE_VOTES = 110_988, 1_560_000, 6, 20_000
+# The size of Place Pulse 2.0. The package would need minutes for that, so it meets a smaller survey.
+IMAGES, VOTES, DIMENSIONS = 110_988, 1_560_000, 6
+SMALL_IMAGES, SMALL_VOTES = 3_500, 50_000
 
 
-def synthetic_votes() -> pd.DataFrame:
+def synthetic_votes(images: int, votes: int) -> pd.DataFrame:
     rng = np.random.default_rng(0)
-    ids, appeal = np.array([f"{number:024x}" for number in range(IMAGES)]), rng.normal(size=IMAGES)
-    left = rng.integers(IMAGES, size=VOTES)
-    right = (left + rng.integers(1, IMAGES, VOTES)) % IMAGES
-    lead = appeal[left] - appeal[right] + rng.normal(size=VOTES)
+    ids, appeal = pd.array([f"{number:024x}" for number in range(images)]), rng.normal(size=images)
+    left = rng.integers(images, size=votes)
+    right = (left + rng.integers(1, images, votes)) % images
+    lead = appeal[left] - appeal[right] + rng.normal(size=votes)
     outcome = np.select([lead > 0.3, lead < -0.3], ["left", "right"], "equal")
-    dimension = rng.integers(DIMENSIONS, size=VOTES).astype(str)
+    dimension = rng.integers(DIMENSIONS, size=votes).astype(str)
     return pd.DataFrame({"left": ids[left], "right": ids[right], "dimension": dimension, "outcome": outcome})
 
 
-def rate_with_package(votes: pd.DataFrame) -> None:
+def with_package(votes: pd.DataFrame) -> tuple[float, pd.Series]:
+    start = time.perf_counter()
     ratings: dict[tuple[str, str], trueskill.Rating] = {}
     for left, right, dimension, outcome in votes.itertuples(index=False):
         pair = [(image, dimension) for image in ((right, left) if outcome == "right" else (left, right))]
         before = (ratings.get(key, trueskill.Rating()) for key in pair)
         ratings.update(zip(pair, trueskill.rate_1vs1(*before, drawn=outcome == "equal"), strict=True))
+    return time.perf_counter() - start, pd.Series({key: rating.mu for key, rating in ratings.items()})
 
 
-def main() -> None:
-    votes = synthetic_votes()
-    start = time.process_time()
-    rate_with_package(votes.head(PACKAGE_VOTES))
-    package = PACKAGE_VOTES / (time.process_time() - start)
-    print(f"trueskill package: {package:,.0f} votes a CPU second")
+def with_ours(votes: pd.DataFrame) -> tuple[float, pd.Series]:
+    start = time.perf_counter()
+    scores = rate_votes(votes, Ratings(method="trueskill", min_votes=1, draw_margin=0.7404666))
+    return time.perf_counter() - start, scores[votes["dimension"].unique()].stack()
+
+
+def main(folder: Path) -> None:
+    votes = synthetic_votes(SMALL_IMAGES, SMALL_VOTES)
+    ours, package = measure(with_ours, votes), measure(with_package, votes)
+    error = np.abs(ours.answer[package.answer.index].to_numpy() - package.answer.to_numpy()).max()
+    compare(
+        f"TrueSkill, {SMALL_VOTES:,} votes", ours, package, f"scores within {error:.1g}", agrees=error < 1e-3
+    )
+
+    synthetic_votes(IMAGES, VOTES).to_csv(folder / "votes.csv", index=False)
     for method in ("trueskill", "bradley_terry"):
-        start = time.process_time()
-        rate_votes(votes, Ratings(method=method, min_votes=3, draw_margin=0.74))
-        seconds = time.process_time() - start
-        speed = VOTES / seconds
-        print(f"{method}: {seconds:.1f} s, {speed:,.0f} votes a CPU second, {speed / package:.0f}x")
+        command = [sys.executable, "-m", "streetshift", "rate", "votes.csv", "--out", "scores.csv"]
+        rated = measure_command([*command, "--method", method], folder)
+        state(f"streetshift rate --method {method}, {VOTES:,} votes on {IMAGES:,} images", rated)
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))

@@ -1,0 +1,19 @@
+"""A transfer project on generated Global Streetscapes tables, for the cases that time whole commands."""
+
+import sys
+from pathlib import Path
+
+from harness import Measured, measure_command
+
+TABLES = Path("data/demo/transfer/data")
+
+
+def streetshift(folder: Path, *arguments: str | Path) -> Measured:
+    return measure_command([sys.executable, "-m", "streetshift", *arguments], folder)
+
+
+def generated_project(root: Path, rows: int, cities: int, *settings: str) -> Path:
+    chosen = (f"transfer.demo.rows={rows}", f"transfer.demo.cities={cities}", *settings)
+    streetshift(root.parent, "init", root, "--study", "transfer", *(f"--set={setting}" for setting in chosen))
+    streetshift(root, "transfer", "demo")
+    return root
