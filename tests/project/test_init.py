@@ -135,7 +135,8 @@ def check_archive(streetshift, path):
 
 
 def test_init_copies_the_one_pipeline_and_the_data_and_turns_analytics_off(project, tmp_path):
-    assert (project / "dvc.yaml").read_bytes() == (TEMPLATE / "dvc.yaml").read_bytes()
+    for name in ("dvc.yaml", ".dvcignore", ".gitignore"):
+        assert (project / name).read_bytes() == (TEMPLATE / name).read_bytes()
     assert file_sha256(project / "data/raw/transfer/streets.csv") == file_sha256(tmp_path / "streets.csv")
     assert all(f"{key} = False" in Path(".dvc/config").read_text() for key in ("analytics", "check_update"))
     assert shell("git status --short") == ""

@@ -19,6 +19,8 @@ def start_repository(root: Path) -> None:
         raise UserError(f"`git init` failed: {started.stderr.strip()}")
     with _quiet(), Repo.init(str(root)) as repo, repo.config.edit() as config:
         config["core"].update(analytics=False, check_update=False)
+    # DVC's own is only a comment, and would keep the template's from being copied.
+    (root / ".dvcignore").unlink()
 
 
 def track_with_dvc(root: Path, path: Path) -> None:
