@@ -6,7 +6,7 @@ from typing import Self
 
 import pandas as pd
 
-from streetshift.runtime.files import atomic, read_json, write_json, write_parquet
+from streetshift.runtime.files import atomic, read_json, read_parquet, write_json, write_parquet
 
 JOINED = Path("data/prepared/income/joined")
 
@@ -39,4 +39,4 @@ class Joined:
     @classmethod
     def load(cls) -> Self:
         flags = read_json(JOINED / "flags.json")
-        return cls(**{name: pd.read_parquet(JOINED / f"{name}.parquet") for name in _TABLES}, **flags)
+        return cls(**{name: read_parquet(JOINED / f"{name}.parquet") for name in _TABLES}, **flags)

@@ -6,7 +6,7 @@ from typing import Self
 
 import pandas as pd
 
-from streetshift.runtime.files import read_json, write_json, write_parquet
+from streetshift.runtime.files import read_json, read_parquet, write_json, write_parquet
 from streetshift.settings.income import Scale
 
 _TABLE = Path("data/predictions/income/tracts.parquet")
@@ -69,4 +69,4 @@ class Predictions:
     def load(cls) -> Self:
         record = read_json(_DIRECTIONS)
         directions = [Direction(**direction) for direction in record["directions"]]
-        return cls(directions, pd.read_parquet(_TABLE), record["synthetic"])
+        return cls(directions, read_parquet(_TABLE), record["synthetic"])

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from streetshift.features.preprocessing import Preprocessing
-from streetshift.runtime.files import atomic, read_json, write_json, write_parquet
+from streetshift.runtime.files import atomic, read_json, read_parquet, write_json, write_parquet
 from streetshift.settings.income import Scale
 
 SPLITS = Path("data/prepared/income/splits")
@@ -60,6 +60,6 @@ def save_splits(splits: list[Split]) -> None:
 
 def load_splits() -> list[Split]:
     return [
-        Split(Plan(**plan), *(pd.read_parquet(SPLITS / str(number) / f"{name}.parquet") for name in _TABLES))
+        Split(Plan(**plan), *(read_parquet(SPLITS / str(number) / f"{name}.parquet") for name in _TABLES))
         for number, plan in enumerate(read_json(SPLITS / "plans.json"))
     ]

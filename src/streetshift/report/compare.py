@@ -116,7 +116,9 @@ def _income_scores(results: Results) -> pd.DataFrame:
     folder = "data/predictions/income"
     directions = enumerate(results.json(f"{folder}/directions.json")["directions"])
     names = {n: "{outcome}, {source} to {target}".format(**plan) for n, plan in directions if plan["primary"]}
-    rows = pd.read_parquet(io.BytesIO(results.content(f"{folder}/tracts.parquet")))
+    rows = pd.read_parquet(
+        io.BytesIO(results.content(f"{folder}/tracts.parquet")), page_checksum_verification=True
+    )
     rows = rows.assign(
         subject=rows["direction"].map(names), value=(rows["predicted"] - rows["observed"]).abs()
     )

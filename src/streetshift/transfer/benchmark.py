@@ -8,7 +8,7 @@ import pandas as pd
 
 from streetshift.errors import NotEstimable
 from streetshift.features.preprocessing import Preprocessing, fit_preprocessing
-from streetshift.runtime.files import read_json
+from streetshift.runtime.files import read_json, read_parquet
 from streetshift.spatial.partition import sampling_keys
 from streetshift.transfer import layout
 from streetshift.transfer.dataset import Dataset
@@ -42,7 +42,7 @@ class Benchmark:
 
     @classmethod
     def load(cls, dataset: Dataset, setting: str, task: str, features: list[str]) -> Self:
-        rows = pd.read_parquet(layout.rows_path(setting), filters=[("partition", "!=", "target_test")])
+        rows = read_parquet(layout.rows_path(setting), filters=[("partition", "!=", "target_test")])
         return cls(rows, task, features, dataset.context, read_json(layout.preprocessing_path(setting, task)))
 
     def grant(

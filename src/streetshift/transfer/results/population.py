@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from streetshift.runtime.files import read_parquet
 from streetshift.settings.transfer import PRIMARY
 from streetshift.transfer import layout
 from streetshift.transfer.dataset import Dataset
@@ -21,7 +22,7 @@ def population_tables(dataset: Dataset) -> dict[str, pd.DataFrame]:
     if dataset.crosswalk:
         tables["crosswalk"] = pd.DataFrame([dataset.crosswalk])
 
-    rows = pd.read_parquet(layout.rows_path(PRIMARY), columns=["city", "partition", *dataset.tasks])
+    rows = read_parquet(layout.rows_path(PRIMARY), columns=["city", "partition", *dataset.tasks])
     test = rows[rows["partition"] == "target_test"]
     numeric = [name for name, task in dataset.tasks.items() if task.numeric]
     classes = [name for name in dataset.tasks if name not in numeric]
@@ -37,6 +38,6 @@ def population_tables(dataset: Dataset) -> dict[str, pd.DataFrame]:
 
 def _fates(setting: str) -> pd.DataFrame:
     keys = ["city", "fate", "reason"]
-    manifest = pd.read_parquet(layout.manifest_path(setting), columns=keys)
+    manifest = read_parquet(layout.manifest_path(setting), columns=keys)
     counts = manifest.groupby(keys, observed=True).size().reset_index(name="rows")
     return counts.astype(dict.fromkeys(keys, "str")).assign(setting=setting)[["setting", *keys, "rows"]]

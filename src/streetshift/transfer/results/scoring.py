@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from streetshift.evaluation.scores import classification_scores, confusion_counts, regression_scores
+from streetshift.runtime.files import read_parquet
 from streetshift.transfer import layout
 from streetshift.transfer.predictions import KEYS
 
@@ -14,7 +15,7 @@ def score_predictions(predictions: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataF
     """Scores and confusion counts, both in long form. Rows whose target is missing are not scored."""
     scores, confusions = [], []
     for (setting, task), rows in predictions.groupby(["setting", "task"], observed=True):
-        truth = pd.read_parquet(layout.rows_path(setting), columns=["image_id", task]).dropna()
+        truth = read_parquet(layout.rows_path(setting), columns=["image_id", task]).dropna()
         position = pd.Index(truth["image_id"]).get_indexer(rows["image_id"])
         rows, observed = rows[position >= 0], truth[task].iloc[position[position >= 0]]
         units = rows.groupby(_UNIT, observed=True).indices

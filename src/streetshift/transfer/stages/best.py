@@ -9,7 +9,7 @@ import pandas as pd
 from streetshift.evaluation.intervals import trust_by_city
 from streetshift.evaluation.scores import HIGHER_IS_BETTER
 from streetshift.gates.receipt import require_passed
-from streetshift.runtime.files import atomic, read_json, remove_others
+from streetshift.runtime.files import atomic, read_json, read_parquet, remove_others
 from streetshift.settings.transfer import PRIMARY, TransferSettings
 from streetshift.transfer import layout
 from streetshift.transfer.dataset import Dataset
@@ -25,7 +25,7 @@ def run() -> None:
     settings, dataset = TransferSettings.load(), Dataset.load()
     remove_others(layout.CANDIDATES, [f"{method}.parquet" for method in settings.methods])
     remove_others(layout.FITS, settings.methods)
-    candidates = (pd.read_parquet(layout.CANDIDATES / f"{method}.parquet") for method in settings.methods)
+    candidates = (read_parquet(layout.CANDIDATES / f"{method}.parquet") for method in settings.methods)
     scores = pd.concat(score_predictions(predictions)[0] for predictions in candidates)
     outcomes = []
     with atomic(layout.DEPLOYED) as draft:
@@ -44,7 +44,7 @@ def _deploy(
         status = "not applicable: no source-only method was fitted"
         return Outcome({"task": task, "method": "best", "status": status})
     model = _choose(task, scores)
-    rows = pd.read_parquet(layout.rows_path(PRIMARY))
+    rows = read_parquet(layout.rows_path(PRIMARY))
     labelled = rows.dropna(subset=task)
     columns = list(dict.fromkeys(["partition", "city", task, *model.encoding.features, *dataset.context]))
     study = {
