@@ -201,9 +201,8 @@ def test_a_damaged_model_is_refused(model, name, damage):
     [
         ("0.1", "0.7", "its description does not match"),
         ('"description"', '"descriptio"', "its description does not match"),
-        ('"format_version": 2', '"format_version": "2"', "no format version"),
-        ('"format_version": 2', '"format_version": 3', "newer streetshift"),
-        ('"format_version": 2', '"format_version": 1', "older streetshift"),
+        ('"format_version": 1', '"format_version": "1"', "no format version"),
+        ('"format_version": 1', '"format_version": 2', "newer streetshift"),
         ('"toy"', '"other"', "kind other, not toy"),
     ],
 )

@@ -13,7 +13,7 @@ from safetensors.numpy import load, save
 from streetshift.errors import UserError
 from streetshift.runtime.files import atomic, write_json
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 1
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -47,8 +47,6 @@ def load_model(folder: Path, kind: str) -> tuple[dict[str, Any], Arrays]:
         raise _damaged(folder, "model.json has no format version")
     if version > FORMAT_VERSION:
         raise UserError(f"{folder} was saved by a newer streetshift. Upgrade to open it.")
-    if version < FORMAT_VERSION:
-        raise UserError(f"{folder} was saved by an older streetshift. Fit it again.")
     if header.get("kind") != kind:
         raise UserError(f"{folder} holds a model of the kind {header.get('kind')}, not {kind}.")
     # The description holds the scaling of inputs and outputs: one wrong digit there changes every result.
