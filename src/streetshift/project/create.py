@@ -1,6 +1,7 @@
 """`streetshift init`."""
 
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +49,15 @@ def _check_request(root: Path, request: Request) -> None:
         raise UserError(f"{request.data} does not exist.")
     elif root.resolve().is_relative_to(request.data.resolve()):
         raise UserError(f"{root} lies inside the data folder, which is never changed. Choose another.")
+    elif request.link and (link := next(_links_to_folders(request.data), None)):
+        raise UserError(
+            f"{link} is a link to a folder, in which DVC would see no change. Move that folder there, or "
+            "leave out --link."
+        )
+
+
+def _links_to_folders(data: Path) -> Iterator[Path]:
+    return (path for path in data.rglob("*") if path.is_symlink() and path.is_dir())
 
 
 def _choose_params(root: Path, request: Request) -> dict[str, Any]:

@@ -69,7 +69,7 @@ def guard_stage(study: str, stage: str, arguments: Sequence[str]) -> Iterator[No
 
 def _declaration(command: str) -> dict[str, Any]:
     stages = YAML(typ="safe").load(TEMPLATE / "dvc.yaml")["stages"].values()
-    definitions = (stage.get("do", stage) for stage in stages)
+    definitions: list[dict[str, Any]] = [stage.get("do", stage) for stage in stages]
     return next(found for found in definitions if f"{found['cmd']} ".startswith(f"streetshift {command} "))
 
 
