@@ -31,6 +31,21 @@ TINY_TRANSFER = {
     "transfer.bootstrap.resamples": 200,
 }
 
+TINY_LIFELONG = {
+    "compute.workers": 1,
+    "compute.device": "cpu",
+    "photos.demo.cities": 3,
+    "photos.demo.images_per_city": 30,
+    "photos.bounds": {"safe": [0, 50], "lively": [0, 50]},
+    "lifelong.backbone.side": 28,
+    "lifelong.methods": ["hvsp_ll"],
+    "lifelong.method.hvsp_ll.anchors": {"macro": 2, "meso": 2, "micro": 2},
+    "lifelong.seeds": 1,
+    "lifelong.training.epochs": 1,
+    "lifelong.explain.photos": 1,
+}
+TINY_INCOME = {"income.models.names": ["ridge"], "income.outcomes": ["V06004"], "income.windows": ["all"]}
+
 
 def make_project(root, settings):
     add_missing_files(root)
@@ -45,12 +60,12 @@ def change_settings(root, settings):
     write_params(root / PARAMS, params)
 
 
-def run_stages(root, *commands):
-    """Each command is what follows `streetshift transfer`."""
+def run_stages(root, *commands, study="transfer"):
+    """Each command is what follows `streetshift <study>`."""
     with chdir(root):
         for command in commands:
             stage, *arguments = command.split()
-            import_module(f"streetshift.transfer.stages.{stage}").run(*arguments)
+            import_module(f"streetshift.{study}.stages.{stage}").run(*arguments)
 
 
 def tiny_backbone(folder):
