@@ -2,8 +2,10 @@
 
 import os
 import pickle
+import signal
+import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any, TypeVar
 
 import cloudpickle
@@ -87,10 +89,19 @@ def _here(function: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Re
 def _in_processes(processes: int, calls: Iterable[Any]) -> Generator[Any]:
     """The calls start at once. The processes stay for the next caller."""
     os.environ.setdefault("GLIBC_TUNABLES", ":".join(f"glibc.malloc.{option}" for option in _MALLOC))
-    with parallel_config("loky", inner_max_num_threads=1):
+    with parallel_config("loky", inner_max_num_threads=1), _deaf_to_interrupts():
         parallel = Parallel(processes, return_as="generator", batch_size=1, max_nbytes=None)
         results: Generator[Any] = parallel(calls)
     return results
+
+
+@contextmanager
+def _deaf_to_interrupts() -> Iterator[None]:
+    """Workers started in this block stay so. On Ctrl-C this process ends them, with no traceback."""
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.SIG_IGN))
+        yield
 
 
 @contextmanager
