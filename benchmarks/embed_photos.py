@@ -30,10 +30,11 @@ def ours(images, precision):
 
 
 def baseline(paths, launched):
-    from plain_photos import at_best_batch_size, decode, pretrained
+    from plain_photos import at_best_batch_size, decode, on_every_core, pretrained
 
     from streetshift.lifelong.backbones.dinov2 import pool
 
+    on_every_core()
     model = pretrained(BASE)
     starting = time.time() - launched
 

@@ -39,11 +39,12 @@ def ours(launched):
 
 def baseline(rows, passes):
     import torch
-    from plain_photos import as_written, at_best_batch_size, decode, plain_step, pretrained
+    from plain_photos import as_written, at_best_batch_size, decode, on_every_core, plain_step, pretrained
 
     from streetshift.lifelong.checkpoint import load_learner
     from streetshift.lifelong.paths import METHOD_MODELS
 
+    on_every_core()
     backbone, network = pretrained(BASE), load_learner(METHOD_MODELS / "hvsp_ll").network.eval()
     paths, labels = rows["path"].tolist(), torch.tensor(rows[DIMENSIONS].to_numpy("float32"))
 

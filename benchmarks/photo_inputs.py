@@ -17,6 +17,7 @@ from streetshift.project.params import assign, write_params
 from streetshift.project.studies.lifelong_presets import PAPER
 from streetshift.runtime.files import write_json, write_parquet
 from streetshift.runtime.hashing import file_sha256
+from streetshift.runtime.jobs import _MALLOC
 from streetshift.settings.base import PARAMS, read_params
 from streetshift.settings.compute import Compute
 from streetshift.settings.lifelong import LifelongSettings
@@ -27,8 +28,9 @@ PRECISIONS = ["bfloat16", "float32"]
 # Of every 20 photos, three go to each of validation and test. The paper tests on 15%.
 _PARTITIONS = ["val", "test", "train", "train", "train", "train", "train"] * 3
 
-# streetshift's workers run with huge pages, so the baselines get them too.
-os.environ.setdefault("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
+
+# The allocator's settings that streetshift gives its workers, so that the baselines have them too.
+os.environ.setdefault("GLIBC_TUNABLES", ":".join(f"glibc.malloc.{option}" for option in _MALLOC))
 
 
 def on_cpu(precision):

@@ -5,11 +5,17 @@ import time
 from pathlib import Path
 
 import torch
+from joblib import cpu_count
 
 from streetshift.lifelong.backbones.locate import locate
 from streetshift.lifelong.losses import perception_loss
 from streetshift.lifelong.views import View, show, to_pixels
 from streetshift.sources.photos import open_photo
+
+
+def on_every_core():
+    """Whatever OMP_NUM_THREADS says."""
+    torch.set_num_threads(cpu_count())
 
 
 def pretrained(name):

@@ -23,8 +23,9 @@ LARGEST_GAP = {"bfloat16": 0.03, "float32": 1e-4}
 def baseline(design, paths, launched):
     import torch
     import transformers
-    from plain_photos import at_best_batch_size, decode
+    from plain_photos import at_best_batch_size, decode, on_every_core
 
+    on_every_core()
     vit = design == "ViT-B/16"
     config = transformers.ViTConfig(image_size=384) if vit else transformers.ResNetConfig()
     make = transformers.AutoModelForImageClassification.from_config

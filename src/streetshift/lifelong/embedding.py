@@ -39,6 +39,8 @@ _LONGEST_SIDE_IN_SIDES = 3
 
 def with_precision_settled(compute: Compute) -> Compute:
     """`auto` as it is here. A worker on other hardware would otherwise fill another cache than is read."""
+    if compute.precision != "auto":
+        return compute
     reduced = pick_dtype(pick_device(compute.device), compute.precision) == torch.bfloat16
     return compute.model_copy(update={"precision": "bfloat16" if reduced else "float32"})
 
