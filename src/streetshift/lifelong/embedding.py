@@ -96,7 +96,8 @@ class Embedder:
 
     def _cached(self, images: pd.DataFrame) -> dict[str, Features]:
         features = self.cache.read(images["sha256"])
-        missing = images.loc[~images["sha256"].isin(features), ["path", "sha256", "city"]]
+        absent = [sha256 not in features for sha256 in images["sha256"].tolist()]
+        missing = images.loc[absent, ["path", "sha256", "city"]]
         if missing.empty:
             return features
         # In an order that depends on the photos alone, so that two runs at once make the same files.
@@ -108,17 +109,13 @@ class Embedder:
             for start in range(0, len(city), _PHOTOS_A_FILE)
         ]
         description = f"Embedding {len(missing):,} {self.view} photos with {self.encoding.backbone}"
-        run_jobs(
-            replace(self, compute=with_precision_settled(self.compute))._fill,
-            files,
-            description,
-            self.compute,
-        )
+        settled = replace(self, compute=with_precision_settled(self.compute))
+        run_jobs(settled._fill, files, description, self.compute)
         features |= self.cache.read(missing["sha256"])
-        if not missing["sha256"].isin(features).all():
+        if any(sha256 not in features for sha256 in missing["sha256"]):
             raise UserError(
-                f"Photos that were just embedded are not in {self.cache.folder}. It was emptied meanwhile, "
-                "or the workers have another: set STREETSHIFT_CACHE to a folder that all can reach."
+                f"Photos that were just embedded are not in {self.cache.folder}. "
+                "It was emptied meanwhile, or is not shared with the workers."
             )
         return features
 

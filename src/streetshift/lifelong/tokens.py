@@ -3,19 +3,17 @@
 It lies outside DVC, is shared between projects, and can be deleted at any time.
 """
 
-import os
 import shutil
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
-import platformdirs
 from filelock import FileLock
 
 from streetshift.errors import UserError
 from streetshift.lifelong.backbones.locate import locate
 from streetshift.lifelong.token_file import CachedFeatures, Features, file_name, open_files, write_file
+from streetshift.runtime.environment import cache_root
 from streetshift.runtime.files import remove_drafts
 from streetshift.runtime.hashing import digest
 
@@ -33,10 +31,6 @@ class Encoding:
     trainable_blocks: int
     # Also summarise the photo's mirror image, at the cost of a second pass.
     mirrored: bool = False
-
-
-def cache_root() -> Path:
-    return Path(os.environ.get("STREETSHIFT_CACHE") or platformdirs.user_cache_path("streetshift"))
 
 
 class TokenCache:

@@ -16,7 +16,7 @@ from streetshift.lifelong.deployed import Deployed
 from streetshift.lifelong.embedding import Embedder, decoded_ahead, with_precision_settled
 from streetshift.lifelong.examples import Photo
 from streetshift.lifelong.resume import Result, remembered
-from streetshift.lifelong.tokens import cache_root
+from streetshift.runtime.environment import cache_root
 from streetshift.runtime.hashing import code_digest, digest, file_sha256, files_under
 from streetshift.runtime.jobs import run_jobs
 from streetshift.settings.compute import Compute
