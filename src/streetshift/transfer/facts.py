@@ -106,7 +106,9 @@ def _split_facts(rows: pd.DataFrame, setting: str, settings: TransferSettings, d
     facts["metres_inside_buffer"] = facts["metres_inside_buffer"].where(
         rows[["lat", "lon"]].notna().all(axis=1)
     )
-    yield "split_leakage", facts
+    # Only a row that breaks a rule is ever named, and millions of names would double the gate's memory.
+    is_clear = (facts.drop(columns="subject") == 0).all(axis=1)
+    yield "split_leakage", facts.assign(subject=facts["subject"].mask(is_clear, ""))
     if settings.partition.keeps_primary_ids(setting):
         primary = pd.read_parquet(layout.rows_path(PRIMARY), columns=["image_id", "partition"])
         for partition in _HELD_OUT:
