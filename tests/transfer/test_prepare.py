@@ -7,6 +7,7 @@ from streetshift.errors import UserError
 from streetshift.runtime.hashing import file_sha256, files_under
 from streetshift.transfer import layout
 from streetshift.transfer.dataset import Dataset
+from streetshift.transfer.preparation import kept
 from streetshift.transfer.preparation.typology import read_crosswalk, to_typology
 
 
@@ -16,8 +17,8 @@ def test_the_manifest_accounts_for_every_row(project):
         pd.read_parquet(layout.rows_path("primary")),
     )
     assert len(manifest) == manifest["image_id"].nunique() == 3000
-    kept = manifest[manifest["fate"] != "excluded"]
-    assert dict(zip(kept["image_id"], kept["fate"], strict=True)) == dict(
+    placed = manifest[manifest["fate"] != "excluded"]
+    assert dict(zip(placed["image_id"], placed["fate"], strict=True)) == dict(
         zip(rows["image_id"], rows["partition"], strict=True)
     )
     assert set(manifest.loc[manifest["fate"] == "excluded", "reason"]) == {
@@ -39,7 +40,10 @@ def test_caps_come_after_exclusions(project):
     assert set(before[before != after]) == {"held_out"}
 
 
-def test_the_row_order_of_global_streetscapes_tables_changes_no_byte(project):
+def test_neither_the_tables_row_order_nor_reading_features_setting_by_setting_changes_a_byte(
+    project, monkeypatch
+):
+    monkeypatch.setattr(kept, "_ROWS_IN_ONE_READ", 1)
     original = [file_sha256(path) for path in files_under([layout.PREPARED])]
     for path in project.glob("data/demo/transfer/data/parquet/*.parquet"):
         pd.read_parquet(path).sample(frac=1, random_state=0).to_parquet(path)
@@ -130,6 +134,7 @@ def test_the_best_covered_city_that_can_be_split_is_the_source_and_the_rest_have
         "Narrow": "unused",
         "Tiny": "unused",
     }
+    assert list(Dataset.load().tasks) == ["score"]
     printed = capsys.readouterr().out
     assert "Narrow: all of its rows lie in one 1000 m column" in printed and "Tiny: too small" in printed
 

@@ -55,8 +55,8 @@ def _labelled_at_source(settings: TransferSettings, dataset: Dataset) -> tuple[I
     """The images of every setting, and for each task whether the source gives them a label."""
     ids = pd.Series(dtype="str")
     for setting in settings.partition.active():
-        ids = pd.concat([ids, pd.read_parquet(layout.rows_path(setting), columns=["image_id"])["image_id"]])
-        ids = ids[~repeated_ids(ids).to_numpy()]
+        more = pd.read_parquet(layout.rows_path(setting), columns=["image_id"])["image_id"]
+        ids = pd.concat([ids, more[~repeated_ids(more) & (IdIndex(ids).find(more) < 0)]])
     index, source = IdIndex(ids), open_descriptors(settings.source.path, settings.source.columns)
     labelled = {name: np.zeros(len(index), dtype=bool) for name in dataset.tasks}
     for name, found in labelled.items():

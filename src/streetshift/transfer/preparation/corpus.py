@@ -23,9 +23,6 @@ class Corpus:
     # Empty unless a task's classes come from the crosswalk.
     crosswalk: pd.DataFrame
 
-    def only(self, index: pd.Index) -> "Corpus":
-        return Corpus(self.rows.loc[index], self.perception.loc[index], self.crosswalk)
-
 
 def needs_crosswalk(source: Descriptors, column: str) -> bool:
     return column == "typology" and not source.has(column) and source.has("place")

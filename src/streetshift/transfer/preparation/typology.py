@@ -15,6 +15,7 @@ def read_crosswalk(path: Path) -> pd.DataFrame:
     names = table.categories(scene).astype("str").str.replace("/.*", "", regex=True)
     table.refuse(scene, names.isna(), "is not allowed: every row needs its scene.")
     classes = table.categories(column, MISSING).astype("str").str.lower()
+    table.refuse_respelt_classes(column, classes.astype("category"))
     disagrees = classes.fillna("").groupby(names).transform("nunique") > 1
     table.refuse(column, disagrees, "differs from the class of a scene that is stored under the same name.")
     return pd.DataFrame({"name": names, "typology": classes})

@@ -1,7 +1,8 @@
 """Partition the source once a spatial setting, and fit the preprocessing on source-training rows."""
 
 import shutil
-from functools import reduce
+import tempfile
+from pathlib import Path
 
 import pandas as pd
 
@@ -15,8 +16,8 @@ from streetshift.sources.synthetic import is_synthetic, synthetic_mark
 from streetshift.spatial.partition import sampling_keys
 from streetshift.transfer import layout
 from streetshift.transfer.dataset import COMPOSITE, City, Dataset, PreparedTask
-from streetshift.transfer.preparation.columns import ColumnRoles, resolve_columns
-from streetshift.transfer.preparation.corpus import Corpus, perception_composite, read_corpus
+from streetshift.transfer.preparation.columns import resolve_columns
+from streetshift.transfer.preparation.corpus import Corpus, read_corpus
 from streetshift.transfer.preparation.fates import (
     EXCLUDED,
     assign_fates,
@@ -24,6 +25,7 @@ from streetshift.transfer.preparation.fates import (
     choose_roles,
     split_rows,
 )
+from streetshift.transfer.preparation.kept import kept_rows, sharing_one_read, with_features
 from streetshift.transfer.preparation.typology import crosswalk_counts
 
 
@@ -42,16 +44,10 @@ def run() -> None:
     shutil.rmtree(layout.PREPARED, ignore_errors=True)
     synthetic = is_synthetic(corpus.rows["city"].cat.categories)
     cities, partitions = _partition(corpus, settings, synthetic)
-    known = corpus.rows[list(settings.tasks)].count()
-    outcomes = {name: {"labelled": n, "missing": len(corpus.rows) - n} for name, n in known.items()}
-    # The rows that no setting keeps make room for the features.
-    corpus = corpus.only(reduce(pd.Index.union, (partition.index for partition in partitions.values())))
     if all(_has_composite(corpus, partition, settings.partition) for partition in partitions.values()):
         tasks[COMPOSITE] = PreparedTask(numeric=True, features=roles.features)
-    features = _read_features(source, corpus.rows["image_id"], roles)
-    for setting, partition in partitions.items():
-        _write_setting(setting, partition, corpus, features, roles, list(tasks))
 
+    known = corpus.rows[list(settings.tasks)].count()
     dataset = Dataset(
         synthetic=synthetic,
         features=roles.features,
@@ -59,10 +55,17 @@ def run() -> None:
         context=roles.context,
         tasks=tasks,
         cities=cities,
-        outcomes=outcomes,
+        outcomes={name: {"labelled": n, "missing": len(corpus.rows) - n} for name, n in known.items()},
         crosswalk=crosswalk_counts(corpus.crosswalk) if len(corpus.crosswalk) else {},
         scenes=dict(corpus.crosswalk.dropna().to_numpy()),
     )
+    # The kept rows wait on disk, so that the corpus and the features are never in memory together.
+    with tempfile.TemporaryDirectory(dir=layout.PREPARED, prefix=".partial-") as scratch:
+        for setting, partition in partitions.items():
+            kept_rows(corpus, partition, with_composite=COMPOSITE in tasks).to_feather(Path(scratch, setting))
+        del corpus
+        for group in sharing_one_read(partitions):
+            _write_settings({name: pd.read_feather(Path(scratch, name)) for name in group}, source, dataset)
     write_json(layout.DATASET, dataset.model_dump())
     _announce(cities[PRIMARY], partitions[PRIMARY])
 
@@ -94,46 +97,25 @@ def _partition(
 
 def _has_composite(corpus: Corpus, partition: pd.Series, settings: Partition) -> bool:
     """Nobody asks for this diagnostic by name, so data that cannot support it must not fail the gate."""
-    complete = corpus.perception.loc[partition.index].dropna()
-    parts = {name: complete[partition[complete.index] == name] for name in SCORED_PARTITIONS}
-    return all(
-        len(rows) >= getattr(settings.minimums, name) and rows.nunique().min() > 1
+    parts = {
+        name: corpus.perception.loc[partition.index[partition == name]].dropna() for name in SCORED_PARTITIONS
+    }
+    return not corpus.perception.empty and all(
+        len(rows) >= getattr(settings.minimums, name) and (rows.min() < rows.max()).all()
         for name, rows in parts.items()
     )
 
 
-def _write_setting(
-    setting: str,
-    partition: pd.Series,
-    corpus: Corpus,
-    features: pd.DataFrame,
-    roles: ColumnRoles,
-    tasks: list[str],
-) -> None:
-    rows = corpus.rows.drop(columns=["described", "labelled"]).reindex(partition.index)
-    rows.insert(2, "partition", partition)
-    for name in rows.select_dtypes("category"):
-        rows[name] = rows[name].cat.categories.array.take(rows[name].cat.codes.to_numpy(), allow_fill=True)
-    is_training = partition == "source_train"
-    if COMPOSITE in tasks:
-        rows[COMPOSITE] = perception_composite(corpus.perception.reindex(rows.index), is_training)
-    rows = pd.concat([rows, features.drop(columns=rows.columns, errors="ignore").reindex(rows.index)], axis=1)
-    write_parquet(layout.rows_path(setting), rows)
-    for name in tasks:
-        training = rows.loc[is_training & rows[name].notna()]
-        columns = training[list(dict.fromkeys([*roles.features, *roles.context]))]
-        if len(training):
-            write_json(layout.preprocessing_path(setting, name), fit_preprocessing(columns, roles.counts))
-
-
-def _read_features(source: Descriptors, ids: pd.Series, roles: ColumnRoles) -> pd.DataFrame:
-    names = [name for name in dict.fromkeys([*roles.features, *roles.context]) if name != "lat"]
-    features = source.features(ids, names)
-    for name in features.columns.intersection(roles.counts):
-        if (negative := features[name] < 0).any():
-            image = ids[negative].iloc[0]
-            raise UserError(f"{name!r} is in transfer.features.counts, but is negative for image {image}.")
-    return features
+def _write_settings(settings: dict[str, pd.DataFrame], source: Descriptors, dataset: Dataset) -> None:
+    columns = list(dict.fromkeys([*dataset.features, *dataset.context]))
+    for setting, rows in with_features(settings, source, columns, dataset.counts):
+        write_parquet(layout.rows_path(setting), rows)
+        training = rows[rows["partition"] == "source_train"]
+        for name in dataset.tasks:
+            if len(labelled := training.loc[training[name].notna(), columns]):
+                write_json(
+                    layout.preprocessing_path(setting, name), fit_preprocessing(labelled, dataset.counts)
+                )
 
 
 def _announce(cities: dict[str, City], partition: pd.Series) -> None:
