@@ -42,17 +42,22 @@ stages:
         - ${code}/settings/columns.py
         - ${code}/settings/training.py
         - ${code}/settings/transfer.py
+        - ${code}/sources/assembly.py
         - ${code}/sources/city_names.py
         - ${code}/sources/delimited.py
         - ${code}/sources/descriptors.py
+        - ${code}/sources/ids.py
+        - ${code}/sources/limits.py
         - ${code}/sources/locations.py
         - ${code}/sources/names.py
         - ${code}/sources/plain.py
         - ${code}/sources/roles.py
         - ${code}/sources/streetscapes.py
         - ${code}/sources/synthetic.py
+        - ${code}/sources/table_formats.py
         - ${code}/sources/tables.py
         - ${code}/sources/vocabulary.py
+        - ${code}/sources/workbooks.py
         - ${code}/spatial/partition.py
         - ${code}/spatial/sphere.py
         - ${code}/transfer/dataset.py
@@ -73,6 +78,7 @@ stages:
     do:
       cmd: streetshift transfer gate
       deps:
+        - ${transfer.source.path}
         - data/prepared/transfer
         - expectations/partition_counts.json
         - expectations/missing_targets.json
@@ -90,20 +96,34 @@ stages:
         - ${code}/settings/columns.py
         - ${code}/settings/training.py
         - ${code}/settings/transfer.py
+        - ${code}/sources/assembly.py
+        - ${code}/sources/city_names.py
         - ${code}/sources/delimited.py
+        - ${code}/sources/descriptors.py
+        - ${code}/sources/ids.py
+        - ${code}/sources/limits.py
         - ${code}/sources/locations.py
         - ${code}/sources/names.py
+        - ${code}/sources/plain.py
         - ${code}/sources/roles.py
+        - ${code}/sources/streetscapes.py
         - ${code}/sources/synthetic.py
+        - ${code}/sources/table_formats.py
         - ${code}/sources/tables.py
         - ${code}/sources/vocabulary.py
+        - ${code}/sources/workbooks.py
         - ${code}/spatial/sphere.py
         - ${code}/transfer/dataset.py
         - ${code}/transfer/facts.py
         - ${code}/transfer/layout.py
+        - ${code}/transfer/preparation/corpus.py
+        - ${code}/transfer/preparation/typology.py
         - ${code}/transfer/stages/gate.py
       params:
+        - transfer.source.path
+        - transfer.source.columns
         - transfer.tasks
+        - transfer.composite
         - transfer.features.vegetation
         - transfer.partition
         - transfer.exact_counts
@@ -489,6 +509,8 @@ stages:
         - ${code}/settings/compute.py
         - ${code}/settings/photos.py
         - ${code}/sources/delimited.py
+        - ${code}/sources/ids.py
+        - ${code}/sources/limits.py
         - ${code}/sources/locations.py
         - ${code}/sources/names.py
         - ${code}/sources/perception/collection.py
@@ -503,7 +525,9 @@ stages:
         - ${code}/sources/perception/specs.py
         - ${code}/sources/perception/votes.py
         - ${code}/sources/synthetic.py
+        - ${code}/sources/table_formats.py
         - ${code}/sources/tables.py
+        - ${code}/sources/workbooks.py
         - ${code}/spatial/sphere.py
       params:
         - photos.source
@@ -577,6 +601,7 @@ stages:
         - ${code}/settings/base.py
         - ${code}/settings/columns.py
         - ${code}/settings/photos.py
+        - ${code}/sources/ids.py
         - ${code}/sources/photos.py
         - ${code}/sources/synthetic.py
         - ${code}/spatial/sphere.py
@@ -606,6 +631,7 @@ stages:
         - ${code}/lifelong/dataset.py
         - ${code}/lifelong/embedding.py
         - ${code}/lifelong/examples.py
+        - ${code}/lifelong/onednn.py
         - ${code}/lifelong/residence.py
         - ${code}/lifelong/stages/embed.py
         - ${code}/lifelong/token_file.py
@@ -658,6 +684,8 @@ stages:
       - ${code}/lifelong/losses.py
       - ${code}/lifelong/methods
       - ${code}/lifelong/networks.py
+      - ${code}/lifelong/onednn.py
+      - ${code}/lifelong/patch_product.py
       - ${code}/lifelong/paths.py
       - ${code}/lifelong/pivoting.py
       - ${code}/lifelong/predictions.py
@@ -723,6 +751,8 @@ stages:
       - ${code}/lifelong/losses.py
       - ${code}/lifelong/methods
       - ${code}/lifelong/networks.py
+      - ${code}/lifelong/onednn.py
+      - ${code}/lifelong/patch_product.py
       - ${code}/lifelong/paths.py
       - ${code}/lifelong/pivoting.py
       - ${code}/lifelong/predictions.py
@@ -786,6 +816,8 @@ stages:
       - ${code}/lifelong/losses.py
       - ${code}/lifelong/methods
       - ${code}/lifelong/networks.py
+      - ${code}/lifelong/onednn.py
+      - ${code}/lifelong/patch_product.py
       - ${code}/lifelong/paths.py
       - ${code}/lifelong/pivoting.py
       - ${code}/lifelong/residence.py
@@ -904,6 +936,8 @@ stages:
         - ${code}/lifelong/losses.py
         - ${code}/lifelong/methods
         - ${code}/lifelong/networks.py
+        - ${code}/lifelong/onednn.py
+        - ${code}/lifelong/patch_product.py
         - ${code}/lifelong/paths.py
         - ${code}/lifelong/pivoting.py
         - ${code}/lifelong/residence.py
@@ -980,6 +1014,8 @@ stages:
         - ${code}/lifelong/losses.py
         - ${code}/lifelong/methods
         - ${code}/lifelong/networks.py
+        - ${code}/lifelong/onednn.py
+        - ${code}/lifelong/patch_product.py
         - ${code}/lifelong/paths.py
         - ${code}/lifelong/pivoting.py
         - ${code}/lifelong/predictions.py
@@ -1065,12 +1101,15 @@ stages:
         - ${code}/settings/base.py
         - ${code}/settings/columns.py
         - ${code}/settings/income.py
+        - ${code}/sources/assembly.py
         - ${code}/sources/city_names.py
         - ${code}/sources/delimited.py
         - ${code}/sources/demo/census_images.py
         - ${code}/sources/demo/descriptors.py
         - ${code}/sources/descriptors.py
         - ${code}/sources/ibge.py
+        - ${code}/sources/ids.py
+        - ${code}/sources/limits.py
         - ${code}/sources/locations.py
         - ${code}/sources/names.py
         - ${code}/sources/plain.py
@@ -1079,8 +1118,10 @@ stages:
         - ${code}/sources/roles.py
         - ${code}/sources/streetscapes.py
         - ${code}/sources/synthetic.py
+        - ${code}/sources/table_formats.py
         - ${code}/sources/tables.py
         - ${code}/sources/vocabulary.py
+        - ${code}/sources/workbooks.py
         - ${code}/spatial/areas.py
         - ${code}/spatial/sphere.py
       params:
@@ -1145,7 +1186,10 @@ stages:
         - expectations/tract_observations.json
         - ${code}/errors.py
         - ${code}/features
-        - ${code}/gates
+        - ${code}/gates/facts.py
+        - ${code}/gates/features.py
+        - ${code}/gates/receipt.py
+        - ${code}/gates/suites.py
         - ${code}/income/facts.py
         - ${code}/income/joined.py
         - ${code}/income/splits.py
@@ -1157,13 +1201,17 @@ stages:
         - ${code}/settings/income.py
         - ${code}/sources/delimited.py
         - ${code}/sources/ibge.py
+        - ${code}/sources/ids.py
+        - ${code}/sources/limits.py
         - ${code}/sources/locations.py
         - ${code}/sources/names.py
         - ${code}/sources/polygons_archive.py
         - ${code}/sources/roles.py
         - ${code}/sources/synthetic.py
+        - ${code}/sources/table_formats.py
         - ${code}/sources/tables.py
         - ${code}/sources/vocabulary.py
+        - ${code}/sources/workbooks.py
         - ${code}/spatial/sphere.py
       params:
         - income.partition

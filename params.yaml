@@ -143,7 +143,7 @@ lifelong:
     name: facebook/dinov2-small  # a DINOv2 on the Hugging Face Hub, or a folder that holds one
     side: 224  # a photo keeps its shape, and is scaled to about side x side pixels
   stream:
-    order: []  # these cities come first; the others follow by earliest imagery year, else table order
+    order: []  # these cities come first; the others follow by earliest imagery year, then as ingested
     held_out: 1  # also scored as never-seen cities: this many from the end, or a list of names
     degraded_share: 0.3  # of the test photos, blurred and exposure-shifted for the robustness check
   training:  # shared by every method but probe and analytic

@@ -33,7 +33,7 @@ def test_the_analysts_tutorial_goes_from_init_to_a_map(tmp_path):
 
 def test_the_researchers_tutorial_goes_from_a_question_to_an_archive(tmp_path):
     printed = follow("tutorial-researcher.md", tmp_path)
-    assert re.search(r"^green_view,direct,50,mae,", printed, re.MULTILINE)
+    assert re.search(r"^green_view,direct,50,.*mae,", printed, re.MULTILINE)
     stages = stages_run(printed)
     assert (stages.count("transfer_prepare@main"), stages.count("transfer_fit@main-direct")) == (1, 2)
     assert (tmp_path / "results.zip").is_file()
