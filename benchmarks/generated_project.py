@@ -5,6 +5,9 @@ from pathlib import Path
 
 from harness import Measured, measure_command
 
+from streetshift.project.params import assign, write_params
+from streetshift.settings.base import PARAMS, read_params
+
 TABLES = Path("data/demo/transfer/data")
 
 
@@ -17,3 +20,9 @@ def generated_project(root: Path, rows: int, cities: int, *settings: str) -> Pat
     streetshift(root.parent, "init", root, "--study", "transfer", *(f"--set={setting}" for setting in chosen))
     streetshift(root, "transfer", "demo")
     return root
+
+
+def change(project: Path, settings: dict[str, object]) -> None:
+    params = read_params(project / PARAMS)
+    assign(params, settings)
+    write_params(project / PARAMS, params)

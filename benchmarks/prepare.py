@@ -10,11 +10,9 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
-from generated_project import TABLES, generated_project, streetshift
+from generated_project import TABLES, change, generated_project, streetshift
 from harness import compare, measure_command, state
 
-from streetshift.project.params import assign, write_params
-from streetshift.settings.base import PARAMS, read_params
 from streetshift.sources.streetscapes import StreetscapesFolder
 from streetshift.transfer.layout import rows_path
 
@@ -30,12 +28,6 @@ def placed(path: Path) -> pd.DataFrame:
 
 def same_rows(ours: pd.DataFrame, theirs: pd.DataFrame) -> bool:
     return ours.equals(theirs.astype(ours.dtypes))
-
-
-def change(project: Path, settings: dict[str, object]) -> None:
-    params = read_params(project / PARAMS)
-    assign(params, settings)
-    write_params(project / PARAMS, params)
 
 
 def write_one_table(project: Path, path: Path) -> None:

@@ -15,10 +15,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from generated_project import change
 from harness import compare, measure, measure_command
 
-from streetshift.project.params import assign, write_params
-from streetshift.settings.base import PARAMS, read_params
 from streetshift.settings.compute import Compute
 from streetshift.settings.transfer import PRIMARY, TransferSettings
 from streetshift.transfer import layout
@@ -158,15 +157,9 @@ def whole_command():
     return measured
 
 
-def change(settings):
-    params = read_params()
-    assign(params, settings)
-    write_params(PARAMS, params)
-
-
 def against(work, baseline, measure_ours):
     for precision in PRECISIONS:
-        change({"compute.precision": precision})
+        change(Path(), {"compute.precision": precision})
         found, expected = measure_ours(), float(baseline.answer)
         agreement = f"accuracy {found.answer:.3f} and {expected:.3f}"
         agrees = abs(found.answer - expected) < LARGEST_GAP
@@ -185,7 +178,7 @@ def main():
         against("One DANN fit, against skada", measure(with_skada, *one), lambda: measure(ours, *one))
         script = [sys.executable, Path(__file__).resolve(), "plain"]
         against("`transfer fit dann`, 12 fits", measure_command(script), whole_command)
-        change({"transfer.seeds": [42], "transfer.training.updates": 300})
+        change(Path(), {"transfer.seeds": [42], "transfer.training.updates": 300})
         against("`transfer fit dann`, 4 fits of 300 updates", measure_command(script), whole_command)
 
 

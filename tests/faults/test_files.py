@@ -27,6 +27,7 @@ from streetshift.runtime.files import (
     write_parquet,
 )
 from streetshift.runtime.store import load_model, save_model
+from streetshift.sources.polygons_output import write_features
 
 TABLE = pd.DataFrame(np.random.default_rng(0).random((2000, 2)), columns=["lat", "lon"])
 PLACES = gpd.GeoDataFrame(TABLE, geometry=gpd.points_from_xy(TABLE["lon"], TABLE["lat"]), crs=4326)
@@ -67,7 +68,7 @@ WRITERS = {
     "model": lambda path: save_model(path, "toy", {}, {"matrix": TABLE.to_numpy()}),
     "duckdb.parquet": drafted(lambda draft: duckdb.connect().from_df(TABLE).write_parquet(draft)),
     "tokens.safetensors": drafted(lambda draft: save_file({"lat": np.array(TABLE["lat"])}, draft)),
-    "gdal.gpkg": drafted(PLACES.to_file),
+    "gdal.gpkg": lambda path: write_features(path, PLACES),
 }
 
 
@@ -80,6 +81,16 @@ def test_a_full_disk_is_one_line_that_names_the_output_and_keeps_the_old_one(nam
     assert stopped.value.code.startswith(f"Error: {name} was not written (")
     assert "\n" not in stopped.value.code
     assert contents() == old
+
+
+@pytest.mark.parametrize("name", ["places.geojson", "places.gpkg"])
+def test_a_disk_that_fills_as_gdal_closes_its_file_is_noticed(name):
+    write_features(Path(name), PLACES)
+    old = contents()
+    with pytest.raises(OSError, match="too large"), room_for(len(old[name]) - 1):
+        write_features(Path(name), PLACES)
+    assert contents() == old
+    assert len(gpd.read_file(name)) == len(PLACES)
 
 
 def test_a_bug_keeps_its_traceback_and_leaves_the_old_output():

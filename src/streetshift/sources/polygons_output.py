@@ -1,15 +1,23 @@
-"""Writing polygons."""
+"""Writing features through GDAL."""
 
+import io
 from pathlib import Path
 
 import geopandas as gpd
 import pyogrio
 
-from streetshift.runtime.files import atomic
+from streetshift.runtime.files import write_bytes
+
+DRIVERS = {".gpkg": "GPKG", ".geojson": "GeoJSON"}
+
+
+def write_features(path: Path, features: gpd.GeoDataFrame, **options: bool) -> None:
+    # A GeoPackage records when it was written, which would give every run a new hash.
+    pyogrio.set_gdal_config_options({"OGR_CURRENT_DATE": "2000-01-01T00:00:00.000Z"})
+    buffer = io.BytesIO()
+    features.to_file(buffer, driver=DRIVERS[path.suffix.lower()], layer=path.stem, index=False, **options)
+    write_bytes(path, buffer.getvalue())
 
 
 def write_geopackage(path: Path, polygons: gpd.GeoDataFrame) -> None:
-    # A GeoPackage records when it was written, which would give every run a new hash.
-    pyogrio.set_gdal_config_options({"OGR_CURRENT_DATE": "2000-01-01T00:00:00.000Z"})
-    with atomic(path) as draft:
-        polygons.to_file(draft, layer=path.stem, index=False, promote_to_multi=True)
+    write_features(path, polygons, promote_to_multi=True)

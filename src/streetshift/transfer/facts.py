@@ -14,7 +14,7 @@ from streetshift.errors import UserError
 from streetshift.gates.facts import missing_targets, partition_counts, split_leakage
 from streetshift.gates.features import forbidden_features, linear_probe, preprocessing_errors
 from streetshift.gates.labels import has_class, has_numbers
-from streetshift.runtime.files import read_json
+from streetshift.runtime.files import read_json, read_parquet
 from streetshift.runtime.progress import track
 from streetshift.settings.transfer import PARTITIONS, PRIMARY, SCORED_PARTITIONS, Partition, TransferSettings
 from streetshift.sources.descriptors import open_descriptors
@@ -41,7 +41,7 @@ def collect_facts(settings: TransferSettings, dataset: Dataset) -> dict[str, pd.
         # Features are checked on source rows alone, which are few.
         stored = pq.read_schema(layout.rows_path(setting)).names
         columns = [name for name in (*_PLACEMENT, *dataset.tasks) if name in stored]
-        rows = pd.read_parquet(layout.rows_path(setting), columns=columns)
+        rows = read_parquet(layout.rows_path(setting), columns=columns)
         for suite, facts in (
             *_split_facts(rows, setting, settings, dataset),
             *_label_facts(rows, setting, labelled.iloc[index.find(rows["image_id"])]),
@@ -55,7 +55,7 @@ def _labelled_at_source(settings: TransferSettings, dataset: Dataset) -> tuple[I
     """The images of every setting, and for each task whether the source gives them a label."""
     ids = pd.Series(dtype="str")
     for setting in settings.partition.active():
-        more = pd.read_parquet(layout.rows_path(setting), columns=["image_id"])["image_id"]
+        more = read_parquet(layout.rows_path(setting), columns=["image_id"])["image_id"]
         ids = pd.concat([ids, more[~repeated_ids(more) & (IdIndex(ids).find(more) < 0)]])
     index, source = IdIndex(ids), open_descriptors(settings.source.path, settings.source.columns)
     labelled = {name: np.zeros(len(index), dtype=bool) for name in dataset.tasks}
@@ -110,7 +110,7 @@ def _split_facts(rows: pd.DataFrame, setting: str, settings: TransferSettings, d
     is_clear = (facts.drop(columns="subject") == 0).all(axis=1)
     yield "split_leakage", facts.assign(subject=facts["subject"].mask(is_clear, ""))
     if settings.partition.keeps_primary_ids(setting):
-        primary = pd.read_parquet(layout.rows_path(PRIMARY), columns=["image_id", "partition"])
+        primary = read_parquet(layout.rows_path(PRIMARY), columns=["image_id", "partition"])
         for partition in _HELD_OUT:
             ours, theirs = (t.loc[t["partition"] == partition, "image_id"] for t in (rows, primary))
             differing = [] if ours.array.equals(theirs.array) else sorted(set(ours) ^ set(theirs))

@@ -8,9 +8,10 @@ import geopandas as gpd
 import pandas as pd
 
 from streetshift.errors import UserError
-from streetshift.runtime.files import atomic, write_csv, write_parquet
+from streetshift.runtime.files import write_csv, write_parquet
 from streetshift.settings.columns import Columns
 from streetshift.sources.locations import SPELLINGS, read_locations
+from streetshift.sources.polygons_output import DRIVERS, write_features
 from streetshift.sources.streetscapes import StreetscapesFolder
 from streetshift.sources.table_formats import points_as_columns
 from streetshift.sources.tables import Table, read_table
@@ -19,7 +20,6 @@ from streetshift.sources.tables import Table, read_table
 Rows: TypeAlias = str | Path | pd.DataFrame
 
 _USUAL_NAMES = Columns(**dict.fromkeys(Columns.model_fields))
-_MAP_FORMATS = {".gpkg": "GPKG", ".geojson": "GeoJSON"}
 
 
 def as_path(rows: Rows) -> Path | pd.DataFrame:
@@ -34,7 +34,7 @@ def open_table(rows: Rows, outcomes: Sequence[str] = ()) -> Table:
         folder = StreetscapesFolder(rows)
         rows = folder.rows({outcome: folder.is_numeric(outcome) for outcome in outcomes}).query("described")
         rows = rows.join(folder.features(rows["image_id"], folder.numeric_columns()))
-    elif isinstance(rows, Path) and rows.suffix.lower() in _MAP_FORMATS and rows.is_file():
+    elif isinstance(rows, Path) and rows.suffix.lower() in DRIVERS and rows.is_file():
         try:
             rows = gpd.read_file(rows, use_arrow=True)
         except RuntimeError as error:
@@ -68,7 +68,7 @@ def with_points(rows: pd.DataFrame) -> gpd.GeoDataFrame:
 
 def check_output(out: Path, *inputs: Path) -> None:
     """Called before the work, so that a mistake costs no time."""
-    if out.suffix.lower() not in (".csv", ".parquet", *_MAP_FORMATS):
+    if out.suffix.lower() not in (".csv", ".parquet", *DRIVERS):
         raise UserError(f"--out must end in .csv, .parquet, .gpkg or .geojson, not {out.name!r}.")
     if out.is_dir() or any(out.resolve() == path.resolve() for path in inputs):
         raise UserError(f"--out {out} would replace an input or a folder. Choose another name.")
@@ -84,8 +84,7 @@ def check_new(out: Path) -> None:
 
 def write_rows(out: Path, rows: gpd.GeoDataFrame) -> None:
     suffix = out.suffix.lower()
-    if suffix in _MAP_FORMATS:
-        with atomic(out) as draft:
-            rows.to_file(draft, driver=_MAP_FORMATS[suffix], use_arrow=True)
+    if suffix in DRIVERS:
+        write_features(out, rows, use_arrow=True)
     else:
         (write_csv if suffix == ".csv" else write_parquet)(out, pd.DataFrame(rows.drop(columns="geometry")))

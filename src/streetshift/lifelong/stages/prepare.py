@@ -5,15 +5,15 @@ import pandas as pd
 from streetshift.errors import UserError
 from streetshift.lifelong.data import layout
 from streetshift.lifelong.data.population import prepare_population, stream_order
-from streetshift.runtime.files import write_csv, write_json, write_parquet
+from streetshift.runtime.files import read_parquet, write_csv, write_json, write_parquet
 from streetshift.settings.photos import PhotoSettings
 from streetshift.sources.synthetic import is_synthetic, synthetic_mark
 
 
 def run() -> None:
     settings = PhotoSettings.load()
-    rated = pd.read_parquet(layout.RATED_IMAGES)
-    prepared = prepare_population(rated, pd.read_parquet(layout.RATED_VOTES), settings)
+    rated = read_parquet(layout.RATED_IMAGES)
+    prepared = prepare_population(rated, read_parquet(layout.RATED_VOTES), settings)
     manifest, cities = prepared.manifest, stream_order(rated, prepared.images)
 
     fates = _count_fates(manifest)

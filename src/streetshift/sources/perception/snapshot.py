@@ -3,8 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-import pandas as pd
-
+from streetshift.runtime.files import read_parquet
 from streetshift.sources.perception.collection import SNAPSHOT, Collection
 
 IMAGES = "snapshot.parquet"
@@ -19,4 +18,4 @@ def read_snapshot(folder: Path) -> Collection:
 
 def read_stored(folder: Path) -> Collection:
     """With paths as they are stored: relative to `folder`."""
-    return Collection(SNAPSHOT, pd.read_parquet(folder / IMAGES), pd.read_parquet(folder / VOTES))
+    return Collection(SNAPSHOT, read_parquet(folder / IMAGES), read_parquet(folder / VOTES))

@@ -1,6 +1,5 @@
 """Partition the source once a spatial setting, and fit the preprocessing on source-training rows."""
 
-import shutil
 import tempfile
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import pandas as pd
 
 from streetshift.errors import UserError
 from streetshift.features.preprocessing import fit_preprocessing
-from streetshift.runtime.files import write_json, write_parquet
+from streetshift.runtime.files import atomic, write_json, write_parquet
 from streetshift.runtime.progress import track
 from streetshift.settings.transfer import PRIMARY, SCORED_PARTITIONS, Partition, TransferSettings
 from streetshift.sources.descriptors import Descriptors, open_descriptors
@@ -31,6 +30,12 @@ from streetshift.transfer.preparation.typology import crosswalk_counts
 
 def run() -> None:
     settings = TransferSettings.load()
+    with atomic(layout.PREPARED) as draft:
+        draft.mkdir()
+        _prepare(settings, draft)
+
+
+def _prepare(settings: TransferSettings, folder: Path) -> None:
     source = open_descriptors(settings.source.path, settings.source.columns)
     roles = resolve_columns(source.numeric_columns(), settings.features, settings.tasks)
     corpus = read_corpus(source, settings.source, settings.tasks, settings.composite)
@@ -41,9 +46,8 @@ def run() -> None:
     if bare := [name for name, task in tasks.items() if not task.features]:
         raise UserError(f"The task {bare[0]} has no features once vegetation is left out.")
 
-    shutil.rmtree(layout.PREPARED, ignore_errors=True)
     synthetic = is_synthetic(corpus.rows["city"].cat.categories)
-    cities, partitions = _partition(corpus, settings, synthetic)
+    cities, partitions = _partition(corpus, settings, synthetic, folder)
     if all(_has_composite(corpus, partition, settings.partition) for partition in partitions.values()):
         tasks[COMPOSITE] = PreparedTask(numeric=True, features=roles.features)
 
@@ -60,18 +64,20 @@ def run() -> None:
         scenes=dict(corpus.crosswalk.dropna().to_numpy()),
     )
     # The kept rows wait on disk, so that the corpus and the features are never in memory together.
-    with tempfile.TemporaryDirectory(dir=layout.PREPARED, prefix=".partial-") as scratch:
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
         for setting, partition in partitions.items():
             kept_rows(corpus, partition, with_composite=COMPOSITE in tasks).to_feather(Path(scratch, setting))
         del corpus
         for group in sharing_one_read(partitions):
-            _write_settings({name: pd.read_feather(Path(scratch, name)) for name in group}, source, dataset)
-    write_json(layout.DATASET, dataset.model_dump())
+            _write_settings(
+                {name: pd.read_feather(Path(scratch, name)) for name in group}, source, dataset, folder
+            )
+    write_json(folder / layout.DATASET.name, dataset.model_dump())
     _announce(cities[PRIMARY], partitions[PRIMARY])
 
 
 def _partition(
-    corpus: Corpus, settings: TransferSettings, synthetic: bool
+    corpus: Corpus, settings: TransferSettings, synthetic: bool, folder: Path
 ) -> tuple[dict[str, dict[str, City]], dict[str, pd.Series]]:
     """Write each setting's manifest; return its cities, and the partition of each row that it keeps."""
     rows, partition = corpus.rows, settings.partition
@@ -90,7 +96,7 @@ def _partition(
         else:
             cities[setting] = carry_roles(rows, split, partition, setting, cities[PRIMARY])
         fates = assign_fates(rows, split, cities[setting], partition, keys)
-        write_parquet(layout.manifest_path(setting), population.join(fates))
+        write_parquet(layout.manifest_path(setting, folder), population.join(fates))
         partitions[setting] = fates.loc[fates["fate"] != EXCLUDED, "fate"]
     return cities, partitions
 
@@ -106,15 +112,18 @@ def _has_composite(corpus: Corpus, partition: pd.Series, settings: Partition) ->
     )
 
 
-def _write_settings(settings: dict[str, pd.DataFrame], source: Descriptors, dataset: Dataset) -> None:
+def _write_settings(
+    settings: dict[str, pd.DataFrame], source: Descriptors, dataset: Dataset, folder: Path
+) -> None:
     columns = list(dict.fromkeys([*dataset.features, *dataset.context]))
     for setting, rows in with_features(settings, source, columns, dataset.counts):
-        write_parquet(layout.rows_path(setting), rows)
+        write_parquet(layout.rows_path(setting, folder), rows)
         training = rows[rows["partition"] == "source_train"]
         for name in dataset.tasks:
             if len(labelled := training.loc[training[name].notna(), columns]):
                 write_json(
-                    layout.preprocessing_path(setting, name), fit_preprocessing(labelled, dataset.counts)
+                    layout.preprocessing_path(setting, name, folder),
+                    fit_preprocessing(labelled, dataset.counts),
                 )
 
 
