@@ -13,7 +13,7 @@ import pandas as pd
 from harness import compare, measure
 from photo_inputs import BASE, DIMENSIONS, PRECISIONS, draw_photos, make_project, scratch
 
-CITIES, PHOTOS_A_CITY = 3, 64
+CITIES, PHOTOS_A_CITY = 4, 40
 # The paper's buffer of 2,000 would hold all of so small a stream.
 SETTINGS = {"lifelong.training.buffer.size": 40, "lifelong.stream.degraded_share": 0}
 FRAME = (266, 196)

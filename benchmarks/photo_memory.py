@@ -12,13 +12,14 @@ import pandas as pd
 from harness import measure, measure_command, state
 from photo_inputs import deploy, draw_photos, make_project, on_cpu, scratch
 
-COUNTS = (600, 6000)
+COUNTS = (500, 5000)
 PAPERS_PHOTOS = 184_000
 
 
 def save_backbone(folder):
     import transformers
 
+    transformers.logging.disable_progress_bar()
     config = transformers.Dinov2Config(hidden_size=64, num_hidden_layers=1, num_attention_heads=1)
     transformers.AutoModel.from_config(config).save_pretrained(folder)
     return 0.0, None

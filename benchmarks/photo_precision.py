@@ -1,7 +1,8 @@
 """Does bfloat16 change the results? Give it real photos: a manifest with `path`, `city` and scores.
 
 Each method is cross-validated on the same five folds in both precisions. A third run scores bfloat16
-features with the float32 model, as happens when a model moves to other hardware.
+features with the float32 model, as happens when a model moves to other hardware. Rounding sends a gradient
+method down another path, as a new seed does, so it is the means over seeds that are compared.
 """
 
 import argparse
@@ -9,12 +10,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
 from photo_inputs import SMALL, on_cpu, paper_settings
 
 from streetshift.evaluation.ranking import mean_spearman
 from streetshift.lifelong.embedding import Embedder, labelled
 from streetshift.lifelong.examples import Turn
-from streetshift.lifelong.methods.registry import recipe_for
+from streetshift.lifelong.methods.registry import recipe_for, seeds_for
 from streetshift.lifelong.stream import absorb, new_learner, predict
 from streetshift.lifelong.tokens import Encoding
 from streetshift.runtime.hashing import file_sha256
@@ -23,7 +25,7 @@ FOLDS = 5
 LARGEST_GAP = 0.005
 
 
-def cross_validate(recipe, by_precision):
+def cross_validate(recipe, by_precision, seed):
     """Out-of-fold scores, by the precisions of training and of scoring."""
     count, dimensions = by_precision["float32"].labels.shape
     pairs = [("float32", "float32"), ("bfloat16", "bfloat16"), ("float32", "bfloat16")]
@@ -31,9 +33,9 @@ def cross_validate(recipe, by_precision):
     for fold in range(FOLDS):
         held, learners = range(fold, count, FOLDS), {}
         for precision, examples in by_precision.items():
-            learners[precision] = new_learner(recipe, dimensions, seed=fold)
+            learners[precision] = new_learner(recipe, dimensions, seed * FOLDS + fold)
             turn = Turn("all", examples[[row for row in range(count) if row not in held]], examples[[]])
-            absorb(learners[precision], turn, fold, on_cpu(precision))
+            absorb(learners[precision], turn, seed * FOLDS + fold, on_cpu(precision))
         for trained, scored in pairs:
             photos = by_precision[scored][held].photos
             scores[trained, scored][held] = predict(learners[trained], photos, on_cpu(scored))
@@ -46,7 +48,9 @@ def main():
     parser.add_argument("dimensions", nargs="+", help="The columns of scores.")
     parser.add_argument("--backbone", default=SMALL)
     parser.add_argument("--photos", type=int, default=1000)
+    parser.add_argument("--seeds", type=int, default=5)
     arguments = parser.parse_args()
+    torch.set_num_threads(1)
     dimensions = arguments.dimensions
     images = pd.read_csv(arguments.manifest).dropna(subset=dimensions)
     images = images.sample(frac=1, random_state=0)
@@ -61,11 +65,13 @@ def main():
     changes = {"backbone.name": arguments.backbone, "training.epochs": 10, "method.analytic.mirror": False}
     settings, gaps = paper_settings({f"lifelong.{key}": value for key, value in changes.items()}), []
     for method in ("analytic", "finetune", "hvsp_ll"):
-        scores = cross_validate(recipe_for(method, settings), by_precision)
-        exact, reduced, moved = (mean_spearman(found, images[dimensions]) for found in scores.values())
-        print(f"Spearman of {method}, {len(images):,} photos, {arguments.backbone}")
-        print(f"    float32 {exact:.4f}   bfloat16 {reduced:.4f}   a float32 model in bfloat16 {moved:.4f}")
-        gaps += [abs(reduced - exact), abs(moved - exact)]
+        recipe = recipe_for(method, settings)
+        runs = (cross_validate(recipe, by_precision, seed) for seed in seeds_for(recipe, arguments.seeds))
+        found = np.array([[mean_spearman(x, images[dimensions]) for x in run.values()] for run in runs])
+        print(f"Spearman of {method}, {len(images):,} photos, {arguments.backbone}, {len(found)} seeds")
+        for name, values in zip(["float32", "bfloat16", "float32 model in bfloat16"], found.T, strict=True):
+            print(f"    {values.mean():.4f} ({values.min():.4f} to {values.max():.4f})   {name}", flush=True)
+        gaps.append(abs(found.mean(axis=0) - found[:, 0].mean()).max())
     if max(gaps) > LARGEST_GAP:
         raise SystemExit(f"bfloat16 moved a Spearman by {max(gaps):.4f}.")
 
