@@ -11,9 +11,10 @@ from sklearn.preprocessing import StandardScaler
 from streetshift.errors import UserError
 from streetshift.evaluation.ranking import mean_spearman, spearman
 from streetshift.lifelong.examples import Examples, Turn
-from streetshift.lifelong.folds import deal, spatial_blocks, spearman_terms
+from streetshift.lifelong.folds import deal, spearman_terms
 from streetshift.lifelong.ridge import Statistics, blend_dimensions, solve
 from streetshift.lifelong.stream import absorb, new_learner
+from streetshift.spatial.blocks import block_numbers
 
 both_learners = pytest.mark.parametrize("method", ["probe", "analytic"])
 
@@ -150,14 +151,14 @@ def test_a_constant_feature_gets_no_weight():
 
 
 def test_folds_never_divide_a_block_and_differ_between_repeats(drawn):
-    images = drawn.assign(block=spatial_blocks(drawn, 1000))
+    images = drawn.assign(block=block_numbers(drawn, 1000))
     # The drawn photos stand at seven spots a city, 1.1 km apart.
     assert images["block"].nunique() == 21
     first, second = deal(images, 3, repeat=0), deal(images, 3, repeat=1)
     assert first.groupby([images["city"], images["lat"]]).nunique().eq(1).all()
     assert first.groupby(images["city"]).nunique().eq(3).all()
     assert not first.equals(second)
-    assert spatial_blocks(drawn.assign(lat=np.nan), 1000).is_unique
+    assert len(set(block_numbers(drawn.assign(lat=np.nan), 1000))) == len(drawn)
 
 
 def test_a_citys_terms_sum_to_its_spearman(drawn):
