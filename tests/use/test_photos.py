@@ -29,8 +29,10 @@ ONE_WORKER = Compute(device="cpu", precision="float32", workers=1)
 def survey(tmp_path_factory):
     """Three cities of noisy photos that look safer the brighter they are."""
     root, generator = tmp_path_factory.mktemp("survey"), np.random.default_rng(0)
+    # Cities stream by their lowest id, as text.
+    ids = [f"{number:03}" for number in range(150)]
     rows = pd.DataFrame(
-        {"image_id": range(150), "city": np.repeat(list("ABC"), 50), "safe": generator.uniform(1, 9, 150)}
+        {"image_id": ids, "city": np.repeat(list("ABC"), 50), "safe": generator.uniform(1, 9, 150)}
     )
     rows = rows.assign(path=[f"{root}/{n}.png" for n in range(150)], lively=rows["safe"][::-1].to_numpy())
     for row in rows.itertuples():
