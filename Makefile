@@ -24,7 +24,8 @@ lint: $(INSTALLED)
 	"$(BIN)/lint-imports"
 
 # Every case runs even if one fails. For one case: make bench CASES=transfer_fits
-CASES ?= transfer_fits
+CASES ?= transfer_fits hvsp_step hvsp_stream embed_photos score_photos prepare ratings point_join use_commands \
+	photo_memory prepare_at_scale paper_stream commands
 bench: $(INSTALLED)
 	@failed=0; for case in $(CASES); do "$(BIN)/python" benchmarks/$$case.py || failed=1; done; exit $$failed
 
