@@ -1,17 +1,20 @@
 """Timing ours beside a baseline. Each side runs in a process of its own, so that its memory is its own."""
 
+import multiprocessing
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from multiprocessing import get_context
 from pathlib import Path
 from threading import Event, Thread
 from typing import Any
 
+import cloudpickle
 import psutil
+from joblib.externals.loky import get_reusable_executor
 
 _SECONDS_BETWEEN_SAMPLES = 0.1
 
@@ -30,9 +33,20 @@ class Measured:
 
 def measure(work: Callable[..., tuple[float, Any]], *arguments: object) -> Measured:
     """`work` is a module-level function. It times itself, set-up aside, and returns (seconds, answer)."""
-    with _watched() as measured, ProcessPoolExecutor(1, get_context("spawn")) as process:
-        measured.seconds, measured.answer = process.submit(work, *arguments).result()
+    with _watched() as measured, ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        measured.seconds, measured.answer = process.submit(_run, work, *arguments).result()
     return measured
+
+
+def _run(work: Callable[..., tuple[float, Any]], *arguments: object) -> tuple[float, Any]:
+    # The job runner's workers cannot import a script.
+    cloudpickle.register_pickle_by_value(sys.modules[work.__module__])
+    try:
+        return work(*arguments)
+    finally:
+        # They would otherwise idle for minutes, and this process would wait for them.
+        if children := multiprocessing.active_children():
+            get_reusable_executor(len(children), reuse=True).shutdown()
 
 
 def measure_command(
