@@ -10,10 +10,11 @@ from dataclasses import replace
 import numpy as np
 from harness import compare, measure, measure_command
 from joblib import cpu_count
-from photo_inputs import BASE, PRECISIONS, draw_photos, make_project, on_cpu, scratch
+from photo_inputs import BASE, draw_photos, make_project, on_cpu, scratch
 
 FRAME = (266, 196)
 COMPARED = 4
+LEAST_COSINE = {"bfloat16": 0.998, "float32": 0.99999}
 
 
 def ours(images, precision):
@@ -45,6 +46,19 @@ def baseline(paths, launched):
     return seconds, (pool(embed(paths[:COMPARED])).flatten(1).numpy(), size, starting)
 
 
+def cached_against_baseline(images):
+    from plain_photos import decode, pretrained
+
+    from streetshift.lifelong.backbones.dinov2 import pool
+    from streetshift.lifelong.embedding import Embedder
+    from streetshift.lifelong.tokens import Encoding
+
+    cached = Embedder(Encoding(BASE, 224, 0), on_cpu("bfloat16")).cache.read(images["sha256"])
+    found = np.stack([cached[sha256]["summary"][-1].float().flatten() for sha256 in images["sha256"]])
+    expected = pool(pretrained(BASE)(decode(images["path"], FRAME)).last_hidden_state)
+    return 0.0, cosine(found, expected.flatten(1).numpy())
+
+
 def cosine(ours, theirs):
     return ((ours * theirs).sum(axis=1) / np.linalg.norm(ours, axis=1) / np.linalg.norm(theirs, axis=1)).min()
 
@@ -54,7 +68,7 @@ if __name__ == "__main__":
         images = draw_photos(folder / "photos", cpu_count(), 17)
         plain = measure(baseline, images["path"].tolist(), time.time())
         expected, size, starting = plain.answer
-        for precision, least in zip(PRECISIONS, (0.998, 0.99999), strict=True):
+        for precision, least in LEAST_COSINE.items():
             steady = measure(ours, images, precision)
             near = cosine(steady.answer, expected)
             work = f"Embedding a photo, {precision} (baseline in batches of {size})"
@@ -65,5 +79,6 @@ if __name__ == "__main__":
             make_project(images, {"compute.precision": "bfloat16"})
             whole = measure_command(["streetshift", "lifelong", "embed"])
             scaled = replace(plain, seconds=starting + len(images) * plain.seconds)
-            remark = "the baseline's time is its start-up and the rate above"
-            compare(f"`lifelong embed`, {len(images)} photos, bfloat16", whole, scaled, remark, agrees=True)
+            near = measure(cached_against_baseline, images[:COMPARED]).answer
+            work = f"`lifelong embed`, {len(images)} photos, bfloat16 (baseline: its start-up and rate)"
+            compare(work, whole, scaled, f"least cosine {near:.5f}", agrees=near > LEAST_COSINE["bfloat16"])
