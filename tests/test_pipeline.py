@@ -43,7 +43,7 @@ class Reads:
                 if name in fields:
                     self.keys.add((f"{key}.{name}", isinstance(value, Section | dict)))
                 elif name in ("model_dump", "model_copy"):
-                    self.keys.add((key, False))
+                    self.keys |= {(f"{key}.{field}", False) for field in fields}
             return value
 
         monkeypatch.setattr(Section, "from_params", classmethod(from_params))

@@ -1,6 +1,5 @@
 """Stage: check the prepared photos before anything is trained on them."""
 
-
 from streetshift.gates.suites import pass_gate
 from streetshift.lifelong.data import layout
 from streetshift.lifelong.data.facts import gather_facts
