@@ -12,7 +12,7 @@ import pandas as pd
 from harness import measure, measure_command, state
 from photo_inputs import deploy, draw_photos, make_project, on_cpu, scratch
 
-COUNTS = (500, 5000)
+COUNTS = (600, 6000)
 PAPERS_PHOTOS = 184_000
 
 
