@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -43,6 +44,8 @@ class Terminal:
         self.environment |= {
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
             "PYTHONPATH": os.pathsep.join([str(WATCHER), *filter(None, [os.environ.get("PYTHONPATH")])]),
+            # DVC runs stages with this. Its default, sh, may report its own end in place of the stage's.
+            "SHELL": shutil.which("bash"),
             "WATCH_FOLDER": str(self.watched),
             "STREETSHIFT_CACHE": str(home / "tokens"),
             "HF_HUB_CACHE": str(home / "hub"),
