@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from commands import Terminal, finished_units, outputs
 from lifelong_data.support import street, write_manifest, write_photo
-from projects import TINY_LIFELONG, run_stages, tiny_backbone
+from projects import TINY_LIFELONG, make_project, run_stages, tiny_backbone
 
 from streetshift.errors import UserError
 from streetshift.project.create import create_project
@@ -87,7 +87,13 @@ def test_a_changed_photo_reaches_a_snapshot_by_ingest(photos, tmp_path, monkeypa
         assert images.at["Lund-00", "sha256"] == file_sha256(photo)
 
 
-def test_photos_that_dvc_would_not_watch_cannot_be_linked(photos):
+def test_photos_that_dvc_would_not_watch_cannot_be_linked(photos, monkeypatch):
+    by_hand = make_project(
+        Path("by-hand"), {"photos.source": "../photos/manifest.csv", "photos.indicator": None}
+    )
+    monkeypatch.setenv("DVC_STAGE", "lifelong_rate@main")
+    with pytest.raises(UserError, match=r"photos/images lie outside \.\./photos/manifest\.csv"):
+        run_stages(by_hand, "rate", study="lifelong")
     with pytest.raises(UserError, match=r"photos/images lie outside photos/manifest\.csv"):
         create("project", photos / "manifest.csv", link=True)
     (photos / "images").symlink_to(Path(shutil.move(photos / "images", "elsewhere")).resolve())

@@ -20,6 +20,7 @@ from streetshift.errors import UserError
 from streetshift.lifelong.data import layout
 from streetshift.lifelong.data.split import split_images
 from streetshift.lifelong.data.vote_file import rate_file
+from streetshift.lifelong.stages import prepare, rate
 from streetshift.runtime.files import read_json
 from streetshift.runtime.hashing import files_under
 
@@ -253,3 +254,17 @@ def test_linked_photos_get_paths_from_the_project_root(originals):
     assert prepared_images().at["Lund-00", "path"] == "../originals/images/Lund-00.png"
     for table in Path("data").rglob("*.parquet"):
         assert str(originals) not in pd.read_parquet(table).to_csv()
+
+
+@pytest.mark.parametrize(("stage", "folder"), [(rate, layout.RATED), (prepare, layout.PREPARED)])
+def test_a_stage_that_fails_as_it_writes_leaves_its_old_folder_whole(originals, monkeypatch, stage, folder):
+    start_project(write_manifest(originals, street("Lund")))
+    prepared_images()
+    old = {path: path.read_bytes() for path in files_under([folder])}
+    ingest(write_manifest(originals, street("Pune", lat=20)))
+    if stage is prepare:
+        rate.run()
+    monkeypatch.setattr(stage, "write_csv", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        stage.run()
+    assert {path: path.read_bytes() for path in files_under([folder])} == old

@@ -15,6 +15,11 @@ def cache_root() -> Path:
     return Path(os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_path("streetshift"))
 
 
+def under_dvc() -> bool:
+    """If so, DVC will take the results for current until a declared dependency changes."""
+    return "DVC_STAGE" in os.environ
+
+
 def library_versions(names: Iterable[str]) -> dict[str, str]:
     """Of those that are installed, without importing them."""
     return {name: installed.version for name in names for installed in distributions(name=name)}

@@ -5,7 +5,7 @@ import pandas as pd
 from streetshift.errors import UserError
 from streetshift.lifelong.data import layout
 from streetshift.lifelong.data.population import prepare_population, stream_order
-from streetshift.runtime.files import read_parquet, write_csv, write_json, write_parquet
+from streetshift.runtime.files import atomic, read_parquet, write_csv, write_json, write_parquet
 from streetshift.settings.photos import PhotoSettings
 from streetshift.sources.synthetic import is_synthetic, synthetic_mark
 
@@ -33,13 +33,14 @@ def run() -> None:
         )
 
     synthetic = is_synthetic(cities)
-    write_parquet(layout.IMAGES, prepared.images)
-    write_parquet(layout.VOTES, prepared.votes)
-    write_parquet(layout.MANIFEST, manifest)
     listed = ["image_id", "city", "path", "reason", "detail", "merged_into"]
-    write_csv(layout.LEFT_OUT, manifest.loc[manifest["reason"].notna(), listed])
     dataset = {"dimensions": list(settings.bounds), "bounds": settings.bounds, "cities": cities}
-    write_json(layout.DATASET, dataset | {"synthetic": synthetic})
+    with atomic(layout.PREPARED) as draft:
+        write_parquet(draft / layout.IMAGES.name, prepared.images)
+        write_parquet(draft / layout.VOTES.name, prepared.votes)
+        write_parquet(draft / layout.MANIFEST.name, manifest)
+        write_csv(draft / layout.LEFT_OUT.name, manifest.loc[manifest["reason"].notna(), listed])
+        write_json(draft / layout.DATASET.name, dataset | {"synthetic": synthetic})
     write_json(
         layout.SPLIT_SUMMARY, synthetic_mark(synthetic) | {"cities": fates, "cities_left_out": left_out}
     )

@@ -5,7 +5,8 @@ from pathlib import Path
 from streetshift.lifelong.data import layout
 from streetshift.lifelong.data.labels import add_indicator, check_labels, label_images, screen_votes
 from streetshift.lifelong.data.ratings import count_junk, describe_votes, list_junk
-from streetshift.runtime.files import relative_path, write_csv, write_json, write_parquet
+from streetshift.runtime.environment import under_dvc
+from streetshift.runtime.files import atomic, relative_path, write_csv, write_json, write_parquet
 from streetshift.settings.photos import PhotoSettings
 from streetshift.sources.perception.collection import Wanted
 from streetshift.sources.perception.formats import read_collection
@@ -15,6 +16,8 @@ from streetshift.sources.synthetic import is_synthetic, synthetic_mark
 def run() -> None:
     settings = PhotoSettings.load()
     collection = read_collection(Path(settings.source), Wanted.by(settings))
+    if under_dvc():
+        collection.require_photos_inside(Path(settings.source))
     votes = screen_votes(collection)
     print(f"{len(collection.images):,} images" + (f"; {describe_votes(votes)}." if len(votes) else "."))
     usable = votes.loc[votes["reason"].isna(), layout.VOTE_FIELDS]
@@ -22,9 +25,10 @@ def run() -> None:
     check_labels(images, settings.bounds)
     images["path"] = images["path"].map(_from_project_root, na_action="ignore").astype("str")
 
-    write_parquet(layout.RATED_IMAGES, images)
-    write_parquet(layout.RATED_VOTES, usable)
-    write_csv(layout.JUNK_VOTES, list_junk(votes))
+    with atomic(layout.RATED) as draft:
+        write_parquet(draft / layout.RATED_IMAGES.name, images)
+        write_parquet(draft / layout.RATED_VOTES.name, usable)
+        write_csv(draft / layout.JUNK_VOTES.name, list_junk(votes))
     cast = usable["dimension"].value_counts()
     dimensions = {
         name: {

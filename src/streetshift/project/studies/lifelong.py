@@ -35,7 +35,7 @@ def configure(data: Path, request: Request, params: Mapping[str, Any]) -> dict[s
             source, replace(Wanted.by(settings), dimensions=targets, exclude=exclude)
         )
     if request.link:
-        _check_watched(data, collection)
+        collection.require_photos_inside(data)
     bounds = {name: _bounds(data, collection, name) for name in _choose_dimensions(data, collection, targets)}
 
     images = collection.images
@@ -46,16 +46,6 @@ def configure(data: Path, request: Request, params: Mapping[str, Any]) -> dict[s
     if others := [name for name in collection.dimensions if name not in bounds]:
         print(f"Also there, for --target: {', '.join(others)}")
     return {"photos.bounds": bounds, "photos.indicator": settings.indicator}
-
-
-def _check_watched(data: Path, collection: Collection) -> None:
-    """DVC watches the linked path alone. A photo elsewhere could change, and its old results would stand."""
-    for folder in sorted({Path(path).parent for path in collection.images["path"].dropna()}):
-        if not folder.resolve().is_relative_to(data.resolve()):
-            raise UserError(
-                f"The photos in {folder} lie outside {data}, where DVC would not see them change. Link a "
-                "folder that holds both the photos and their table, as manifest.csv, or leave out --link."
-            )
 
 
 def _choose_dimensions(data: Path, collection: Collection, targets: tuple[str, ...]) -> list[str]:

@@ -1,9 +1,11 @@
 """What every reader of rated photos is asked for, and what it returns."""
 
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import pandas as pd
 
+from streetshift.errors import UserError
 from streetshift.settings.photos import PhotoColumns, PhotoSettings
 from streetshift.sources.perception.dimensions import sd_column
 from streetshift.sources.tables import Table
@@ -95,6 +97,16 @@ class Collection:
     def in_id_order(self) -> "Collection":
         """So that no output depends on the order of a table's rows. A snapshot's is that of ingestion."""
         return self if self.kind == SNAPSHOT else replace(self, images=self.images.sort_values("image_id"))
+
+    def require_photos_inside(self, source: Path) -> None:
+        """DVC watches `source` alone. A photo elsewhere could change, and its old results would stand."""
+        for folder in sorted({Path(path).parent for path in self.images["path"].dropna()}):
+            if not folder.resolve().is_relative_to(source.resolve()):
+                raise UserError(
+                    f"The photos in {folder} lie outside {source}, where DVC would not see them change. Name "
+                    "a folder that holds both the photos and their table, as manifest.csv, or have "
+                    "`streetshift init` copy them."
+                )
 
     def narrowed(self, wanted: Wanted) -> "Collection":
         scored = [name for name in self.scored if wanted.includes(name)]
