@@ -1,4 +1,4 @@
-# Each stage declares the settings and code that it can use; streetshift's tests check both lists.
+# Each stage declares the settings and code that it uses, and no others; streetshift's tests check both.
 stages:
   # Catches a misspelt key that no other stage declares.
   check_settings:
@@ -6,23 +6,21 @@ stages:
     params:
       - params.yaml:
 
+  # One file a stage, with the hashes of the modules that it imports. Only those of changed code change.
+  fingerprint_code:
+    cmd: streetshift fingerprint
+    deps:
+      - ${code}
+    outs:
+      - .streetshift/code:
+          cache: false
+
   transfer_demo:
     foreach: ${generated.transfer}
     do:
       cmd: streetshift transfer demo
       deps:
-        - ${code}/errors.py
-        - ${code}/runtime/files.py
-        - ${code}/runtime/progress.py
-        - ${code}/settings/base.py
-        - ${code}/settings/columns.py
-        - ${code}/settings/training.py
-        - ${code}/settings/transfer.py
-        - ${code}/sources/demo/descriptors.py
-        - ${code}/sources/demo/streetscapes.py
-        - ${code}/sources/synthetic.py
-        - ${code}/sources/vocabulary.py
-        - ${code}/transfer/stages/demo.py
+        - .streetshift/code/transfer_demo
       params: [transfer.demo]
       outs: [data/demo/transfer]
 
@@ -33,37 +31,7 @@ stages:
       deps:
         - ${transfer.source.path}
         - ${transfer.source.crosswalk}
-        - ${code}/errors.py
-        - ${code}/features
-        - ${code}/runtime/files.py
-        - ${code}/runtime/hashing.py
-        - ${code}/runtime/progress.py
-        - ${code}/settings/base.py
-        - ${code}/settings/columns.py
-        - ${code}/settings/training.py
-        - ${code}/settings/transfer.py
-        - ${code}/sources/assembly.py
-        - ${code}/sources/city_names.py
-        - ${code}/sources/delimited.py
-        - ${code}/sources/descriptors.py
-        - ${code}/sources/ids.py
-        - ${code}/sources/limits.py
-        - ${code}/sources/locations.py
-        - ${code}/sources/names.py
-        - ${code}/sources/plain.py
-        - ${code}/sources/roles.py
-        - ${code}/sources/streetscapes.py
-        - ${code}/sources/synthetic.py
-        - ${code}/sources/table_formats.py
-        - ${code}/sources/tables.py
-        - ${code}/sources/vocabulary.py
-        - ${code}/sources/workbooks.py
-        - ${code}/spatial/partition.py
-        - ${code}/spatial/sphere.py
-        - ${code}/transfer/dataset.py
-        - ${code}/transfer/layout.py
-        - ${code}/transfer/preparation
-        - ${code}/transfer/stages/prepare.py
+        - .streetshift/code/transfer_prepare
       params:
         - transfer.source
         - transfer.cities
@@ -87,38 +55,7 @@ stages:
         - expectations/preprocessing.json
         - expectations/linear_probe.json
         - expectations/fixed_held_out_ids.json
-        - ${code}/errors.py
-        - ${code}/gates
-        - ${code}/runtime/files.py
-        - ${code}/runtime/hashing.py
-        - ${code}/runtime/progress.py
-        - ${code}/settings/base.py
-        - ${code}/settings/columns.py
-        - ${code}/settings/training.py
-        - ${code}/settings/transfer.py
-        - ${code}/sources/assembly.py
-        - ${code}/sources/city_names.py
-        - ${code}/sources/delimited.py
-        - ${code}/sources/descriptors.py
-        - ${code}/sources/ids.py
-        - ${code}/sources/limits.py
-        - ${code}/sources/locations.py
-        - ${code}/sources/names.py
-        - ${code}/sources/plain.py
-        - ${code}/sources/roles.py
-        - ${code}/sources/streetscapes.py
-        - ${code}/sources/synthetic.py
-        - ${code}/sources/table_formats.py
-        - ${code}/sources/tables.py
-        - ${code}/sources/vocabulary.py
-        - ${code}/sources/workbooks.py
-        - ${code}/spatial/sphere.py
-        - ${code}/transfer/dataset.py
-        - ${code}/transfer/facts.py
-        - ${code}/transfer/layout.py
-        - ${code}/transfer/preparation/corpus.py
-        - ${code}/transfer/preparation/typology.py
-        - ${code}/transfer/stages/gate.py
+        - .streetshift/code/transfer_gate
       params:
         - transfer.source.path
         - transfer.source.columns
@@ -139,45 +76,7 @@ stages:
     deps:
       - data/prepared/transfer
       - metrics/gates/transfer.json
-      - ${code}/errors.py
-      - ${code}/evaluation/scores.py
-      - ${code}/features
-      - ${code}/gates/receipt.py
-      - ${code}/runtime/arithmetic.py
-      - ${code}/runtime/cluster.py
-      - ${code}/runtime/demands.py
-      - ${code}/runtime/device.py
-      - ${code}/runtime/environment.py
-      - ${code}/runtime/files.py
-      - ${code}/runtime/hashing.py
-      - ${code}/runtime/imports.py
-      - ${code}/runtime/jobs.py
-      - ${code}/runtime/progress.py
-      - ${code}/runtime/shards.py
-      - ${code}/runtime/store.py
-      - ${code}/runtime/worker.py
-      - ${code}/settings/base.py
-      - ${code}/settings/columns.py
-      - ${code}/settings/compute.py
-      - ${code}/settings/training.py
-      - ${code}/settings/transfer.py
-      - ${code}/sources/synthetic.py
-      - ${code}/spatial/partition.py
-      - ${code}/spatial/sphere.py
-      - ${code}/transfer/benchmark.py
-      - ${code}/transfer/classical
-      - ${code}/transfer/dataset.py
-      - ${code}/transfer/fitting.py
-      - ${code}/transfer/layout.py
-      - ${code}/transfer/method.py
-      - ${code}/transfer/methods/${item.method}.py
-      - ${code}/transfer/methods/__init__.py
-      - ${code}/transfer/model.py
-      - ${code}/transfer/neural
-      - ${code}/transfer/plan.py
-      - ${code}/transfer/predictions.py
-      - ${code}/transfer/runner.py
-      - ${code}/transfer/stages/fit.py
+      - .streetshift/code/transfer_fit-${item.method}
     params:
       - transfer.tasks
       - transfer.options.${item.method}
@@ -199,34 +98,7 @@ stages:
         - data/prepared/transfer
         - metrics/gates/transfer.json
         - models/candidates/transfer
-        - ${code}/errors.py
-        - ${code}/evaluation/applicability.py
-        - ${code}/evaluation/bootstrap.py
-        - ${code}/evaluation/intervals.py
-        - ${code}/evaluation/scores.py
-        - ${code}/features
-        - ${code}/gates/receipt.py
-        - ${code}/runtime/cards.py
-        - ${code}/runtime/files.py
-        - ${code}/runtime/hashing.py
-        - ${code}/runtime/store.py
-        - ${code}/settings/base.py
-        - ${code}/settings/columns.py
-        - ${code}/settings/compute.py
-        - ${code}/settings/training.py
-        - ${code}/settings/transfer.py
-        - ${code}/sources/synthetic.py
-        - ${code}/transfer/card.py
-        - ${code}/transfer/dataset.py
-        - ${code}/transfer/deployed.py
-        - ${code}/transfer/layout.py
-        - ${code}/transfer/method.py
-        - ${code}/transfer/methods/__init__.py
-        - ${code}/transfer/model.py
-        - ${code}/transfer/predictions.py
-        - ${code}/transfer/results/comparisons.py
-        - ${code}/transfer/results/scoring.py
-        - ${code}/transfer/stages/best.py
+        - .streetshift/code/transfer_best
       params:
         - transfer.tasks
         - transfer.methods
@@ -245,44 +117,7 @@ stages:
     deps:
       - data/prepared/transfer
       - metrics/gates/transfer.json
-      - ${code}/errors.py
-      - ${code}/evaluation/scores.py
-      - ${code}/features
-      - ${code}/gates/receipt.py
-      - ${code}/runtime/arithmetic.py
-      - ${code}/runtime/cluster.py
-      - ${code}/runtime/demands.py
-      - ${code}/runtime/device.py
-      - ${code}/runtime/environment.py
-      - ${code}/runtime/files.py
-      - ${code}/runtime/hashing.py
-      - ${code}/runtime/imports.py
-      - ${code}/runtime/jobs.py
-      - ${code}/runtime/progress.py
-      - ${code}/runtime/shards.py
-      - ${code}/runtime/store.py
-      - ${code}/runtime/worker.py
-      - ${code}/settings/base.py
-      - ${code}/settings/columns.py
-      - ${code}/settings/compute.py
-      - ${code}/settings/training.py
-      - ${code}/settings/transfer.py
-      - ${code}/sources/synthetic.py
-      - ${code}/spatial/partition.py
-      - ${code}/spatial/sphere.py
-      - ${code}/transfer/benchmark.py
-      - ${code}/transfer/classical
-      - ${code}/transfer/dataset.py
-      - ${code}/transfer/fitting.py
-      - ${code}/transfer/layout.py
-      - ${code}/transfer/method.py
-      - ${code}/transfer/methods
-      - ${code}/transfer/model.py
-      - ${code}/transfer/neural
-      - ${code}/transfer/plan.py
-      - ${code}/transfer/predictions.py
-      - ${code}/transfer/runner.py
-      - ${code}/transfer/stages/spatial.py
+      - .streetshift/code/transfer_spatial
     params:
       - transfer.tasks
       - transfer.further_methods
@@ -304,46 +139,7 @@ stages:
       - data/prepared/transfer
       - metrics/gates/transfer.json
       - models/fits/transfer/${item.parent}
-      - ${code}/errors.py
-      - ${code}/evaluation/scores.py
-      - ${code}/features
-      - ${code}/gates/receipt.py
-      - ${code}/runtime/arithmetic.py
-      - ${code}/runtime/cluster.py
-      - ${code}/runtime/demands.py
-      - ${code}/runtime/device.py
-      - ${code}/runtime/environment.py
-      - ${code}/runtime/files.py
-      - ${code}/runtime/hashing.py
-      - ${code}/runtime/imports.py
-      - ${code}/runtime/jobs.py
-      - ${code}/runtime/progress.py
-      - ${code}/runtime/shards.py
-      - ${code}/runtime/store.py
-      - ${code}/runtime/worker.py
-      - ${code}/settings/base.py
-      - ${code}/settings/columns.py
-      - ${code}/settings/compute.py
-      - ${code}/settings/training.py
-      - ${code}/settings/transfer.py
-      - ${code}/sources/synthetic.py
-      - ${code}/spatial/partition.py
-      - ${code}/spatial/sphere.py
-      - ${code}/transfer/benchmark.py
-      - ${code}/transfer/classical
-      - ${code}/transfer/continuation.py
-      - ${code}/transfer/dataset.py
-      - ${code}/transfer/fitting.py
-      - ${code}/transfer/layout.py
-      - ${code}/transfer/method.py
-      - ${code}/transfer/methods/${item.parent}.py
-      - ${code}/transfer/methods/__init__.py
-      - ${code}/transfer/model.py
-      - ${code}/transfer/neural
-      - ${code}/transfer/plan.py
-      - ${code}/transfer/predictions.py
-      - ${code}/transfer/runner.py
-      - ${code}/transfer/stages/continuation.py
+      - .streetshift/code/transfer_continuation-${item.parent}
     params:
       - transfer.tasks
       - transfer.options.${item.parent}
@@ -365,46 +161,7 @@ stages:
     deps:
       - data/prepared/transfer
       - metrics/gates/transfer.json
-      - ${code}/errors.py
-      - ${code}/evaluation/scores.py
-      - ${code}/features
-      - ${code}/gates/receipt.py
-      - ${code}/runtime/arithmetic.py
-      - ${code}/runtime/cluster.py
-      - ${code}/runtime/demands.py
-      - ${code}/runtime/device.py
-      - ${code}/runtime/environment.py
-      - ${code}/runtime/files.py
-      - ${code}/runtime/hashing.py
-      - ${code}/runtime/imports.py
-      - ${code}/runtime/jobs.py
-      - ${code}/runtime/progress.py
-      - ${code}/runtime/shards.py
-      - ${code}/runtime/store.py
-      - ${code}/runtime/worker.py
-      - ${code}/settings/base.py
-      - ${code}/settings/columns.py
-      - ${code}/settings/compute.py
-      - ${code}/settings/training.py
-      - ${code}/settings/transfer.py
-      - ${code}/sources/names.py
-      - ${code}/sources/synthetic.py
-      - ${code}/spatial/partition.py
-      - ${code}/spatial/sphere.py
-      - ${code}/transfer/benchmark.py
-      - ${code}/transfer/classical
-      - ${code}/transfer/dataset.py
-      - ${code}/transfer/fitting.py
-      - ${code}/transfer/layout.py
-      - ${code}/transfer/method.py
-      - ${code}/transfer/methods
-      - ${code}/transfer/model.py
-      - ${code}/transfer/neural
-      - ${code}/transfer/plan.py
-      - ${code}/transfer/predictions.py
-      - ${code}/transfer/runner.py
-      - ${code}/transfer/sensitivities.py
-      - ${code}/transfer/stages/sensitivity.py
+      - .streetshift/code/transfer_sensitivity
     params:
       - transfer.tasks
       - transfer.sensitivities.methods
@@ -424,25 +181,7 @@ stages:
     cmd: streetshift transfer summary
     deps:
       - data/predictions/transfer
-      - ${code}/errors.py
-      - ${code}/evaluation/bootstrap.py
-      - ${code}/evaluation/intervals.py
-      - ${code}/evaluation/scores.py
-      - ${code}/gates/receipt.py
-      - ${code}/runtime/files.py
-      - ${code}/runtime/hashing.py
-      - ${code}/runtime/progress.py
-      - ${code}/settings/base.py
-      - ${code}/settings/columns.py
-      - ${code}/settings/studies.py
-      - ${code}/settings/training.py
-      - ${code}/settings/transfer.py
-      - ${code}/sources/synthetic.py
-      - ${code}/transfer/dataset.py
-      - ${code}/transfer/layout.py
-      - ${code}/transfer/predictions.py
-      - ${code}/transfer/results
-      - ${code}/transfer/stages/summary.py
+      - .streetshift/code/transfer_summary
     params:
       - studies.transfer
       - transfer.methods
@@ -462,19 +201,7 @@ stages:
     do:
       cmd: streetshift lifelong demo
       deps:
-        - ${code}/errors.py
-        - ${code}/lifelong/data/layout.py
-        - ${code}/lifelong/stages/demo.py
-        - ${code}/runtime/files.py
-        - ${code}/runtime/hashing.py
-        - ${code}/runtime/progress.py
-        - ${code}/settings/base.py
-        - ${code}/settings/columns.py
-        - ${code}/settings/photos.py
-        - ${code}/sources/demo/scenes.py
-        - ${code}/sources/demo/scenes_survey.py
-        - ${code}/sources/perception/dimensions.py
-        - ${code}/sources/synthetic.py
+        - .streetshift/code/lifelong_demo
       params:
         - photos.demo
       outs:
@@ -486,49 +213,7 @@ stages:
       cmd: streetshift lifelong rate
       deps:
         - ${photos.source}
-        - ${code}/errors.py
-        - ${code}/lifelong/data/bradley_terry.py
-        - ${code}/lifelong/data/labels.py
-        - ${code}/lifelong/data/layout.py
-        - ${code}/lifelong/data/ratings.py
-        - ${code}/lifelong/data/trueskill.py
-        - ${code}/lifelong/stages/rate.py
-        - ${code}/runtime/arithmetic.py
-        - ${code}/runtime/cluster.py
-        - ${code}/runtime/demands.py
-        - ${code}/runtime/device.py
-        - ${code}/runtime/environment.py
-        - ${code}/runtime/files.py
-        - ${code}/runtime/hashing.py
-        - ${code}/runtime/imports.py
-        - ${code}/runtime/jobs.py
-        - ${code}/runtime/progress.py
-        - ${code}/runtime/worker.py
-        - ${code}/settings/base.py
-        - ${code}/settings/columns.py
-        - ${code}/settings/compute.py
-        - ${code}/settings/photos.py
-        - ${code}/sources/delimited.py
-        - ${code}/sources/ids.py
-        - ${code}/sources/limits.py
-        - ${code}/sources/locations.py
-        - ${code}/sources/names.py
-        - ${code}/sources/perception/collection.py
-        - ${code}/sources/perception/dimensions.py
-        - ${code}/sources/perception/formats.py
-        - ${code}/sources/perception/manifest.py
-        - ${code}/sources/perception/photo_files.py
-        - ${code}/sources/perception/place_pulse_1.py
-        - ${code}/sources/perception/place_pulse_2.py
-        - ${code}/sources/perception/settlements.py
-        - ${code}/sources/perception/snapshot.py
-        - ${code}/sources/perception/specs.py
-        - ${code}/sources/perception/votes.py
-        - ${code}/sources/synthetic.py
-        - ${code}/sources/table_formats.py
-        - ${code}/sources/tables.py
-        - ${code}/sources/workbooks.py
-        - ${code}/spatial/sphere.py
+        - .streetshift/code/lifelong_rate
       params:
         - photos.source
         - photos.columns
@@ -547,23 +232,7 @@ stages:
       deps:
         - ${photos.source}
         - data/prepared/ratings
-        - ${code}/errors.py
-        - ${code}/lifelong/data/inspection.py
-        - ${code}/lifelong/data/layout.py
-        - ${code}/lifelong/data/population.py
-        - ${code}/lifelong/data/split.py
-        - ${code}/lifelong/stages/prepare.py
-        - ${code}/runtime/files.py
-        - ${code}/runtime/hashing.py
-        - ${code}/runtime/progress.py
-        - ${code}/settings/base.py
-        - ${code}/settings/columns.py
-        - ${code}/settings/photos.py
-        - ${code}/sources/perception/dimensions.py
-        - ${code}/sources/photos.py
-        - ${code}/sources/synthetic.py
-        - ${code}/spatial/partition.py
-        - ${code}/spatial/sphere.py
+        - .streetshift/code/lifelong_prepare
       params:
         - photos.bounds
         - photos.split
@@ -587,24 +256,7 @@ stages:
         - expectations/split_leakage.json
         - expectations/photos.json
         - expectations/photo_accounts.json
-        - ${code}/errors.py
-        - ${code}/gates/facts.py
-        - ${code}/gates/receipt.py
-        - ${code}/gates/suites.py
-        - ${code}/lifelong/data/facts.py
-        - ${code}/lifelong/data/inspection.py
-        - ${code}/lifelong/data/layout.py
-        - ${code}/lifelong/stages/gate.py
-        - ${code}/runtime/files.py
-        - ${code}/runtime/hashing.py
-        - ${code}/runtime/progress.py
-        - ${code}/settings/base.py
-        - ${code}/settings/columns.py
-        - ${code}/settings/photos.py
-        - ${code}/sources/ids.py
-        - ${code}/sources/photos.py
-        - ${code}/sources/synthetic.py
-        - ${code}/spatial/sphere.py
+        - .streetshift/code/lifelong_gate
       params:
         - photos.bounds
         - photos.split.method
@@ -624,36 +276,7 @@ stages:
       deps:
         - data/prepared/lifelong
         - metrics/gates/lifelong.json
-        - ${code}/errors.py
-        - ${code}/gates/receipt.py
-        - ${code}/lifelong/backbones
-        - ${code}/lifelong/data/layout.py
-        - ${code}/lifelong/dataset.py
-        - ${code}/lifelong/embedding.py
-        - ${code}/lifelong/examples.py
-        - ${code}/lifelong/onednn.py
-        - ${code}/lifelong/residence.py
-        - ${code}/lifelong/stages/embed.py
-        - ${code}/lifelong/token_file.py
-        - ${code}/lifelong/tokens.py
-        - ${code}/lifelong/views.py
-        - ${code}/runtime/arithmetic.py
-        - ${code}/runtime/cluster.py
-        - ${code}/runtime/demands.py
-        - ${code}/runtime/device.py
-        - ${code}/runtime/environment.py
-        - ${code}/runtime/files.py
-        - ${code}/runtime/hashing.py
-        - ${code}/runtime/imports.py
-        - ${code}/runtime/jobs.py
-        - ${code}/runtime/progress.py
-        - ${code}/runtime/shards.py
-        - ${code}/runtime/worker.py
-        - ${code}/settings/base.py
-        - ${code}/settings/compute.py
-        - ${code}/settings/lifelong.py
-        - ${code}/settings/studies.py
-        - ${code}/sources/photos.py
+        - .streetshift/code/lifelong_embed
       params:
         - lifelong.backbone
         - compute.device
@@ -670,51 +293,7 @@ stages:
       - data/prepared/lifelong
       - metrics/gates/lifelong.json
       - data/tokens/lifelong.json
-      - ${code}/errors.py
-      - ${code}/evaluation/ranking.py
-      - ${code}/gates/receipt.py
-      - ${code}/lifelong/backbones
-      - ${code}/lifelong/buffers.py
-      - ${code}/lifelong/checkpoint.py
-      - ${code}/lifelong/data/layout.py
-      - ${code}/lifelong/dataset.py
-      - ${code}/lifelong/embedding.py
-      - ${code}/lifelong/examples.py
-      - ${code}/lifelong/fitting.py
-      - ${code}/lifelong/losses.py
-      - ${code}/lifelong/methods
-      - ${code}/lifelong/networks.py
-      - ${code}/lifelong/onednn.py
-      - ${code}/lifelong/patch_product.py
-      - ${code}/lifelong/paths.py
-      - ${code}/lifelong/pivoting.py
-      - ${code}/lifelong/predictions.py
-      - ${code}/lifelong/residence.py
-      - ${code}/lifelong/resume.py
-      - ${code}/lifelong/ridge.py
-      - ${code}/lifelong/stages/fit.py
-      - ${code}/lifelong/stream.py
-      - ${code}/lifelong/token_file.py
-      - ${code}/lifelong/tokens.py
-      - ${code}/lifelong/views.py
-      - ${code}/runtime/arithmetic.py
-      - ${code}/runtime/cluster.py
-      - ${code}/runtime/demands.py
-      - ${code}/runtime/device.py
-      - ${code}/runtime/environment.py
-      - ${code}/runtime/files.py
-      - ${code}/runtime/hashing.py
-      - ${code}/runtime/imports.py
-      - ${code}/runtime/jobs.py
-      - ${code}/runtime/progress.py
-      - ${code}/runtime/shards.py
-      - ${code}/runtime/store.py
-      - ${code}/runtime/worker.py
-      - ${code}/settings/base.py
-      - ${code}/settings/compute.py
-      - ${code}/settings/lifelong.py
-      - ${code}/settings/studies.py
-      - ${code}/sources/photos.py
+      - .streetshift/code/lifelong_fit
     params:
       - lifelong.seeds
       - lifelong.backbone
@@ -736,52 +315,7 @@ stages:
       - data/prepared/lifelong
       - metrics/gates/lifelong.json
       - data/tokens/lifelong.json
-      - ${code}/errors.py
-      - ${code}/evaluation/ranking.py
-      - ${code}/gates/receipt.py
-      - ${code}/lifelong/backbones
-      - ${code}/lifelong/buffers.py
-      - ${code}/lifelong/checkpoint.py
-      - ${code}/lifelong/data/layout.py
-      - ${code}/lifelong/dataset.py
-      - ${code}/lifelong/embedding.py
-      - ${code}/lifelong/examples.py
-      - ${code}/lifelong/experiments.py
-      - ${code}/lifelong/fitting.py
-      - ${code}/lifelong/losses.py
-      - ${code}/lifelong/methods
-      - ${code}/lifelong/networks.py
-      - ${code}/lifelong/onednn.py
-      - ${code}/lifelong/patch_product.py
-      - ${code}/lifelong/paths.py
-      - ${code}/lifelong/pivoting.py
-      - ${code}/lifelong/predictions.py
-      - ${code}/lifelong/residence.py
-      - ${code}/lifelong/resume.py
-      - ${code}/lifelong/ridge.py
-      - ${code}/lifelong/stages/experiment.py
-      - ${code}/lifelong/stream.py
-      - ${code}/lifelong/token_file.py
-      - ${code}/lifelong/tokens.py
-      - ${code}/lifelong/views.py
-      - ${code}/runtime/arithmetic.py
-      - ${code}/runtime/cluster.py
-      - ${code}/runtime/demands.py
-      - ${code}/runtime/device.py
-      - ${code}/runtime/environment.py
-      - ${code}/runtime/files.py
-      - ${code}/runtime/hashing.py
-      - ${code}/runtime/imports.py
-      - ${code}/runtime/jobs.py
-      - ${code}/runtime/progress.py
-      - ${code}/runtime/shards.py
-      - ${code}/runtime/store.py
-      - ${code}/runtime/worker.py
-      - ${code}/settings/base.py
-      - ${code}/settings/compute.py
-      - ${code}/settings/lifelong.py
-      - ${code}/settings/studies.py
-      - ${code}/sources/photos.py
+      - .streetshift/code/lifelong_experiment
     params:
       - lifelong.backbone
       - lifelong.stream.order
@@ -802,49 +336,7 @@ stages:
       - data/prepared/lifelong
       - metrics/gates/lifelong.json
       - data/tokens/lifelong.json
-      - ${code}/errors.py
-      - ${code}/evaluation/bootstrap.py
-      - ${code}/evaluation/ranking.py
-      - ${code}/gates/receipt.py
-      - ${code}/lifelong/backbones
-      - ${code}/lifelong/buffers.py
-      - ${code}/lifelong/data/layout.py
-      - ${code}/lifelong/dataset.py
-      - ${code}/lifelong/embedding.py
-      - ${code}/lifelong/examples.py
-      - ${code}/lifelong/folds.py
-      - ${code}/lifelong/losses.py
-      - ${code}/lifelong/methods
-      - ${code}/lifelong/networks.py
-      - ${code}/lifelong/onednn.py
-      - ${code}/lifelong/patch_product.py
-      - ${code}/lifelong/paths.py
-      - ${code}/lifelong/pivoting.py
-      - ${code}/lifelong/residence.py
-      - ${code}/lifelong/ridge.py
-      - ${code}/lifelong/stages/folds.py
-      - ${code}/lifelong/token_file.py
-      - ${code}/lifelong/tokens.py
-      - ${code}/lifelong/views.py
-      - ${code}/runtime/arithmetic.py
-      - ${code}/runtime/cluster.py
-      - ${code}/runtime/demands.py
-      - ${code}/runtime/device.py
-      - ${code}/runtime/environment.py
-      - ${code}/runtime/files.py
-      - ${code}/runtime/hashing.py
-      - ${code}/runtime/imports.py
-      - ${code}/runtime/jobs.py
-      - ${code}/runtime/progress.py
-      - ${code}/runtime/worker.py
-      - ${code}/settings/base.py
-      - ${code}/settings/compute.py
-      - ${code}/settings/lifelong.py
-      - ${code}/settings/studies.py
-      - ${code}/sources/photos.py
-      - ${code}/sources/synthetic.py
-      - ${code}/spatial/blocks.py
-      - ${code}/spatial/sphere.py
+      - .streetshift/code/lifelong_folds
     params:
       - lifelong.backbone
       - lifelong.training
@@ -865,22 +357,7 @@ stages:
         - data/prepared/lifelong
         - data/predictions/lifelong/fits
         - models/lifelong/methods
-        - ${code}/errors.py
-        - ${code}/evaluation/equity.py
-        - ${code}/evaluation/ranking.py
-        - ${code}/lifelong/data/layout.py
-        - ${code}/lifelong/dataset.py
-        - ${code}/lifelong/paths.py
-        - ${code}/lifelong/predictions.py
-        - ${code}/lifelong/scoring.py
-        - ${code}/lifelong/stages/score.py
-        - ${code}/lifelong/tables.py
-        - ${code}/runtime/files.py
-        - ${code}/runtime/hashing.py
-        - ${code}/settings/base.py
-        - ${code}/settings/lifelong.py
-        - ${code}/settings/studies.py
-        - ${code}/sources/synthetic.py
+        - .streetshift/code/lifelong_score
       params:
         - lifelong.methods
         - lifelong.experiments
@@ -922,48 +399,7 @@ stages:
       deps:
         - data/prepared/lifelong
         - models/lifelong/methods
-        - ${code}/errors.py
-        - ${code}/evaluation/ranking.py
-        - ${code}/lifelong/backbones
-        - ${code}/lifelong/buffers.py
-        - ${code}/lifelong/checkpoint.py
-        - ${code}/lifelong/data/layout.py
-        - ${code}/lifelong/dataset.py
-        - ${code}/lifelong/embedding.py
-        - ${code}/lifelong/examples.py
-        - ${code}/lifelong/explanation.py
-        - ${code}/lifelong/figures.py
-        - ${code}/lifelong/losses.py
-        - ${code}/lifelong/methods
-        - ${code}/lifelong/networks.py
-        - ${code}/lifelong/onednn.py
-        - ${code}/lifelong/patch_product.py
-        - ${code}/lifelong/paths.py
-        - ${code}/lifelong/pivoting.py
-        - ${code}/lifelong/residence.py
-        - ${code}/lifelong/ridge.py
-        - ${code}/lifelong/stages/explain.py
-        - ${code}/lifelong/token_file.py
-        - ${code}/lifelong/tokens.py
-        - ${code}/lifelong/views.py
-        - ${code}/runtime/arithmetic.py
-        - ${code}/runtime/cluster.py
-        - ${code}/runtime/demands.py
-        - ${code}/runtime/device.py
-        - ${code}/runtime/environment.py
-        - ${code}/runtime/files.py
-        - ${code}/runtime/hashing.py
-        - ${code}/runtime/imports.py
-        - ${code}/runtime/jobs.py
-        - ${code}/runtime/progress.py
-        - ${code}/runtime/store.py
-        - ${code}/runtime/worker.py
-        - ${code}/settings/base.py
-        - ${code}/settings/compute.py
-        - ${code}/settings/lifelong.py
-        - ${code}/settings/studies.py
-        - ${code}/sources/photos.py
-        - ${code}/sources/synthetic.py
+        - .streetshift/code/lifelong_explain
       params:
         - lifelong.methods
         - lifelong.explain
@@ -976,12 +412,7 @@ stages:
     cmd: streetshift lifelong summary
     deps:
       - data/predictions/lifelong
-      - ${code}/errors.py
-      - ${code}/lifelong/paths.py
-      - ${code}/lifelong/stages/summary.py
-      - ${code}/runtime/files.py
-      - ${code}/settings/base.py
-      - ${code}/settings/studies.py
+      - .streetshift/code/lifelong_summary
     params:
       - studies.lifelong
     metrics:
@@ -998,57 +429,7 @@ stages:
         - metrics/lifelong/validation.json
         - metrics/photos/ratings.json
         - models/lifelong/methods
-        - ${code}/errors.py
-        - ${code}/evaluation/applicability.py
-        - ${code}/evaluation/intervals.py
-        - ${code}/evaluation/ranking.py
-        - ${code}/lifelong/backbones
-        - ${code}/lifelong/buffers.py
-        - ${code}/lifelong/card.py
-        - ${code}/lifelong/checkpoint.py
-        - ${code}/lifelong/data/layout.py
-        - ${code}/lifelong/dataset.py
-        - ${code}/lifelong/deployed.py
-        - ${code}/lifelong/embedding.py
-        - ${code}/lifelong/examples.py
-        - ${code}/lifelong/losses.py
-        - ${code}/lifelong/methods
-        - ${code}/lifelong/networks.py
-        - ${code}/lifelong/onednn.py
-        - ${code}/lifelong/patch_product.py
-        - ${code}/lifelong/paths.py
-        - ${code}/lifelong/pivoting.py
-        - ${code}/lifelong/predictions.py
-        - ${code}/lifelong/residence.py
-        - ${code}/lifelong/resume.py
-        - ${code}/lifelong/ridge.py
-        - ${code}/lifelong/stages/select.py
-        - ${code}/lifelong/stream.py
-        - ${code}/lifelong/token_file.py
-        - ${code}/lifelong/tokens.py
-        - ${code}/lifelong/trust.py
-        - ${code}/lifelong/views.py
-        - ${code}/runtime/arithmetic.py
-        - ${code}/runtime/cards.py
-        - ${code}/runtime/cluster.py
-        - ${code}/runtime/demands.py
-        - ${code}/runtime/device.py
-        - ${code}/runtime/environment.py
-        - ${code}/runtime/files.py
-        - ${code}/runtime/hashing.py
-        - ${code}/runtime/imports.py
-        - ${code}/runtime/jobs.py
-        - ${code}/runtime/progress.py
-        - ${code}/runtime/store.py
-        - ${code}/runtime/worker.py
-        - ${code}/settings/base.py
-        - ${code}/settings/columns.py
-        - ${code}/settings/compute.py
-        - ${code}/settings/lifelong.py
-        - ${code}/settings/photos.py
-        - ${code}/settings/studies.py
-        - ${code}/sources/photos.py
-        - ${code}/sources/synthetic.py
+        - .streetshift/code/lifelong_select
       params:
         - photos
         - compute.device
@@ -1066,18 +447,7 @@ stages:
     do:
       cmd: streetshift income demo
       deps:
-        - ${code}/errors.py
-        - ${code}/income/stages/demo.py
-        - ${code}/runtime/files.py
-        - ${code}/settings/base.py
-        - ${code}/settings/columns.py
-        - ${code}/settings/income.py
-        - ${code}/sources/demo/census.py
-        - ${code}/sources/demo/census_images.py
-        - ${code}/sources/demo/descriptors.py
-        - ${code}/sources/polygons_output.py
-        - ${code}/sources/synthetic.py
-        - ${code}/sources/vocabulary.py
+        - .streetshift/code/income_demo
       params:
         - income.demo
       outs:
@@ -1089,41 +459,7 @@ stages:
       cmd: streetshift income join
       deps:
         - ${income.source.path}
-        - ${code}/errors.py
-        - ${code}/income/joined.py
-        - ${code}/income/joining.py
-        - ${code}/income/outputs.py
-        - ${code}/income/stages/join.py
-        - ${code}/income/tracts.py
-        - ${code}/runtime/files.py
-        - ${code}/runtime/hashing.py
-        - ${code}/runtime/progress.py
-        - ${code}/settings/base.py
-        - ${code}/settings/columns.py
-        - ${code}/settings/income.py
-        - ${code}/sources/assembly.py
-        - ${code}/sources/city_names.py
-        - ${code}/sources/delimited.py
-        - ${code}/sources/demo/census_images.py
-        - ${code}/sources/demo/descriptors.py
-        - ${code}/sources/descriptors.py
-        - ${code}/sources/ibge.py
-        - ${code}/sources/ids.py
-        - ${code}/sources/limits.py
-        - ${code}/sources/locations.py
-        - ${code}/sources/names.py
-        - ${code}/sources/plain.py
-        - ${code}/sources/polygons.py
-        - ${code}/sources/polygons_archive.py
-        - ${code}/sources/roles.py
-        - ${code}/sources/streetscapes.py
-        - ${code}/sources/synthetic.py
-        - ${code}/sources/table_formats.py
-        - ${code}/sources/tables.py
-        - ${code}/sources/vocabulary.py
-        - ${code}/sources/workbooks.py
-        - ${code}/spatial/areas.py
-        - ${code}/spatial/sphere.py
+        - .streetshift/code/income_join
       params:
         - income.source
         - income.areas
@@ -1141,23 +477,7 @@ stages:
       cmd: streetshift income prepare
       deps:
         - data/prepared/income/joined
-        - ${code}/errors.py
-        - ${code}/features
-        - ${code}/income/joined.py
-        - ${code}/income/outputs.py
-        - ${code}/income/partitioning.py
-        - ${code}/income/splits.py
-        - ${code}/income/stages/prepare.py
-        - ${code}/income/windows.py
-        - ${code}/runtime/files.py
-        - ${code}/runtime/progress.py
-        - ${code}/settings/base.py
-        - ${code}/settings/columns.py
-        - ${code}/settings/income.py
-        - ${code}/sources/names.py
-        - ${code}/sources/synthetic.py
-        - ${code}/spatial/partition.py
-        - ${code}/spatial/sphere.py
+        - .streetshift/code/income_prepare
       params:
         - income.outcomes
         - income.windows
@@ -1184,35 +504,7 @@ stages:
         - expectations/preprocessing.json
         - expectations/split_leakage.json
         - expectations/tract_observations.json
-        - ${code}/errors.py
-        - ${code}/features
-        - ${code}/gates/facts.py
-        - ${code}/gates/features.py
-        - ${code}/gates/receipt.py
-        - ${code}/gates/suites.py
-        - ${code}/income/facts.py
-        - ${code}/income/joined.py
-        - ${code}/income/splits.py
-        - ${code}/income/stages/gate.py
-        - ${code}/runtime/files.py
-        - ${code}/runtime/hashing.py
-        - ${code}/settings/base.py
-        - ${code}/settings/columns.py
-        - ${code}/settings/income.py
-        - ${code}/sources/delimited.py
-        - ${code}/sources/ibge.py
-        - ${code}/sources/ids.py
-        - ${code}/sources/limits.py
-        - ${code}/sources/locations.py
-        - ${code}/sources/names.py
-        - ${code}/sources/polygons_archive.py
-        - ${code}/sources/roles.py
-        - ${code}/sources/synthetic.py
-        - ${code}/sources/table_formats.py
-        - ${code}/sources/tables.py
-        - ${code}/sources/vocabulary.py
-        - ${code}/sources/workbooks.py
-        - ${code}/spatial/sphere.py
+        - .streetshift/code/income_gate
       params:
         - income.partition
         - income.exact_counts
@@ -1227,32 +519,7 @@ stages:
       deps:
         - data/prepared/income/splits
         - metrics/gates/income.json
-        - ${code}/errors.py
-        - ${code}/evaluation/scores.py
-        - ${code}/features
-        - ${code}/gates/receipt.py
-        - ${code}/income/fitting.py
-        - ${code}/income/models.py
-        - ${code}/income/outputs.py
-        - ${code}/income/predictions.py
-        - ${code}/income/splits.py
-        - ${code}/income/stages/fit.py
-        - ${code}/runtime/arithmetic.py
-        - ${code}/runtime/cluster.py
-        - ${code}/runtime/demands.py
-        - ${code}/runtime/device.py
-        - ${code}/runtime/environment.py
-        - ${code}/runtime/files.py
-        - ${code}/runtime/hashing.py
-        - ${code}/runtime/imports.py
-        - ${code}/runtime/jobs.py
-        - ${code}/runtime/progress.py
-        - ${code}/runtime/worker.py
-        - ${code}/settings/base.py
-        - ${code}/settings/columns.py
-        - ${code}/settings/compute.py
-        - ${code}/settings/income.py
-        - ${code}/sources/synthetic.py
+        - .streetshift/code/income_fit
       params:
         - income.models
       outs:
@@ -1268,19 +535,7 @@ stages:
       deps:
         - data/predictions/income/directions.json
         - data/predictions/income/tracts.parquet
-        - ${code}/errors.py
-        - ${code}/evaluation/bootstrap.py
-        - ${code}/income/outputs.py
-        - ${code}/income/predictions.py
-        - ${code}/income/scoring.py
-        - ${code}/income/stages/score.py
-        - ${code}/runtime/files.py
-        - ${code}/settings/base.py
-        - ${code}/settings/columns.py
-        - ${code}/settings/income.py
-        - ${code}/sources/synthetic.py
-        - ${code}/spatial/blocks.py
-        - ${code}/spatial/sphere.py
+        - .streetshift/code/income_score
       params:
         - income.bootstrap
       outs:
@@ -1301,18 +556,7 @@ stages:
         - data/prepared/income/joined
         - data/predictions/income/directions.json
         - data/predictions/income/tracts.parquet
-        - ${code}/errors.py
-        - ${code}/income/joined.py
-        - ${code}/income/outputs.py
-        - ${code}/income/predictions.py
-        - ${code}/income/stages/maps.py
-        - ${code}/runtime/files.py
-        - ${code}/settings/base.py
-        - ${code}/settings/columns.py
-        - ${code}/settings/income.py
-        - ${code}/sources/polygons_output.py
-        - ${code}/sources/synthetic.py
-        - ${code}/spatial/tract_maps.py
+        - .streetshift/code/income_maps
       params:
         - income.unit
       outs:
@@ -1326,17 +570,7 @@ stages:
       cmd: streetshift income coverage
       deps:
         - data/prepared/income/joined
-        - ${code}/errors.py
-        - ${code}/income/coverage.py
-        - ${code}/income/joined.py
-        - ${code}/income/outputs.py
-        - ${code}/income/stages/coverage.py
-        - ${code}/income/windows.py
-        - ${code}/runtime/files.py
-        - ${code}/settings/base.py
-        - ${code}/settings/columns.py
-        - ${code}/settings/income.py
-        - ${code}/sources/synthetic.py
+        - .streetshift/code/income_coverage
       params:
         - income.windows
         - income.partition.images_per_tract
@@ -1349,19 +583,7 @@ stages:
     cmd: streetshift income summary
     deps:
       - data/predictions/income
-      - ${code}/errors.py
-      - ${code}/evaluation/bootstrap.py
-      - ${code}/income/predictions.py
-      - ${code}/income/scoring.py
-      - ${code}/income/stages/summary.py
-      - ${code}/runtime/files.py
-      - ${code}/settings/base.py
-      - ${code}/settings/columns.py
-      - ${code}/settings/income.py
-      - ${code}/settings/studies.py
-      - ${code}/sources/synthetic.py
-      - ${code}/spatial/blocks.py
-      - ${code}/spatial/sphere.py
+      - .streetshift/code/income_summary
     params:
       - studies.income
       - income.bootstrap
@@ -1383,46 +605,7 @@ stages:
       - metrics/lifelong.json
       - metrics/income
       - metrics/income.json
-      - ${code}/__init__.py
-      - ${code}/errors.py
-      - ${code}/evaluation/bootstrap.py
-      - ${code}/evaluation/intervals.py
-      - ${code}/evaluation/scores.py
-      - ${code}/gates/receipt.py
-      - ${code}/report/chapters
-      - ${code}/report/charts.py
-      - ${code}/report/compose.py
-      - ${code}/report/document.py
-      - ${code}/report/drawing.py
-      - ${code}/report/evidence.py
-      - ${code}/report/files.py
-      - ${code}/report/findings
-      - ${code}/report/glossary.py
-      - ${code}/report/page.py
-      - ${code}/report/partitions.py
-      - ${code}/report/results.py
-      - ${code}/report/stages
-      - ${code}/report/tasks.py
-      - ${code}/report/templates
-      - ${code}/report/terminal.py
-      - ${code}/report/wording.py
-      - ${code}/runtime/files.py
-      - ${code}/runtime/hashing.py
-      - ${code}/runtime/progress.py
-      - ${code}/settings/base.py
-      - ${code}/settings/columns.py
-      - ${code}/settings/compute.py
-      - ${code}/settings/income.py
-      - ${code}/settings/lifelong.py
-      - ${code}/settings/photos.py
-      - ${code}/settings/studies.py
-      - ${code}/settings/training.py
-      - ${code}/settings/transfer.py
-      - ${code}/sources/credits.py
-      - ${code}/sources/synthetic.py
-      - ${code}/spatial/partition.py
-      - ${code}/spatial/sphere.py
-      - ${code}/spatial/tract_maps.py
+      - .streetshift/code/report_write
     params:
       - studies
       - compute.device
@@ -1433,7 +616,6 @@ stages:
       - income
     outs:
       - metrics/report.html
-
 
 plots:
   - metrics/transfer/methods.csv:

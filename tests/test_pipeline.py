@@ -1,29 +1,72 @@
 """dvc.yaml against the code: each stage declares the modules and settings that it uses, and no others."""
 
+import shutil
 from collections import defaultdict
 from contextlib import chdir
 from importlib import import_module
-from itertools import chain
 from pathlib import Path
 
+import grimp
 import pytest
 from dvc.repo import Repo
 from projects import TINY_TRANSFER, tiny_backbone
-from stage_code import STAGES, declared_paths, files_in, imported_files, matches, parse
+from ruamel.yaml import YAML
 
+from streetshift.project import fingerprints
 from streetshift.project.create import create_project
+from streetshift.project.files import TEMPLATE
+from streetshift.project.fingerprints import FINGERPRINTS, write_fingerprints
 from streetshift.project.request import Request
+from streetshift.runtime import hashing
+from streetshift.runtime.hashing import PACKAGE
 from streetshift.settings.base import Section
+from streetshift.transfer import methods
 
+STAGES = set(YAML(typ="safe").load(TEMPLATE / "dvc.yaml")["stages"]) - {"check_settings", "fingerprint_code"}
 # Results do not depend on these, so changing them must rerun nothing.
 WHERE_JOBS_RUN = ("compute.workers", "compute.cluster")
 
 
-@pytest.mark.parametrize("name", STAGES)
-def test_a_stage_declares_exactly_the_code_that_it_imports(name):
-    declared = {path: matches(path) for path in declared_paths(name)}
-    assert [path for path, found in declared.items() if not found] == []
-    assert files_in(chain(*declared.values())) == imported_files(name), "`make stages` mends the lists."
+def parse(command):
+    """The package, stage module and arguments that a stage's command runs."""
+    return ["report", "write"] if command == "streetshift report" else command.split()[1:]
+
+
+def fingerprinted(stage):
+    """The modules in the fingerprint that a stage depends on."""
+    (path,) = (
+        dependency.def_path for dependency in stage.deps if FINGERPRINTS.as_posix() in dependency.def_path
+    )
+    files = (line.split()[1] for line in Path(path).read_text().splitlines() if line.endswith(".py"))
+    return {f"streetshift/{file}"[:-3].removesuffix("/__init__").replace("/", ".") for file in files}
+
+
+def with_code(modules):
+    """Less the packages that hold only a docstring."""
+    packages = {name: PACKAGE.joinpath(*name.split(".")[1:], "__init__.py") for name in modules}
+    return {name for name, path in packages.items() if not path.is_file() or path.read_text().count("\n") > 1}
+
+
+@pytest.mark.parametrize(
+    ("edited", "changed"),
+    [
+        ("transfer/methods/dann.py", "fit-dann continuation-dann spatial sensitivity best"),
+        ("report/templates/page.css", "write"),
+        ("cli/project.py", ""),
+    ],
+)
+def test_an_edit_changes_the_fingerprints_of_the_stages_that_use_it(tmp_path, monkeypatch, edited, changed):
+    package = shutil.copytree(PACKAGE, tmp_path / "streetshift")
+    for module in (hashing, fingerprints):
+        monkeypatch.setattr(module, "PACKAGE", package)
+    monkeypatch.chdir(tmp_path)
+    write_fingerprints()
+    before = {path: path.read_text() for path in FINGERPRINTS.iterdir()}
+    (package / edited).write_text((package / edited).read_text() + "\n")
+    outdated = {path for path in before if not fingerprints.is_current(path)}
+    write_fingerprints()
+    assert outdated == {path for path, text in before.items() if path.read_text() != text}
+    assert {path.name.partition("_")[2] for path in outdated} == set(changed.split())
 
 
 class Reads:
@@ -89,18 +132,28 @@ def everything_on(tmp_path, monkeypatch):
     }
     create_project(tmp_path / "project", Request(assignments=tuple(f"{k}={v}" for k, v in settings.items())))
     with chdir(tmp_path / "project"):
+        write_fingerprints()
         yield
 
 
-def test_every_stage_runs_declares_exactly_its_settings_and_writes_its_outputs(everything_on, monkeypatch):
+def test_every_stage_runs_and_declares_exactly_its_code_settings_and_outputs(everything_on, monkeypatch):
     with Repo() as repo:
-        stages = [stage for stage in repo.index.stages if stage.name != "check_settings"]
+        stages = [stage for stage in repo.index.stages if stage.name.partition("@")[0] in STAGES]
+    imports, by_name = grimp.build_graph("streetshift", cache_dir=None), set()
+    monkeypatch.setattr(methods, "import_module", lambda name: by_name.add(name) or import_module(name))
     reads, unused, undeclared = Reads(monkeypatch), {}, defaultdict(set)
     for stage in stages:
-        reads.keys.clear()
+        reads.keys.clear(), by_name.clear()
         study, command, *arguments = parse(stage.cmd)
         import_module(f"streetshift.{study}.stages.{command}").run(*arguments)
         assert all(Path(out.fs_path).exists() for out in stage.outs), stage.name
+
+        roots = {f"streetshift.{study}.stages.{command}", *by_name}
+        if by_name and command not in ("fit", "continuation"):
+            # Settings or results choose its methods.
+            roots |= imports.find_children(methods.__name__)
+        used = roots.union(*map(imports.find_upstream_modules, roots))
+        assert with_code(fingerprinted(stage)) == with_code(used), stage.name
 
         declared = {key for dependency in stage.params for key in dependency.params}
         name = stage.name.partition("@")[0]

@@ -15,7 +15,7 @@ from projects import change_settings
 
 from streetshift.cli import main
 from streetshift.project.files import TEMPLATE
-from streetshift.project.fingerprints import FINGERPRINTS
+from streetshift.project.fingerprints import FINGERPRINTS, INSTALLED
 from streetshift.runtime.hashing import file_sha256
 from streetshift.settings.base import read_params
 from streetshift.settings.transfer import TransferSettings
@@ -107,8 +107,8 @@ def test_a_project_from_first_run_to_export(project, streetshift, tmp_path):
     assert "already exists" in streetshift("export")
     check_archive(streetshift, Path("results.zip"))
 
-    (FINGERPRINTS / "transfer/methods/dann.py").write_text("# other code")
-    assert list(json.loads(shell("dvc status --json"))) == ["transfer_fit@main-dann"]
+    (FINGERPRINTS / "transfer_fit-dann").write_text("other code")
+    assert list(json.loads(shell("dvc status --json"))) == ["fingerprint_code", "transfer_fit@main-dann"]
 
 
 def check_archive(streetshift, path):
@@ -176,7 +176,7 @@ def test_link_leaves_the_data_in_place(streetshift, tmp_path):
 
 
 def test_a_stage_refuses_other_code_until_upgrade_which_keeps_the_users_edits(project, streetshift):
-    (FINGERPRINTS / "errors.py").write_text("# other code")
+    INSTALLED.write_text("other code")
     assert "streetshift upgrade" in streetshift("transfer", "prepare")
     Path("dvc.yaml").write_text("stages: {}  # mine")
     Path("params.yaml").write_text(

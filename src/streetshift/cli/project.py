@@ -75,3 +75,25 @@ def upgrade() -> None:
 def check() -> None:
     """Check params.yaml, and that the project was made by this code."""
     check_project()
+
+
+@app.command()
+def fingerprint() -> None:
+    """Record the code that each stage uses. `dvc repro` does this."""
+    from streetshift.project.fingerprints import write_fingerprints
+
+    check_project()
+    write_fingerprints()
+
+
+@app.command()
+def clean(
+    cache: Annotated[
+        bool, typer.Option("--cache", help="Also the photos' tokens, which all your projects share.")
+    ] = False,
+) -> None:
+    """Delete what is kept only to save time, such as finished fits. No result changes."""
+    from streetshift.project.cleaning import clean_up
+
+    for folder, size in clean_up(with_cache=cache).items():
+        print(f"Freed {size / 1e6:,.0f} MB in {folder}.")

@@ -12,6 +12,7 @@ from pathlib import Path
 from streetshift import __version__
 from streetshift.errors import UserError
 from streetshift.project.attribution import attribution
+from streetshift.project.fingerprints import FINGERPRINTS
 from streetshift.project.repository import changed_stages
 from streetshift.runtime.files import atomic
 from streetshift.runtime.hashing import files_under
@@ -25,6 +26,7 @@ _RESULTS = {
     "params.yaml": "settings",
     "dvc.yaml": "pipeline",
     "dvc.lock": "hashes of each stage's inputs and outputs",
+    FINGERPRINTS.as_posix(): "hashes of each stage's code",
     "expectations": "gate rules",
     "data/typology_crosswalk.csv": "typology crosswalk",
 }

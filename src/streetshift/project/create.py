@@ -1,13 +1,13 @@
 """`streetshift init`."""
 
 import shutil
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from streetshift.errors import UserError
 from streetshift.project.files import TEMPLATE, add_missing_files
-from streetshift.project.fingerprints import FINGERPRINTS, write_fingerprints
+from streetshift.project.fingerprints import INSTALLED, record_installed
+from streetshift.project.guards import refuse_linked_folders
 from streetshift.project.params import assign, parse_assignments, write_params
 from streetshift.project.repository import commit_everything, start_repository
 from streetshift.project.request import Request
@@ -26,7 +26,7 @@ def create_project(root: Path, request: Request) -> None:
         start_repository(root)
         add_missing_files(root)
         write_params(root / PARAMS, params)
-        write_fingerprints(root / FINGERPRINTS)
+        record_installed(root)
         if request.study and request.data and not request.link:
             take_snapshot(root, request.study, request.data, params)
         commit_everything(root, "Start a streetshift project")
@@ -49,20 +49,13 @@ def _check_request(root: Path, request: Request) -> None:
         raise UserError(f"{request.data} does not exist.")
     elif root.resolve().is_relative_to(request.data.resolve()):
         raise UserError(f"{root} lies inside the data folder, which is never changed. Choose another.")
-    elif request.link and (link := next(_links_to_folders(request.data), None)):
-        raise UserError(
-            f"{link} is a link to a folder, in which DVC would see no change. Move that folder there, or "
-            "leave out --link."
-        )
-
-
-def _links_to_folders(data: Path) -> Iterator[Path]:
-    return (path for path in data.rglob("*") if path.is_symlink() and path.is_dir())
+    elif request.link:
+        refuse_linked_folders(request.data)
 
 
 def _choose_params(root: Path, request: Request) -> dict[str, Any]:
     params = read_params(TEMPLATE / PARAMS, keep_comments=True)
-    params["code"] = FINGERPRINTS.as_posix()
+    params["code"] = INSTALLED.as_posix()
     for study in STUDIES:
         switch = ["main"] if request.study in (None, study) else []
         assign(params, {f"studies.{study}": switch, f"generated.{study}": [] if request.data else switch})

@@ -1,49 +1,76 @@
-"""Stand-ins for source files, so that DVC reruns a stage when its installed code changes.
+"""What stands for the code in dvc.yaml, so that DVC reruns a stage when the code that it uses changes.
 
-Depending on site-packages would put this machine's paths in dvc.lock. A project instead tracks one
-tiny file a module, which holds that module's hash, and `${code}` in dvc.yaml points at them.
+DVC does not follow imports, slows with every dependency, and would put site-packages' path in dvc.lock. So
+each stage depends on one file, its fingerprint, which lists the hashes of the modules that it imports. A
+first stage writes these whenever `${code}` changes: the source in a checkout, and INSTALLED in a project.
 """
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from streetshift.errors import UserError
-from streetshift.runtime.files import atomic
-from streetshift.runtime.hashing import PACKAGE, file_sha256
+from streetshift.runtime.files import atomic, remove_drafts, write_bytes
+from streetshift.runtime.hashing import PACKAGE, file_sha256, files_under, imported_files, package_digest
 
+INSTALLED = Path(".streetshift/installed")
 FINGERPRINTS = Path(".streetshift/code")
 
-_NO_STAGE_IMPORTS = ("cli", "project", "use")
+# It imports the transfer methods by name, which no import statement shows.
+_REGISTRY = "transfer/methods/__init__.py"
+_RUN_ONE_METHOD = ("transfer_fit", "transfer_continuation")
 
 
-def _source_files(folder: Path) -> list[Path]:
-    return [path for path in folder.rglob("*") if path.suffix in (".py", ".html", ".css")]
+def record_installed(root: Path) -> None:
+    write_bytes(root / INSTALLED, package_digest(PACKAGE).encode())
 
 
-def _fingerprints(package: Path) -> dict[Path, str]:
-    modules = (path.relative_to(package) for path in _source_files(package))
-    return {m: f"# {file_sha256(package / m)}" for m in modules if m.parts[0] not in _NO_STAGE_IMPORTS}
-
-
-def write_fingerprints(folder: Path) -> None:
-    with atomic(folder) as draft:
-        for module, fingerprint in _fingerprints(PACKAGE).items():
-            (draft / module).parent.mkdir(parents=True, exist_ok=True)
-            (draft / module).write_text(fingerprint)
-
-
-def is_same_code(folder: Path) -> bool:
-    if folder.resolve() == PACKAGE:
-        return True
-    if folder == FINGERPRINTS:
-        recorded = {path.relative_to(folder): path.read_text() for path in _source_files(folder)}
-        return recorded == _fingerprints(PACKAGE)
+def is_same_code(code: Path) -> bool:
+    if code == INSTALLED:
+        return code.is_file() and code.read_text() == package_digest(PACKAGE)
     # A queued experiment runs in a copy of the checkout, and so beside a copy of the source.
-    return _fingerprints(folder) == _fingerprints(PACKAGE)
+    return code.resolve() == PACKAGE or package_digest(code) == package_digest(PACKAGE)
 
 
-def require_same_code(folder: Path) -> None:
-    if is_same_code(folder):
+def require_same_code(code: Path) -> None:
+    if is_same_code(code):
         return
-    if folder == FINGERPRINTS:
+    if code == INSTALLED:
         raise UserError("This project was made by other streetshift code. Run `streetshift upgrade`.")
-    raise UserError(f"The installed streetshift is not the one in {folder}. Run `pip install -e .`.")
+    raise UserError(f"The installed streetshift is not the one in {code}. Run `pip install -e .`.")
+
+
+def write_fingerprints() -> None:
+    remove_drafts(FINGERPRINTS)
+    with atomic(FINGERPRINTS) as draft:
+        draft.mkdir()
+        for name, modules in _entry_points():
+            files = imported_files(modules)
+            files += files_under(sorted({file.with_name("templates") for file in files}))
+            (draft / name).write_text("".join(f"{_line(file)}\n" for file in files))
+
+
+def is_current(fingerprint: Path) -> bool:
+    """While the listed files are unchanged, so are their imports."""
+    listed = {line: PACKAGE / line.partition("  ")[2] for line in fingerprint.read_text().splitlines()}
+    return all(file.is_file() and _line(file) == line for line, file in listed.items())
+
+
+def _line(file: Path) -> str:
+    return f"{file_sha256(file)}  {file.relative_to(PACKAGE).as_posix()}"
+
+
+def _entry_points() -> Iterator[tuple[str, list[str]]]:
+    """Each fingerprint's name, and the modules from which its stage starts."""
+    methods = {
+        path.stem: f"streetshift.transfer.methods.{path.stem}"
+        for path in PACKAGE.glob("transfer/methods/[!_.]*.py")
+    }
+    for path in PACKAGE.glob("*/stages/[!_.]*.py"):
+        study = path.parents[1].name
+        name, module = f"{study}_{path.stem}", f"streetshift.{study}.stages.{path.stem}"
+        if name in _RUN_ONE_METHOD:
+            yield from ((f"{name}-{method}", [module, methods[method]]) for method in methods)
+        elif PACKAGE / _REGISTRY in imported_files([module]):
+            yield name, [module, *methods.values()]
+        else:
+            yield name, [module]

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from streetshift.project.files import TEMPLATE, add_missing_files
-from streetshift.project.fingerprints import FINGERPRINTS, is_same_code, write_fingerprints
+from streetshift.project.fingerprints import INSTALLED, is_same_code, record_installed, write_fingerprints
 from streetshift.project.params import write_params
 from streetshift.settings.base import PARAMS, read_params
 from streetshift.settings.whole import SECTIONS
@@ -30,8 +30,10 @@ def upgrade_project() -> list[str]:
     if mended := _mend_settings(params):
         write_params(PARAMS, params)
         changes += mended
-    if Path(params["code"]) == FINGERPRINTS and not is_same_code(FINGERPRINTS):
-        write_fingerprints(FINGERPRINTS)
+    if params["code"] == INSTALLED.as_posix() and not is_same_code(INSTALLED):
+        # So that `dvc status` can say at once which stages are affected.
+        write_fingerprints()
+        record_installed(Path())
         changes.append("Refreshed the code fingerprints; `dvc repro` reruns the stages whose code changed.")
     return changes
 
@@ -43,6 +45,9 @@ def _mend_settings(params: dict[str, Any]) -> list[str]:
     for switches in (defaults["studies"], defaults["generated"]):
         switches.update({study: [] for study in switches})
     changes = []
+    if "code" not in params:
+        params["code"] = INSTALLED.as_posix()
+        changes.append("Added the setting code.")
     # A method checks its own options, and only when it is fitted.
     options = params.get("transfer", {}).get("options", {})
     for method, known in defaults["transfer"]["options"].items():

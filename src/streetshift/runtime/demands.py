@@ -11,12 +11,12 @@ from tempfile import TemporaryDirectory
 from streetshift.errors import UserError
 from streetshift.runtime.environment import CACHE_VARIABLE, cache_root, library_versions
 from streetshift.runtime.files import WORK
-from streetshift.runtime.hashing import PACKAGE, digest, file_sha256
+from streetshift.runtime.hashing import PACKAGE, package_digest
 from streetshift.settings.base import PARAMS
 from streetshift.settings.compute import Compute, Precision
 
 # Both are taken at import: a worker goes on with what it started with, whatever is installed later.
-CODE = digest({path.relative_to(PACKAGE).as_posix(): file_sha256(path) for path in PACKAGE.rglob("*.py")})
+CODE = package_digest(PACKAGE)
 _VERSIONS = {"Python": ".".join(platform.python_version_tuple()[:2])} | library_versions(
     ("numpy", "pandas", "pillow", "pyarrow", "scikit-learn", "scipy", "torch", "transformers", "xgboost-cpu")
 )

@@ -3,7 +3,7 @@
 import ast
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -44,26 +44,38 @@ def derive_seed(*names: object) -> int:
     return int(digest(*names)[:8], 16)
 
 
+def package_digest(folder: Path) -> str:
+    """Hash of all the source in a copy of the streetshift package."""
+    files = (path for path in folder.rglob("[!.]*") if path.suffix in (".py", ".html", ".css"))
+    return digest({path.relative_to(folder).as_posix(): file_sha256(path) for path in files})
+
+
 @cache
 def code_digest(module: str) -> str:
     """Hash of a streetshift module and of all that it imports from the package, comments aside."""
-    sources: dict[str, str] = {}
-    pending = [module]
+    return digest([ast.unparse(ast.parse(path.read_bytes())) for path in imported_files([module])])
+
+
+def imported_files(modules: Iterable[str]) -> list[Path]:
+    """The source of streetshift modules, and of all that they import from the package."""
+    files: dict[str, Path | None] = {}
+    pending = list(modules)
     while pending:
-        name = pending.pop()
-        stem = PACKAGE.joinpath(*name.split(".")[1:])
-        path = stem / "__init__.py" if stem.is_dir() else stem.with_suffix(".py")
-        if name not in sources and path.is_file():
-            tree = ast.parse(path.read_bytes())
-            sources[name] = ast.unparse(tree)
-            pending += [found for found in _imports(tree) if found.startswith("streetshift.")]
-    return digest(sources)
+        if (name := pending.pop()) not in files:
+            stem = PACKAGE.joinpath(*name.split(".")[1:])
+            files[name] = next(filter(Path.is_file, (stem / "__init__.py", stem.with_suffix(".py"))), None)
+            if path := files[name]:
+                pending += _imports(path.read_bytes())
+    return sorted(filter(None, files.values()))
 
 
-def _imports(tree: ast.AST) -> Iterator[str]:
-    for node in ast.walk(tree):
+@cache
+def _imports(source: bytes) -> list[str]:
+    """In `from a import b`, b too may be a module."""
+    names = []
+    for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
+            names += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom) and node.module:
-            yield node.module
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+            names += [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
+    return [name for name in names if name.partition(".")[0] == "streetshift"]
