@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir
 from importlib import import_module
@@ -11,7 +13,7 @@ from unittest.mock import Mock
 import numpy as np
 import pandas as pd
 import pytest
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, TiffImagePlugin, TiffTags
 from projects import make_project, tiny_backbone
 
 from streetshift.errors import UserError
@@ -171,12 +173,31 @@ def test_two_runs_at_once_and_any_row_order_give_the_same_scores(survey, model):
     rows = survey[0][:40]
     with ThreadPoolExecutor(2) as runs:
         first, second = runs.map(lambda rows: score(rows, model, ONE_WORKER).scores, [rows, rows[::-1]])
-    assert first.equals(second[::-1].reset_index(drop=True))
+    assert first.equals(second[::-1])
 
 
-def test_a_model_that_is_replaced_during_a_run_is_not_mixed_in(model):
+def test_a_model_that_is_replaced_during_a_run_is_not_mixed_in(model, tmp_path):
     with pytest.raises(UserError, match="changed while photos were being scored"):
-        scoring._Scorer(model, "what the run began with", ONE_WORKER, model)._score([])
+        scoring.PartScorer(model, "what the run began with", ONE_WORKER, tmp_path)([])
+
+
+def test_a_name_that_is_not_text_or_a_malformed_tag_stops_no_run(survey, model, tmp_path):
+    photo, tags = Image.open(survey[0]["path"][0]), TiffImagePlugin.ImageFileDirectory_v2()
+    tags.tagtype[TiffImagePlugin.XMP], tags[TiffImagePlugin.XMP] = TiffTags.ASCII, "text, not bytes"
+    photo.save(tmp_path / "tagged.tif", tiffinfo=tags)
+    photo.save(tmp_path / os.fsdecode(b"caf\xe9.png"))
+    photo.save(tmp_path / "fine.png")
+    result = score(tmp_path, model, ONE_WORKER)
+    assert result.scores["image_id"][0] == "fine.png" and len(result.scores) + len(result.skipped) == 3
+    assert result.skipped.iloc[0].tolist() == ["caf\\xe9.png", "Its path is not in UTF-8. Rename it."]
+
+
+def test_a_worker_needs_no_gdal_and_the_command_itself_no_pytorch():
+    script = (
+        "import sys, streetshift.use.score_part; assert 'geopandas' not in sys.modules;"
+        "import streetshift.use.score; assert 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_a_folder_of_bad_files_is_an_error(model, tmp_path):

@@ -1,6 +1,7 @@
 """predict, calibrate and suggest."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import geopandas as gpd
@@ -10,6 +11,7 @@ import pytest
 
 from streetshift.errors import UserError
 from streetshift.runtime.hashing import file_sha256, files_under
+from streetshift.transfer.deployed import Deployed
 from streetshift.use.calibrate import calibrate
 from streetshift.use.predict import predict
 from streetshift.use.rows import check_output, open_table, write_rows
@@ -18,12 +20,7 @@ from streetshift.use.suggest import STRATEGIES, suggest
 
 def coverage(rows, model):
     found = predict(rows, model)
-    return (
-        rows["green_view"]
-        .reset_index(drop=True)
-        .between(found["green_view_low"], found["green_view_high"])
-        .mean()
-    )
+    return rows["green_view"].between(found["green_view_low"], found["green_view_high"]).mean()
 
 
 def test_a_copied_model_gives_the_pipelines_predictions_for_a_table_as_people_save_it(
@@ -106,6 +103,29 @@ def test_a_projected_geodataframe_keeps_its_place(model, city):
     np.testing.assert_allclose(predict(points.drop(columns=["lat", "lon"]), model)["lon"], city["lon"])
 
 
+def test_results_align_with_the_dataframe_given_and_keep_the_ids_in_its_index(model, city):
+    whole, some = predict(city, model), city.iloc[[7, 2, 5]]
+    assert some.assign(guess=predict(some, model)["green_view"])["guess"].tolist() == pytest.approx(
+        whole["green_view"][[7, 2, 5]].tolist(), abs=1e-6
+    )
+    assert predict(some.set_index("image_id"), model)["image_id"].tolist() == some["image_id"].tolist()
+    with pytest.raises(UserError, match="two columns named 'Car'"):
+        predict(pd.concat([some, some["Car"]], axis=1), model)
+
+
+def test_fractions_are_refused_where_the_model_knows_percentages_or_flags(model, city, tmp_path):
+    deployed = Deployed.load(model)
+    encoding = deployed.model.encoding
+    plain = {name: {**fitted, "log1p": False} for name, fitted in encoding.preprocessing.items()}
+    unlogged = replace(deployed.model, encoding=encoding.model_copy(update={"preprocessing": plain}))
+    for name, unit in {"percent": lambda x: 30 * x.clip(0, 2), "flags": lambda x: x.clip(0, 1)}.items():
+        source, rows = (t.assign(**unit(t[encoding.features])) for t in (deployed.source, city))
+        replace(deployed, model=unlogged, source=source).save(tmp_path / name)
+        assert len(predict(rows, tmp_path / name)) == len(rows)
+        with pytest.raises(UserError, match="fraction"):
+            predict(rows.assign(**rows[encoding.features] / 100), tmp_path / name)
+
+
 def test_local_labels_remove_a_planted_bias_restore_coverage_and_foresee_their_gain(model, city):
     city["green_view"] += 0.3
     labelled, fresh = city[:150], city[150:].reset_index(drop=True)
@@ -167,6 +187,11 @@ def test_calibrate_says_what_it_needs(model, city):
         calibrate(city.drop(columns="green_view"), model, Path("out"))
     with pytest.raises(UserError, match="does not adapt"):
         calibrate(city, model, Path("out"), method="direct")
+    with pytest.raises(UserError, match="needs 20 rows"):
+        calibrate(city[:3], model, Path("out"), method="coral")
+    for labels, message in ((100 * city["green_view"], "far from the training labels"), (0, "is the same")):
+        with pytest.raises(UserError, match=message):
+            calibrate(city.assign(green_view=labels), model, Path("out"))
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
@@ -192,7 +217,7 @@ def test_strategies_find_what_was_planted(model, city):
 def test_suggestions_go_straight_to_calibrate_once_labelled(model, city):
     chosen = suggest(city, str(model), 40)
     assert chosen["green_view"].isna().all()
-    write_rows(Path("to-label.csv"), chosen.assign(green_view=0.9, year="2019-20"))
+    write_rows(Path("to-label.csv"), chosen.assign(green_view=np.linspace(0.8, 0.9, 40), year="2019-20"))
     assert calibrate("to-label.csv", str(model), "local").gain.kept
 
 
@@ -216,3 +241,15 @@ def test_ids_survive_csv_and_a_geopackages_other_layers_survive_us(model, city):
     found.to_file("mine.gpkg", layer="roads")
     with pytest.raises(UserError, match="other layers"):
         check_output(Path("mine.gpkg"))
+    with pytest.raises(UserError, match="2 layers"):
+        open_table("mine.gpkg")
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet", "out.gpkg", "out.geojson"])
+def test_only_an_earlier_output_is_replaced(model, city, name):
+    found = predict(city.head(2), model)
+    write_rows(Path(name), found)
+    check_output(Path(name))
+    write_rows(Path(name), found[["image_id", "green_view", "geometry"]])
+    with pytest.raises(UserError, match="would be lost"):
+        check_output(Path(name))

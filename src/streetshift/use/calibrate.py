@@ -15,14 +15,16 @@ from streetshift.sources.tables import Table
 from streetshift.spatial.blocks import block_numbers
 from streetshift.transfer.benchmark import Benchmark
 from streetshift.transfer.deployed import Deployed, deploy
-from streetshift.transfer.local_labels import Gain, correct_with_labels
+from streetshift.transfer.local_labels import FEWEST_LABELS, Gain, correct_with_labels
 from streetshift.transfer.method import Access, Run
-from streetshift.transfer.methods import get_method
+from streetshift.transfer.methods import METHODS, get_method
 from streetshift.transfer.model import TransferModel
 from streetshift.use.predict import model_columns
 from streetshift.use.rows import Rows, as_path, check_new, open_table
 
 BLOCK_M = 250
+# In widths of the range of the training labels. Another city's values are not this far outside it.
+_FARTHEST_LABEL = 10
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,15 @@ def _correct(deployed: Deployed, table: Table, target: str) -> tuple[Deployed, C
         )
     else:
         labels = table.numbers(column)
-    rows = model_columns(table, deployed.model.encoding).assign(**{deployed.task: labels})
+        low, high = deployed.source[deployed.task].agg(["min", "max"])
+        table.refuse(
+            column,
+            (labels - labels.clip(low, high)).abs() > _FARTHEST_LABEL * (high - low),
+            f"is far from the training labels, {low:g} to {high:g}. Is it on their scale?",
+        )
+    if labels.count() > 1 and labels.nunique() == 1:
+        raise UserError(f"{table.path}: every label in {column!r} is the same. Leave unlabelled rows empty.")
+    rows = model_columns(table, deployed).assign(**{deployed.task: labels})
     rows = rows[labels.notna()].sort_values("image_id")
     calibrated, gain = correct_with_labels(deployed, rows, block_numbers(rows, BLOCK_M))
     summary = (
@@ -86,13 +96,15 @@ def _correct(deployed: Deployed, table: Table, target: str) -> tuple[Deployed, C
 
 
 def _adapt(deployed: Deployed, table: Table, name: str) -> tuple[Deployed, Calibration]:
-    method, study = get_method(name), deployed.facts["study"]
-    if method.access not in (Access.POOL, Access.POOL_AND_CONTEXT):
+    if name not in METHODS or get_method(name).access not in (Access.POOL, Access.POOL_AND_CONTEXT):
         raise UserError(
             f"{name} does not adapt to a city. Use dann, moment_alignment, conditional_adapter or coral."
         )
+    method, study = get_method(name), deployed.facts["study"]
     context = study["context"] if method.access is Access.POOL_AND_CONTEXT else []
-    pool = model_columns(table, deployed.model.encoding, tuple(context)).sort_values("image_id")
+    pool = model_columns(table, deployed, tuple(context)).sort_values("image_id")
+    if len(pool) < FEWEST_LABELS:
+        raise UserError(f"Adapting to a city needs {FEWEST_LABELS} rows; {table.path} has {len(pool)}.")
     rows = pd.concat(
         [deployed.source, pool.assign(city="local", partition="target_adapt")], ignore_index=True
     )

@@ -12,26 +12,29 @@ from streetshift.sources.plain import refuse_pixel_counts
 from streetshift.sources.synthetic import synthetic_mark
 from streetshift.sources.tables import Table
 from streetshift.transfer.deployed import Deployed
-from streetshift.transfer.model import Encoding
 from streetshift.use.rows import Rows, locations, open_table, with_points
 
 _ROWS_THAT_SHOW_A_COLUMN = 5
 _ROWS_AT_ONCE = 20_000
+_FAR_ABOVE_A_FRACTION = 2
+# A rare class may have covered just 1% of one image.
+_ONES_THAT_SHOW_A_FLAG = 20
 
 
 def predict(table: Rows, model: str | Path) -> gpd.GeoDataFrame:
     """`image_id`, the outcome with its 90% interval or set, `applicable`, and the rows' city and position."""
     deployed, cells = Deployed.load(Path(model)), open_table(table)
-    rows = model_columns(cells, deployed.model.encoding)
+    rows = model_columns(cells, deployed)
     starts = range(0, len(rows), _ROWS_AT_ONCE)
     parts = track(starts, "Predicting", len(starts)) if len(starts) > 1 else starts
     results = pd.concat(deployed.predict(rows.iloc[start : start + _ROWS_AT_ONCE]) for start in parts)
-    return with_points(label_rows(rows, results, cells, deployed))
+    return with_points(label_rows(rows, results, cells, deployed), table)
 
 
-def model_columns(table: Table, encoding: Encoding, more: tuple[str, ...] = ()) -> pd.DataFrame:
+def model_columns(table: Table, deployed: Deployed, more: tuple[str, ...] = ()) -> pd.DataFrame:
     """The standard columns and all that the model reads, matched by name."""
     refuse_pixel_counts(table)
+    encoding = deployed.model.encoding
     needed = list(dict.fromkeys([*encoding.features, *encoding.context, *more]))
     rows = locations(table, need_positions="lat" in needed)
     found = {name: table.find(name) for name in needed if name != "lat"}
@@ -47,7 +50,29 @@ def model_columns(table: Table, encoding: Encoding, more: tuple[str, ...] = ()) 
             raise UserError(f"{table.path}: the column {name!r} is empty, and the model needs it.")
         if fitted.get("log1p"):
             table.refuse(table.require(name), values < 0, "is negative, but the model takes it for a count.")
-    return rows.join(pd.DataFrame(numbers))
+    rows = rows.join(pd.DataFrame(numbers))
+    _refuse_fractions(table, rows, deployed)
+    return rows
+
+
+def _refuse_fractions(table: Table, rows: pd.DataFrame, deployed: Deployed) -> None:
+    """Fractions in place of percentages or flags lie amid the training rows, and would pass as applicable."""
+    encoding = deployed.model.encoding
+    trained = deployed.source[[x for x in encoding.features if not encoding.preprocessing[x]["log1p"]]]
+    flags = trained.columns[
+        (trained.isin([0, 1]) | trained.isna()).all() & (trained.sum() >= _ONES_THAT_SHOW_A_FLAG)
+    ]
+    for name in flags:
+        fractions = rows[name].between(0, 1, inclusive="neither")
+        table.refuse(table.require(name), fractions, "is a fraction, but the model was trained on 0 or 1.")
+    typical = trained.median().loc[lambda medians: medians > _FAR_ABOVE_A_FRACTION]
+    shrunk = rows[typical.index].max() <= 1
+    if len(rows) >= _ROWS_THAT_SHOW_A_COLUMN and shrunk.sum() > max(1, len(shrunk) / 2):
+        name = typical[shrunk].idxmax()
+        raise UserError(
+            f"{table.path}: {name!r} never passes 1, but was typically {typical[name]:.3g} in training. "
+            "Are these fractions, where the model needs percentages?"
+        )
 
 
 def label_rows(rows: pd.DataFrame, results: pd.DataFrame, table: Table, deployed: Deployed) -> pd.DataFrame:

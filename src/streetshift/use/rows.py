@@ -1,6 +1,7 @@
 """Tables in and out of the commands that use a model."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias
 
@@ -14,12 +15,14 @@ from streetshift.sources.locations import SPELLINGS, read_locations
 from streetshift.sources.polygons_output import DRIVERS, write_features
 from streetshift.sources.streetscapes import StreetscapesFolder
 from streetshift.sources.table_formats import points_as_columns
-from streetshift.sources.tables import Table, read_table
+from streetshift.sources.tables import Table, TableFile, read_table
 
 # A file, or a table that is already in memory.
 Rows: TypeAlias = str | Path | pd.DataFrame
 
 _USUAL_NAMES = Columns(**dict.fromkeys(Columns.model_fields))
+_ELSEWHERE = "Choose another --out."
+_POINT_SUFFIXES = (*DRIVERS, ".shp")
 
 
 def as_path(rows: Rows) -> Path | pd.DataFrame:
@@ -34,13 +37,15 @@ def open_table(rows: Rows, outcomes: Sequence[str] = ()) -> Table:
         folder = StreetscapesFolder(rows)
         rows = folder.rows({outcome: folder.is_numeric(outcome) for outcome in outcomes}).query("described")
         rows = rows.join(folder.features(rows["image_id"], folder.numeric_columns()))
-    elif isinstance(rows, Path) and rows.suffix.lower() in DRIVERS and rows.is_file():
-        try:
-            rows = gpd.read_file(rows, use_arrow=True)
-        except RuntimeError as error:
-            raise UserError(f"{name} cannot be read: {error}") from error
+    elif isinstance(rows, Path) and rows.suffix.lower() in _POINT_SUFFIXES and rows.is_file():
+        rows = _read_points(rows)
     elif isinstance(rows, Path):
         return read_table(rows)
+    elif levels := [level for level in rows.index.names if level and level not in rows]:
+        # An index may hold the ids, or the cities. The copy spares a warning about a fragmented frame.
+        rows = rows.copy().reset_index(levels)
+    if rows.columns.has_duplicates:
+        raise UserError(f"{name} has two columns named {rows.columns[rows.columns.duplicated()][0]!r}.")
     if isinstance(rows, gpd.GeoDataFrame):
         rows = points_as_columns(rows, name)
     if rows.empty:
@@ -48,38 +53,64 @@ def open_table(rows: Rows, outcomes: Sequence[str] = ()) -> Table:
     return Table(name, rows.rename(columns=str).set_axis(pd.RangeIndex(1, len(rows) + 1)))
 
 
+def _read_points(path: Path) -> gpd.GeoDataFrame:
+    try:
+        layers = gpd.list_layers(path).dropna()["name"]
+        if len(layers) != 1:
+            raise UserError(f"{path} has {len(layers)} layers of shapes. Save the one you mean on its own.")
+        return gpd.read_file(path, layer=layers.iloc[0], use_arrow=True)
+    except RuntimeError as error:
+        raise UserError(f"{path} cannot be read: {error}") from error
+
+
 def locations(table: Table, *, need_positions: bool = False) -> pd.DataFrame:
     """The standard columns. Without ids, rows are numbered; without cities, they are in one."""
+    found = {name: table.find(*spellings) for name, spellings in SPELLINGS.items() if name != "year"}
+    if need_positions:
+        found |= {name: table.require(*SPELLINGS[name]) for name in ("lat", "lon")}
     stand_ins = {"image_id": table.cells.index.astype("str"), "city": "all"}
-    unused = [name for name in [table.find("year")] if name]
-    absent = {name: value for name, value in stand_ins.items() if not table.find(*SPELLINGS[name])}
-    return read_locations(
-        Table(table.path, table.cells.drop(columns=unused).assign(**absent)),
-        _USUAL_NAMES,
-        need_positions=need_positions,
-    )
+    absent = {name: value for name, value in stand_ins.items() if not found[name]}
+    cells = table.cells[list(filter(None, found.values()))].assign(**absent)
+    return read_locations(Table(table.path, cells), _USUAL_NAMES, need_positions=False)
 
 
-def with_points(rows: pd.DataFrame) -> gpd.GeoDataFrame:
+def with_points(rows: pd.DataFrame, given: Rows) -> gpd.GeoDataFrame:
+    """`rows` are some of `open_table(given)`. They keep a DataFrame's index, so that they align with it."""
     located = rows["lat"].notna() & rows["lon"].notna()
     points = gpd.GeoSeries.from_xy(rows["lon"], rows["lat"], crs=4326).where(located, None)
-    return gpd.GeoDataFrame(rows, geometry=points).reset_index(drop=True)
+    placed = gpd.GeoDataFrame(rows, geometry=points)
+    if not isinstance(given, pd.DataFrame):
+        return placed.reset_index(drop=True)
+    # Unnamed, since a name that is also a column's cannot be merged on.
+    return placed.set_axis(given.index[rows.index - 1].set_names([None] * given.index.nlevels))
 
 
-def check_output(out: Path, *inputs: Path) -> None:
-    """Called before the work, so that a mistake costs no time."""
+def check_output(out: Path, *inputs: Path, mark: str = "applicable") -> None:
+    """Called before the work, so that a mistake costs no time. Our own outputs have the column `mark`."""
     if out.suffix.lower() not in (".csv", ".parquet", *DRIVERS):
         raise UserError(f"--out must end in .csv, .parquet, .gpkg or .geojson, not {out.name!r}.")
     if out.is_dir() or any(out.resolve() == path.resolve() for path in inputs):
         raise UserError(f"--out {out} would replace an input or a folder. Choose another name.")
+    if not out.exists() or not out.stat().st_size:
+        return
+    if mark not in _columns_of(out):
+        raise UserError(f"{out} is not an earlier output of this command, and would be lost. {_ELSEWHERE}")
     # People keep whole projects in one GeoPackage.
-    if out.suffix.lower() == ".gpkg" and out.exists() and set(gpd.list_layers(out)["name"]) - {out.stem}:
-        raise UserError(f"{out} holds other layers, which would be lost. Choose another name.")
+    if out.suffix.lower() == ".gpkg" and len(gpd.list_layers(out)) > 1:
+        raise UserError(f"{out} holds other layers, which would be lost. {_ELSEWHERE}")
+
+
+def _columns_of(path: Path) -> list[str]:
+    with suppress(UserError, RuntimeError):
+        if path.suffix.lower() in DRIVERS:
+            return list(gpd.read_file(path, layer=0, rows=1))
+        return TableFile(path).head.columns
+    return []
 
 
 def check_new(out: Path) -> None:
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise UserError(f"{out} already exists, and is never overwritten. Choose another --out.")
+        raise UserError(f"{out} already exists, and is never overwritten. {_ELSEWHERE}")
 
 
 def write_rows(out: Path, rows: gpd.GeoDataFrame) -> None:

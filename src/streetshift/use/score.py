@@ -1,35 +1,30 @@
 """Perception scores for a folder or manifest of photos."""
 
+import os
 import shutil
-from contextlib import suppress
-from dataclasses import asdict, dataclass
-from functools import lru_cache
+from dataclasses import dataclass
 from pathlib import Path
 
 import geopandas as gpd
 import pandas as pd
 from filelock import FileLock
-from PIL import Image
 
 from streetshift.errors import UserError
-from streetshift.lifelong.deployed import Deployed
-from streetshift.lifelong.embedding import Embedder, decoded_ahead, with_precision_settled
-from streetshift.lifelong.examples import Photo
-from streetshift.lifelong.resume import Result, remembered
 from streetshift.runtime.environment import cache_root
-from streetshift.runtime.hashing import code_digest, digest, file_sha256, files_under
+from streetshift.runtime.hashing import code_digest, digest, files_under
 from streetshift.runtime.jobs import run_jobs
 from streetshift.settings.compute import Compute
 from streetshift.sources.locations import SPELLINGS
-from streetshift.sources.photo_metadata import PhotoMetadata, read_metadata
 from streetshift.sources.synthetic import synthetic_mark
 from streetshift.use.rows import Rows, as_path, locations, open_table, with_points
+from streetshift.use.score_part import PartScorer, identity_of, settled
 
 AUTOMATIC = Compute(device="auto", precision="auto", workers=0)
 
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".heic", ".heif")
 # The most that an interruption can lose, and all that is in memory at a time.
 _PHOTOS_A_PART = 32
+_UNNAMEABLE = "Its path is not in UTF-8. Rename it."
 
 
 @dataclass(frozen=True)
@@ -44,19 +39,24 @@ def score(photos: Rows, model: str | Path, compute: Compute = AUTOMATIC) -> Scor
 
     `photos` is a folder, one photo, or a manifest with `path`. A run that was stopped resumes.
     """
-    photos, model = as_path(photos), Path(model)
-    identity, compute = _identity(model), with_precision_settled(compute)
-    facts, listed = _load(model.resolve(), identity).facts, _list_photos(photos)
+    photos, model = as_path(photos), Path(model).resolve()
+    identity, listed = identity_of(model), _list_photos(photos)
+    # A cluster's machines could each settle on another precision. Local workers agree.
+    compute = settled(compute) if compute.cluster else compute
     # In an order of their own, so that not even rounding depends on that of a manifest.
-    paths = sorted(set(listed["path"]))
-    run = digest(identity, code_digest(__name__), compute.device, compute.precision, paths)
-    scorer = _Scorer(model.resolve(), identity, compute, cache_root().resolve() / "scoring" / run[:32])
+    paths = sorted(set(listed["path"].dropna()))
+    if not paths:
+        raise UserError(f"No photo could be scored. The first: {_UNNAMEABLE}")
+    run = digest(identity, code_digest(PartScorer.__module__), compute.device, paths)
+    scorer = PartScorer(model, identity, compute, cache_root().resolve() / "scoring" / run[:32])
     parts = [paths[start : start + _PHOTOS_A_PART] for start in range(0, len(paths), _PHOTOS_A_PART)]
     # The same command, run twice at once, would otherwise delete the other's parts.
     with FileLock(scorer.work.with_suffix(".lock")):
         by_path = pd.concat(run_jobs(scorer, parts, "Scoring photos", compute))
         shutil.rmtree(scorer.work, ignore_errors=True)
-    results = by_path.loc[listed["path"]].set_axis(listed.index)
+    mark = synthetic_mark(by_path.pop("synthetic").any())
+    results = by_path.reindex(listed["path"]).set_axis(listed.index)
+    results.loc[listed["path"].isna(), "reason"] = _UNNAMEABLE
 
     skipped = listed[["image_id"]].join(results["reason"]).dropna()
     if len(skipped) == len(listed):
@@ -65,8 +65,8 @@ def score(photos: Rows, model: str | Path, compute: Compute = AUTOMATIC) -> Scor
     rows = listed[["image_id"]].join(results, how="right").astype({"applicable": bool, "panorama": bool})
     # A manifest's position wins over the file's own.
     rows.update(listed[["lat", "lon"]].dropna())
-    rows = rows.join(listed.filter(["city"])).assign(**synthetic_mark(facts["synthetic"]))
-    return Scored(with_points(rows), skipped.reset_index(drop=True))
+    rows = rows.join(listed.filter(["city"])).assign(**mark)
+    return Scored(with_points(rows, photos), skipped.reset_index(drop=True))
 
 
 def _list_photos(photos: Rows) -> pd.DataFrame:
@@ -75,7 +75,8 @@ def _list_photos(photos: Rows) -> pd.DataFrame:
         if not files:
             raise UserError(f"{photos} holds no photo ({', '.join(_SUFFIXES)}).")
         ids = [path.name if path == photos else path.relative_to(photos).as_posix() for path in files]
-        rows = pd.DataFrame({"image_id": ids, "path": [str(path.absolute()) for path in files]})
+        paths = [path if path == _legible(path) else None for path in (str(x.absolute()) for x in files)]
+        rows = pd.DataFrame({"image_id": map(_legible, ids), "path": paths})
         return rows.assign(lat=float("nan"), lon=float("nan"))
     table = open_table(photos)
     column = table.require("path", "file", "filename", "image_path")
@@ -88,67 +89,6 @@ def _list_photos(photos: Rows) -> pd.DataFrame:
     return rows.assign(path=[str(folder / path) for path in paths])
 
 
-def _identity(model: Path) -> str:
-    """Each model.json holds the hash of its weights."""
-    return digest([file_sha256(path) for path in files_under([model]) if path.name == "model.json"])
-
-
-@lru_cache(maxsize=1)
-def _load(model: Path, identity: str) -> Deployed:
-    with suppress(ImportError):
-        from pillow_heif import register_heif_opener
-
-        register_heif_opener()
-    deployed = Deployed.load(model)
-    if _identity(model) != identity:
-        raise UserError(f"{model} changed while photos were being scored. Run this again.")
-    return deployed
-
-
-def _content(path: str) -> str | None:
-    """A photo can be replaced by one of the same size and date."""
-    with suppress(OSError):
-        return file_sha256(Path(path))
-    return None
-
-
-@dataclass(frozen=True)
-class _Scorer:
-    model: Path
-    identity: str
-    compute: Compute
-    work: Path
-
-    def __call__(self, paths: list[str]) -> pd.DataFrame:
-        """A row a path. It has a `reason` if the photo could not be read, and scores otherwise."""
-        name = digest([(path, _content(path)) for path in paths])[:32]
-        described, columns = remembered(self.work / name, lambda: self._score(paths))
-        scored = pd.DataFrame(columns, described["scored"], described["columns"]).reindex(paths)
-        return scored.assign(reason=pd.Series(described["reasons"], dtype="str"))
-
-    def _score(self, paths: list[str]) -> Result:
-        deployed = _load(self.model, self.identity)
-        embedder = Embedder(deployed.learner.encoding(deployed.learner.recipe), self.compute)
-        metadata: dict[str, PhotoMetadata] = {}
-        reasons: dict[str, str] = {}
-
-        def decode(path: str) -> tuple[str, Image.Image] | None:
-            try:
-                frame, metadata[path] = embedder.frame(Path(path)), read_metadata(Path(path))
-            except (UserError, OSError) as error:
-                reasons[path] = _reason(Path(path), error)
-                return None
-            return path, frame
-
-        embedded = embedder.embed(filter(None, decoded_ahead(decode, paths)))
-        table = pd.DataFrame([asdict(metadata[path]) for path in embedded])
-        if embedded:
-            photos = [Photo("", "", features) for features in embedded.values()]
-            table = deployed.score(photos, self.compute).join(table)
-        described = {"scored": list(embedded), "columns": list(table), "reasons": reasons}
-        return described, {name: column.to_numpy() for name, column in table.items()}
-
-
-def _reason(path: Path, error: Exception) -> str:
-    hint = " HEIC needs streetshift's `heic` extra." if path.suffix.lower() in (".heic", ".heif") else ""
-    return str(error).replace(str(path), path.name) + hint
+def _legible(name: str) -> str:
+    """A file's name can hold bytes that are no text, and that no table can hold."""
+    return os.fsencode(name).decode(errors="backslashreplace")

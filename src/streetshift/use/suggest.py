@@ -7,8 +7,6 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.optimize import linear_sum_assignment
-from sklearn.cluster import KMeans
 
 from streetshift.errors import UserError
 from streetshift.spatial.partition import sampling_keys
@@ -28,6 +26,10 @@ def _random(deployed: Deployed, rows: pd.DataFrame, count: int) -> Positions:
 
 def _typical(deployed: Deployed, rows: pd.DataFrame, count: int) -> Positions:
     """One image for each cluster of the city's images."""
+    # Slow to import, and the default strategy needs neither.
+    from scipy.optimize import linear_sum_assignment
+    from sklearn.cluster import KMeans
+
     features = deployed.model.encoding.inputs(rows.head(_MOST_CLUSTERED)).features
     distances = KMeans(count, n_init=1, random_state=0).fit_transform(features)
     return np.asarray(linear_sum_assignment(distances.T)[1])
@@ -54,11 +56,13 @@ def suggest(
     if strategy not in STRATEGIES:
         raise UserError(f"There is no strategy {strategy}. Choose from {', '.join(STRATEGIES)}.")
     deployed, cells = Deployed.load(Path(model)), open_table(table)
-    rows = model_columns(cells, deployed.model.encoding)
+    rows = model_columns(cells, deployed)
     if not 1 <= count <= min(len(rows), MOST_SUGGESTIONS):
         raise UserError(f"--count must be from 1 to {min(len(rows), MOST_SUGGESTIONS):,}, not {count}.")
     shuffled = rows.iloc[np.argsort(sampling_keys(rows["image_id"], seed))]
     chosen = shuffled.iloc[STRATEGIES[strategy](deployed, shuffled, count)]
-    blank = chosen[deployed.model.encoding.features].copy()
+    encoding = deployed.model.encoding
+    # `calibrate` needs the context too. Latitude comes with the position.
+    blank = chosen[[x for x in dict.fromkeys([*encoding.features, *encoding.context]) if x != "lat"]].copy()
     blank.insert(0, deployed.facts["column"], np.nan)
-    return with_points(label_rows(rows, blank, cells, deployed))
+    return with_points(label_rows(rows, blank, cells, deployed), table)
