@@ -68,6 +68,31 @@ def test_classes_and_missing_values():
     )
 
 
+def test_labels_in_another_table_are_matched_by_id_and_lend_their_places():
+    rows = streets(0, noise=(4, 1, 1, 1)).assign(image_id=range(400), rent=range(400))
+    guesses = rows[["image_id", "guess"]].rename(columns={"guess": "truth"})
+    labelled = rows.sample(300, random_state=0)
+    apart = audit(guesses, "truth", "truth", indicator="rent", labels=labelled.drop(columns="guess"))
+    together = audit(labelled, "truth", "guess", indicator="rent")
+    pd.testing.assert_frame_equal(apart.groups, together.groups)
+    pd.testing.assert_frame_equal(apart.deciles, together.deciles)
+    with pytest.raises(UserError, match="none of the ids"):
+        audit(guesses, "truth", "truth", labels=labelled.assign(image_id=labelled["image_id"] + 400))
+
+
+def test_an_audit_that_could_only_mislead_is_refused_and_a_few_blocks_give_no_interval():
+    rows = streets(0)
+    for arguments, message in (
+        (("truth", "truth"), "one column"),
+        (("city", "guess"), "is one of the classes"),
+        (("truth", "guess", None, "city"), "--areas"),
+    ):
+        with pytest.raises(UserError, match=message):
+            audit(rows, *arguments)
+    groups = audit(rows, "truth", "guess", block_m=1400).groups
+    assert groups["blocks"].between(2, 5).all() and groups["error_low"].isna().all()
+
+
 def test_means_by_area_have_the_t_interval_of_their_places_however_many_photos_each_has():
     rows = pd.DataFrame({"lat": 50.001 + 0.002 * np.arange(6), "lon": 0.01, "score": [1.0, 2, 4, 8, 16, 32]})
     (found,) = map_means(rows.loc[rows.index.repeat(5)], "score", AREAS).itertuples()
@@ -86,9 +111,27 @@ def test_hexagons_hold_their_points():
     assert cells.loc[cells["blocks"] == 1, "low"].isna().all()
 
 
+def test_classes_are_mapped_as_the_share_of_one():
+    rows = streets(0).assign(use=(["Park"] * 3 + ["Shop", None]) * 80, use_set="")
+    rows.loc[rows["city"] == "z", "use"] = "Park"
+    cells = map_means(rows, areas=AREAS, share_of="park").set_index("city").sort_index()
+    assert cells["mean"].tolist() == [0.75, 0.75, 0.75, 1] and cells.attrs["left_out"] == 60
+    assert cells["low"].notna().tolist() == [True, True, True, False]
+    with pytest.raises(UserError, match="--share-of: Park, Shop"):
+        map_means(rows)
+
+
+def test_a_map_replaces_only_an_earlier_map(tmp_path):
+    (tmp_path / "map.html").write_text("mine")
+    with pytest.raises(UserError, match="would be lost"):
+        write_map(tmp_path, map_means(streets(0), "truth", AREAS))
+    assert (tmp_path / "map.html").read_text() == "mine"
+
+
 def test_a_map_across_the_antimeridian_stays_small(tmp_path):
     cells = map_means(pd.DataFrame({"lat": -16.8, "lon": [179.99, 179.99999, -179.99], "v": [1, 2, 3]}), "v")
     assert shapely.area(cells.geometry.to_numpy()).max() < 1e-4
+    write_map(tmp_path, cells[:1])
     write_map(tmp_path, cells)
     width = float((tmp_path / "map.html").read_text().split('viewBox="')[1].split()[2])
     assert 2000 < width < 4000
@@ -109,7 +152,14 @@ def test_names_stay_text_in_a_card():
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on the PATH")
 def test_the_page_shows_figures_and_zooms_without_a_network(tmp_path):
-    write_map(tmp_path, map_means(streets(0), "truth", AREAS))
+    far = pd.DataFrame({"city": ["Lima"], "lat": -12.0, "lon": -77.0, "truth": 1002.5})
+    areas = pd.concat(
+        [
+            AREAS.to_crs(4326),
+            gpd.GeoDataFrame(geometry=[shapely.box(-77.01, -12.01, -76.99, -11.99)], crs=4326),
+        ]
+    )
+    write_map(tmp_path, map_means(pd.concat([streets(0), far]), "truth", areas))
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         events = []
@@ -122,6 +172,11 @@ def test_the_page_shows_figures_and_zooms_without_a_network(tmp_path):
         width = area.bounding_box()["width"]
         page.click("#in")
         assert area.bounding_box()["width"] == pytest.approx(2 * width, rel=0.02)
+        # A distant city has a view of its own, and is no speck on a map of the world.
+        page.select_option("select", "Lima")
+        lima = page.locator("path").last
+        lima.hover()
+        assert min(width, lima.bounding_box()["width"]) > 100 and ": 1,002," in page.inner_text("#detail")
     assert events == [(tmp_path / "map.html").as_uri()]
 
 

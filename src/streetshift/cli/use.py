@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from streetshift.cli.compute import CLUSTER, DEVICE, PRECISION, THREADS, Precision
+from streetshift.runtime.imports import importing
 
 app = typer.Typer()
 
@@ -33,10 +34,11 @@ def score(
     cluster: Annotated[str | None, CLUSTER] = None,
 ) -> None:
     """Perception scores for photos, with 90% intervals. A stopped run resumes."""
-    from streetshift.runtime.files import write_csv
-    from streetshift.settings.compute import Compute
-    from streetshift.use.rows import check_output, write_rows
-    from streetshift.use.score import score as score_photos
+    with importing():
+        from streetshift.runtime.files import write_csv
+        from streetshift.settings.compute import Compute
+        from streetshift.use.rows import check_output, write_rows
+        from streetshift.use.score import score as score_photos
 
     check_output(out, photos)
     compute = Compute(device=device, precision=precision.value, workers=threads, cluster=cluster)
@@ -53,8 +55,9 @@ def score(
 @app.command()
 def predict(table: Descriptors, model: TransferModel, out: OutFile) -> None:
     """Outcomes for a descriptor table, with 90% intervals or sets."""
-    from streetshift.use.predict import predict as predict_rows
-    from streetshift.use.rows import check_output, write_rows
+    with importing():
+        from streetshift.use.predict import predict as predict_rows
+        from streetshift.use.rows import check_output, write_rows
 
     check_output(out, table)
     rows = predict_rows(table, model)
@@ -75,8 +78,9 @@ def absorb(
     threads: Annotated[int, THREADS] = 0,
 ) -> None:
     """Teach a lifelong model a new city. The earlier cities' photos are not needed."""
-    from streetshift.settings.compute import Compute
-    from streetshift.use.absorb import absorb as absorb_cities
+    with importing():
+        from streetshift.settings.compute import Compute
+        from streetshift.use.absorb import absorb as absorb_cities
 
     compute = Compute(device=device, precision=precision.value, workers=threads)
     scores = absorb_cities(manifest, model, out, compute, scale)
@@ -93,7 +97,8 @@ def calibrate(
     method: Annotated[str | None, typer.Option(help="Adapt without labels, such as by dann.")] = None,
 ) -> None:
     """Adapt a transfer model to your city, with a few labels or with none."""
-    from streetshift.use.calibrate import calibrate as calibrate_model
+    with importing():
+        from streetshift.use.calibrate import calibrate as calibrate_model
 
     print(calibrate_model(table, model, out, target, method).summary, f"\nWrote {out}.")
 
@@ -107,13 +112,14 @@ def suggest(
     strategy: Annotated[str | None, typer.Option(help="random, typical or unfamiliar.")] = None,
 ) -> None:
     """Choose the images of a new city to label first."""
-    from streetshift.use.rows import check_new, check_output, write_rows
-    from streetshift.use.suggest import DEFAULT_STRATEGY
-    from streetshift.use.suggest import suggest as suggest_rows
+    with importing():
+        from streetshift.use.rows import check_new, check_output, write_rows
+        from streetshift.use.suggest import DEFAULT_STRATEGY
+        from streetshift.use.suggest import suggest as suggest_rows
 
-    check_output(out, table)
     # It may hold labels by now.
     check_new(out)
+    check_output(out, table)
     write_rows(out, suggest_rows(table, model, count, strategy or DEFAULT_STRATEGY))
     print(
         f"Wrote {count} images to {out}. Fill in its empty column, then give it to `streetshift calibrate`."
@@ -125,17 +131,21 @@ def audit(
     table: Annotated[Path, typer.Argument(help="Predictions and truth, from any tool.")],
     truth: Annotated[str, typer.Option(help="The column of true values or classes.")],
     prediction: Annotated[str, typer.Option(help="The column of predictions.")],
+    labels: Annotated[Path | None, typer.Option(help="Another table that holds the truth, by id.")] = None,
     areas: Areas = None,
     area_name: AreaName = None,
-    indicator: Annotated[str | None, typer.Option(help="A socio-economic column of either file.")] = None,
+    indicator: Annotated[
+        str | None, typer.Option(help="A socio-economic column of any of the files.")
+    ] = None,
     block_m: Annotated[float, typer.Option(min=1, help="The size of the blocks that are resampled.")] = 250,
     out: Annotated[Path | None, typer.Option(help="A folder for the tables.")] = None,
 ) -> None:
     """Find who a model serves worst, and whether the gap is more than noise."""
-    from streetshift.runtime.files import write_csv
-    from streetshift.use.audit import audit as audit_rows
+    with importing():
+        from streetshift.runtime.files import write_csv
+        from streetshift.use.audit import audit as audit_rows
 
-    result = audit_rows(table, truth, prediction, areas, area_name, indicator, block_m)
+    result = audit_rows(table, truth, prediction, areas, area_name, indicator, block_m, labels)
     tables = {"groups": result.groups, "deciles": result.deciles, "gaps": result.gaps}
     for name, rows in tables.items():
         if out:
@@ -150,6 +160,7 @@ def draw_map(
     table: Annotated[Path, typer.Argument(help="Scores with positions, as `score` and `predict` write.")],
     out: Annotated[Path, typer.Option(help="A folder for map.gpkg, map.png and map.html.")],
     column: Annotated[str | None, typer.Option(help="Default: the first outcome.")] = None,
+    share_of: Annotated[str | None, typer.Option(help="For a column of classes, the one to map.")] = None,
     areas: Areas = None,
     area_name: AreaName = None,
     resolution: Annotated[
@@ -157,11 +168,13 @@ def draw_map(
     ] = 9,
 ) -> None:
     """Map mean scores by hexagon or by your own polygons."""
-    from streetshift.use.map import map_means
-    from streetshift.use.map_files import write_map
-    from streetshift.use.rows import check_output
+    with importing():
+        from streetshift.use.map import map_means
+        from streetshift.use.map_files import check_map_folder, write_map
 
-    check_output(out / "map.gpkg", table, *([areas] if areas else []))
-    means = map_means(table, column, areas, area_name, resolution)
+    check_map_folder(out, table, *([areas] if areas else []))
+    means = map_means(table, column, areas, area_name, resolution, share_of)
     write_map(out, means)
     print(f"Mapped {means['images'].sum():,} images in {len(means):,} areas. Open {out / 'map.html'}.")
+    if left_out := means.attrs["left_out"]:
+        print(f"Left out {left_out:,} that lack a position, a value or an area.")

@@ -13,6 +13,11 @@ from streetshift.spatial.areas import OUTSIDE, locate_points
 Areas: TypeAlias = str | Path | gpd.GeoDataFrame
 
 
+def refuse_name_without_areas(areas: Areas | None, name: str | None) -> None:
+    if name and areas is None:
+        raise UserError("--area-name is a column of the polygons in --areas, so give those too.")
+
+
 def open_areas(areas: Areas, name: str | None) -> tuple[Layer, pd.Series]:
     """The layer, and each polygon's name: from the column `name`, one called so, or its row number."""
     layer = read_layer(Path(areas)) if isinstance(areas, str | Path) else layer_of(areas, Path("The areas"))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,14 +10,17 @@ import pandas as pd
 from streetshift.errors import UserError
 from streetshift.evaluation.bootstrap import Floats, cluster_intervals
 from streetshift.evaluation.equity import decile_of, disparity, mean_wasserstein
+from streetshift.sources.locations import SPELLINGS
 from streetshift.sources.synthetic import is_synthetic, synthetic_mark
 from streetshift.sources.tables import Table
 from streetshift.spatial.blocks import block_numbers
-from streetshift.use.areas import Areas, assign_areas, open_areas
+from streetshift.use.areas import Areas, assign_areas, open_areas, refuse_name_without_areas
 from streetshift.use.rows import Rows, locations, open_table
 
 FEWEST_ROWS = 10
 MOST_GROUPS = 500
+# Resampling fewer blocks gives an interval that is far too narrow: from two, it holds half the time.
+FEWEST_BLOCKS = 6
 
 _RESAMPLES = 1000
 _ENOUGH_BLOCKS, _ENOUGH_A_GROUP = 10_000, 200
@@ -43,20 +47,37 @@ def audit(
     area_name: str | None = None,
     indicator: str | None = None,
     block_m: float = 250,
+    labels: Rows | None = None,
 ) -> Audit:
-    """By city, or by `areas`. `indicator` is a socio-economic column of the table or of the areas."""
+    """By city, or by `areas`. `indicator` is a socio-economic column of a table or of the areas.
+
+    `labels` is a second table that holds `truth`, for the same ids.
+    """
+    refuse_name_without_areas(areas, area_name)
+    if not block_m >= 1:
+        raise UserError(f"--block-m must be at least 1, not {block_m}.")
     cells = open_table(table)
-    rows = locations(cells, need_positions=areas is not None).join(_outcomes(cells, truth, prediction))
+    labelled = cells if labels is None else open_table(labels, [truth])
+    if labels is None and cells.require(truth) == cells.require(prediction):
+        raise UserError(
+            "--truth and --prediction name one column. Is the truth in a file? Give it as --labels."
+        )
+    rows, label_row = _matched(cells, labelled)
+    rows = rows.join(_outcomes(cells, prediction, labelled, truth, label_row))
     numeric = rows["truth"].dtype.kind == "f"
     rows["group"] = rows["city"]
+    if indicator and cells.find(indicator):
+        rows["indicator"] = cells.numbers(cells.require(indicator))
+    elif indicator and (areas is None or labelled.find(indicator)):
+        rows["indicator"] = label_row.map(labelled.numbers(labelled.require(indicator)))
     if areas is not None:
+        if rows["lat"].isna().all():
+            raise UserError(f"{cells.path} has no lat and lon, so its rows cannot be put in areas.")
         layer, names = open_areas(areas, area_name)
         rows["group"] = assign_areas(rows, layer, names)[0]
-        if indicator and not cells.find(indicator):
+        if indicator and "indicator" not in rows:
             values = layer.table.numbers(layer.table.require(indicator))
             rows["indicator"] = rows["group"].map(values.groupby(names).mean())
-    if indicator and "indicator" not in rows:
-        rows["indicator"] = cells.numbers(cells.require(indicator))
     given = len(rows)
     rows = rows.dropna(subset=["group", "error"]).sort_values("image_id")
     rows = rows[rows.groupby("group")["error"].transform("size") >= FEWEST_ROWS]
@@ -83,15 +104,42 @@ def audit(
     return Audit(groups.assign(**mark), deciles.assign(**mark), pd.DataFrame(gaps).assign(**mark), findings)
 
 
-def _outcomes(table: Table, truth: str, prediction: str) -> pd.DataFrame:
-    columns = [table.require(name) for name in (truth, prediction)]
-    if table.looks_numeric(columns[0]):
-        observed, predicted = map(table.numbers, columns)
-        errors = (predicted - observed).abs()
+def _matched(predicted: Table, labelled: Table) -> tuple[pd.DataFrame, pd.Series]:
+    """Each prediction's place, from either table, and the number of its row among the labels."""
+    rows = locations(predicted)
+    if labelled is predicted:
+        return rows, rows.index.to_series()
+    predicted.require(*SPELLINGS["image_id"], fix="Labels are matched by it.")
+    known = locations(labelled)
+    if not labelled.find(*SPELLINGS["image_id"]) and (path := labelled.find("path")):
+        # As `score` names the photos of such a manifest.
+        known["image_id"] = labelled.text(path).str.replace("\\", "/")
+        labelled.refuse(path, known["image_id"].duplicated(), "is the path of an earlier row too.")
+    label_row = rows["image_id"].map(pd.Series(known.index, index=known["image_id"]))
+    if label_row.isna().all():
+        raise UserError(f"{labelled.path} has none of the ids in {predicted.path}.")
+    theirs = known.reindex(label_row).set_axis(rows.index)
+    if not predicted.find(*SPELLINGS["city"]):
+        rows["city"] = theirs["city"]
+    return rows.fillna(theirs[["lat", "lon", "sequence_id"]]), label_row
+
+
+def _outcomes(
+    predicted: Table, prediction: str, labelled: Table, truth: str, label_row: pd.Series
+) -> pd.DataFrame:
+    prediction, truth = predicted.require(prediction), labelled.require(truth)
+    if labelled.looks_numeric(truth):
+        guesses, observed = predicted.numbers(prediction), label_row.map(labelled.numbers(truth))
+        errors = (guesses - observed).abs()
     else:
-        observed, predicted = (table.classes(column).str.casefold() for column in columns)
-        errors = (predicted != observed).astype(float).where(observed.notna() & predicted.notna())
-    return pd.DataFrame({"truth": observed, "prediction": predicted, "error": errors})
+        guesses = predicted.classes(prediction).str.casefold()
+        observed = label_row.map(labelled.classes(truth).str.casefold())
+        if observed.notna().any() and not guesses.dropna().isin(observed).any():
+            raise UserError(
+                f"{predicted.path}: no value of {prediction!r} is one of the classes in {truth!r}."
+            )
+        errors = (guesses != observed).astype(float).where(observed.notna() & guesses.notna())
+    return pd.DataFrame({"truth": observed, "prediction": guesses, "error": errors})
 
 
 def _mean_error(sums: Floats) -> Floats:
@@ -107,7 +155,7 @@ def _correlation(sums: Floats) -> Floats:
 
 def _compare(
     rows: pd.DataFrame, by: str, statistics: dict[str, Statistic]
-) -> tuple[pd.DataFrame, list[dict[str, object]]]:
+) -> tuple[pd.DataFrame, list[dict[str, Any]]]:
     terms = rows[[by, "block"]].assign(n=1.0, error=rows["error"])
     if "spearman" in statistics:
         grouped = rows.groupby(by)
@@ -120,11 +168,10 @@ def _compare(
         row = {by: name, "rows": int(own["n"].sum()), "blocks": counts[name]}
         intervals = cluster_intervals(own.to_numpy(), statistics.values(), _RESAMPLES, seed=0)
         for metric, interval in zip(statistics, intervals, strict=True):
-            row |= {
-                metric: interval["mean"],
-                f"{metric}_low": interval["low"],
-                f"{metric}_high": interval["high"],
-            }
+            enough = counts[name] >= FEWEST_BLOCKS
+            row[metric] = interval["mean"]
+            row[f"{metric}_low"] = interval["low"] if enough else np.nan
+            row[f"{metric}_high"] = interval["high"] if enough else np.nan
         table.append(row)
     summary = pd.DataFrame(table)
     if len(summary) < 2:
@@ -135,7 +182,7 @@ def _compare(
     generator, columns = np.random.default_rng(0), np.ascontiguousarray(blocks.to_numpy().T)
     orders = (generator.permutation(len(blocks)) for _ in range(_RESAMPLES))
     dealt = [np.column_stack([np.add.reduceat(c.take(order), starts) for c in columns]) for order in orders]
-    gaps: list[dict[str, object]] = []
+    gaps: list[dict[str, Any]] = []
     for metric, statistic in statistics.items():
         if summary[metric].count() > 1:
             found = disparity(summary[metric])
@@ -160,23 +207,27 @@ def _bundled(blocks: pd.DataFrame, by: str) -> pd.DataFrame:
 
 
 def _findings(
-    rows: pd.DataFrame, given: int, groups: pd.DataFrame, gaps: list[dict[str, object]], *, has_deciles: bool
+    rows: pd.DataFrame, given: int, groups: pd.DataFrame, gaps: list[dict[str, Any]], *, has_deciles: bool
 ) -> list[str]:
     worst = groups.loc[groups["error"].idxmax()]
+    rest = f" The rest lack a value or an area, or are in a group of fewer than {FEWEST_ROWS}."
     findings = [
-        f"{len(rows):,} of {given:,} rows are audited, in {len(groups)} groups. The rest lack a value "
-        f"or an area, or are in a group of fewer than {FEWEST_ROWS}.",
-        f"The largest error is in {worst['group']}: {worst['error']:.3g}, "
-        f"against {groups['error'].mean():.3g} on average.",
+        f"{len(rows):,} of {given:,} rows are audited, in {len(groups)} group{'s' * (len(groups) > 1)}."
+        + rest * (len(rows) < given),
+        f"The largest error is in {worst['group']}: {_rounded(worst['error'])}, "
+        f"against {_rounded(groups['error'].mean())} on average.",
     ]
+    if sparse := (groups["blocks"] < FEWEST_BLOCKS).sum():
+        findings.append(f"Groups with fewer than {FEWEST_BLOCKS} blocks have no interval: {sparse} of them.")
     if "spearman" in groups and groups["spearman"].notna().any():
         lowest = groups.loc[groups["spearman"].idxmin()]
         findings.append(f"The lowest Spearman correlation is in {lowest['group']}: {lowest['spearman']:.2f}.")
     for gap in gaps:
         verdict = "within" if gap["within_noise"] else "beyond"
         findings.append(
-            f"The gap in {gap['metric']} between {gap['by']}s is {gap['gap']:.3g} (standard deviation), "
-            f"which is {verdict} sampling noise: that alone gives about {gap['gap_from_noise']:.3g}."
+            f"The gap in {gap['metric']} between {gap['by']}s is {_rounded(gap['gap'])} (standard "
+            f"deviation), which is {verdict} sampling noise: "
+            f"that alone gives about {_rounded(gap['gap_from_noise'])}."
         )
     if "spearman" in groups and len(groups) > 1:
         predicted, observed = (
@@ -184,8 +235,8 @@ def _findings(
             for c in ("prediction", "truth")
         )
         findings.append(
-            f"The groups' predictions lie {predicted:.3g} apart (Wasserstein); "
-            f"their true values, {observed:.3g}."
+            f"The groups' predictions lie {_rounded(predicted)} apart (Wasserstein); "
+            f"their true values, {_rounded(observed)}."
         )
     if not has_deciles:
         findings.append("Error by socio-economic decile is not available without an indicator.")
@@ -194,3 +245,8 @@ def _findings(
             "The rows have no positions, so neighbours count as independent. Intervals may be too narrow."
         )
     return findings
+
+
+def _rounded(value: float) -> str:
+    """Three significant digits, and never an exponent."""
+    return np.format_float_positional(value, 3, fractional=False, trim="-")

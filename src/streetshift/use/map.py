@@ -5,12 +5,13 @@ import h3
 import numpy as np
 import pandas as pd
 import shapely
-from scipy import stats
+from scipy.special import stdtrit
 
 from streetshift.errors import UserError
+from streetshift.sources.locations import SPELLINGS
 from streetshift.sources.tables import Table
 from streetshift.spatial.blocks import block_numbers
-from streetshift.use.areas import Areas, assign_areas, open_areas
+from streetshift.use.areas import Areas, assign_areas, open_areas, refuse_name_without_areas
 from streetshift.use.rows import Rows, locations, open_table
 
 MOST_CELLS = 50_000
@@ -25,14 +26,18 @@ def map_means(
     areas: Areas | None = None,
     area_name: str | None = None,
     resolution: int = 9,
+    share_of: str | None = None,
 ) -> gpd.GeoDataFrame:
     """One row a cell: `area`, `outcome`, `images`, `blocks`, `mean`, and its 95% `low` and `high`.
 
     The interval is for which places were photographed. It does not include the model's own error.
+    For a column of classes, the mean is the share of the class `share_of`.
+    `attrs["left_out"]` counts the rows that lack a position, a value or an area.
     """
+    refuse_name_without_areas(areas, area_name)
     cells = open_table(table)
-    outcome = cells.require(column) if column else _first_outcome(cells)
-    rows = locations(cells, need_positions=True).assign(value=cells.numbers(outcome))
+    outcome, values = _values(cells, cells.require(column) if column else _first_outcome(cells), share_of)
+    rows = locations(cells, need_positions=True).assign(value=values)
     if flag := cells.find("applicable"):
         rows["applicable"] = cells.numbers(flag)
     rows = rows.dropna(subset=["lat", "lon", "value"])
@@ -50,6 +55,11 @@ def map_means(
         raise UserError(f"That makes {count:,} cells; the limit is {MOST_CELLS:,}. Use larger ones.")
 
     means = _means(rows.assign(block=block_numbers(rows, _BLOCK_M)).dropna(subset="area"))
+    if cells.find(*SPELLINGS["city"]):
+        commonest = rows.groupby(["area", "city"]).size().sort_values(kind="stable").reset_index("city")
+        means["city"] = commonest["city"].groupby("area").last()
+    if share_of is not None:
+        means[["low", "high"]] = means[["low", "high"]].clip(0, 1)
     geometry = (
         shapes[means.index].to_numpy() if areas is not None else [_hexagon(cell) for cell in means.index]
     )
@@ -57,14 +67,28 @@ def map_means(
     means.insert(1, "outcome", outcome)
     if (mark := cells.find("data")) and (cells.text(mark) == "synthetic").any():
         means["data"] = "synthetic"
-    return gpd.GeoDataFrame(means, geometry=list(geometry), crs=4326)
+    mapped = gpd.GeoDataFrame(means, geometry=list(geometry), crs=4326)
+    mapped.attrs["left_out"] = len(cells.cells) - int(means["images"].sum())
+    return mapped
 
 
 def _first_outcome(table: Table) -> str:
     for name in table.columns:
-        if f"{name}_low" in table.columns:
+        if f"{name}_low" in table.columns or f"{name}_set" in table.columns:
             return name
-    raise UserError(f"Say which column of {table.path} to map, with --column. It must hold numbers.")
+    raise UserError(f"Say which column of {table.path} to map, with --column.")
+
+
+def _values(table: Table, column: str, share_of: str | None) -> tuple[str, pd.Series]:
+    """What to call the outcome, and each row's number."""
+    if share_of is None and (table.looks_numeric(column) or table.labels(column).isna().all()):
+        return column, table.numbers(column)
+    classes = table.classes(column)
+    names = {name.casefold(): name for name in sorted(classes.dropna().unique())}
+    if (chosen := names.get((share_of or "").casefold())) is None:
+        shown = ", ".join(list(names.values())[:12])
+        raise UserError(f"{column!r} holds classes. Choose one to map, with --share-of: {shown}.")
+    return f"share of {chosen} in {column}", (classes == chosen).astype(float).where(classes.notna())
 
 
 def _means(rows: pd.DataFrame) -> pd.DataFrame:
@@ -76,7 +100,8 @@ def _means(rows: pd.DataFrame) -> pd.DataFrame:
     )
     freedom = (means["blocks"] - 1).replace(0, np.nan)
     error = np.sqrt((deviations**2).groupby("area").sum() * means["blocks"] / freedom) / means["images"]
-    margin = stats.t.ppf(0.975, freedom) * error
+    # Blocks that all agree, as a few often do on a class, do not show that the mean is certain.
+    margin = stdtrit(freedom, 0.975) * error.where(by_area["value"].nunique() > 1)
     means = means.assign(low=means["mean"] - margin, high=means["mean"] + margin)
     return means.assign(applicable_share=by_area["applicable"].mean()) if "applicable" in rows else means
 
