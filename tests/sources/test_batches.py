@@ -12,7 +12,7 @@ from properties import seeded
 
 from streetshift.errors import UserError
 from streetshift.settings.columns import Columns
-from streetshift.sources import delimited, ids, limits, table_formats
+from streetshift.sources import delimited, ids, limits, lines, table_formats
 from streetshift.sources.descriptors import open_descriptors
 from streetshift.sources.perception.archives import unpacked
 from streetshift.sources.tables import TableFile, read_table
@@ -77,18 +77,18 @@ def test_a_fault_far_down_is_named_by_its_row(tmp_path, column, value, cause):
 def test_batches_cannot_read_one_column_with_two_decimal_marks(tmp_path, monkeypatch):
     monkeypatch.setattr(table_formats, "_MOST_ROWS_AT_ONCE", 1)
     # Blocks end between the two kinds of row, so that no one batch holds both.
-    lines = ["a;bbbbb\n", *["x;1.234\n"] * 255, *["x;123,5\n"] * 256]
-    (tmp_path / "t.csv").write_text("".join(lines))
+    rows = ["a;bbbbb\n", *["x;1.234\n"] * 255, *["x;123,5\n"] * 256]
+    (tmp_path / "t.csv").write_text("".join(rows))
     monkeypatch.setattr(table_formats, "_HEAD_ROWS", 2)
     with pytest.raises(UserError, match=r"data row 256 .*another decimal mark"):
         [batch.numbers("bbbbb") for batch in TableFile(tmp_path / "t.csv").batches(["bbbbb"])]
 
 
 def test_junk_lines_keep_their_places_but_an_open_quotation_mark_is_not_one(tmp_path):
-    lines = [f"{row},{row},{row}" if row % 7 else str(row) for row in range(1, 1002)]
-    (tmp_path / "t.csv").write_text("\n".join(["a,b,c", *lines]))
+    rows = [f"{row},{row},{row}" if row % 7 else str(row) for row in range(1, 1002)]
+    (tmp_path / "t.csv").write_text("\n".join(["a,b,c", *rows]))
     assert read_table(tmp_path / "t.csv", ragged=True).numbers("c").tolist() == list(range(1, 1002))
-    (tmp_path / "t.csv").write_text("\n".join(["a,b,c", *lines[:-9], '1,"2,3', *lines[-9:]]))
+    (tmp_path / "t.csv").write_text("\n".join(["a,b,c", *rows[:-9], '1,"2,3', *rows[-9:]]))
     with pytest.raises(UserError, match="never closed"):
         read_table(tmp_path / "t.csv", ragged=True)
 
@@ -146,3 +146,36 @@ def test_archives_are_refused_by_their_unpacked_size(tmp_path, monkeypatch):
         read_table(tmp_path / "t.xlsx")
     with pytest.raises(UserError, match="unpacks to"), unpacked(tmp_path / "t.zip"):
         pass
+
+
+@seeded(80)
+@given(st.lists(st.text("ab\0é", max_size=14), max_size=20, unique=True), st.sampled_from(["", "photo-000"]))
+def test_ids_are_sorted_as_python_sorts_them(known, prefix):
+    known = [prefix + name for name in known]
+    assert [known[place] for place in ids.id_order(pd.Series(known, dtype="str"))] == sorted(known)
+
+
+LAYOUTS = {
+    "plain": lambda text: text.encode(),
+    "no last line end": lambda text: text.strip().encode("cp1252"),
+    "windows": lambda text: f"Survey\n{text}".replace("\n", "\r\n").encode("utf-8-sig"),
+    "spaces for a row": lambda text: text.replace("\n0070", "\n  \n0070").encode(),
+    "empty line": lambda text: text.replace("\n0070", "\n\n0070").encode(),
+    "break in a cell": lambda text: text.replace("park", '"a\npark"', 1).encode(),
+    "that and a lone return": lambda text: (
+        text.replace("park", '"a\npark"', 1).replace("\n0350", "\r0350").encode()
+    ),
+    "utf-16": lambda text: text.encode("utf-16"),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_second_reading_skips_lines_only_where_each_is_a_row(tmp_path, monkeypatch, layout):
+    monkeypatch.setattr(lines, "_BLOCK_BYTES", 500)
+    (tmp_path / "t.csv").write_bytes(LAYOUTS[layout](TABLE.to_csv(index=False, lineterminator="\n")))
+    file = TableFile(tmp_path / "t.csv")
+    whole = pd.concat(batch.cells for batch in file.batches(["image_id", "city"]))
+    wanted = whole.iloc[::-3].iloc[::-1]
+    again = pd.concat(batch.cells for batch in file.batches(["image_id", "city"], wanted.index.to_numpy()))
+    pd.testing.assert_frame_equal(again.loc[wanted.index], wanted)
+    assert len(again) == (len(wanted) if layout in list(LAYOUTS)[:4] else ROWS)

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pandas.api.types import union_categoricals
 
@@ -31,10 +30,13 @@ class LabelCells:
 
 
 def wanted_rows(
-    file: TableFile, id_column: str, columns: Sequence[str], index: IdIndex
+    file: TableFile, id_column: str, columns: Sequence[str], index: IdIndex, among: Positions | None = None
 ) -> Iterator[tuple[Positions, Table]]:
-    """The cells of each batch's rows that are in `index`, and their positions there."""
-    for batch in file.batches([id_column, *columns]):
+    """The cells of each batch's rows that are in `index`, and their positions there.
+
+    `among` gives the numbers of the only rows that can be, where that is known.
+    """
+    for batch in file.batches([id_column, *columns], among):
         positions = index.find(batch.text(id_column))
         wanted = positions >= 0
         yield positions[wanted], batch if wanted.all() else replace(batch, cells=batch.cells[wanted])
@@ -85,10 +87,6 @@ def align(batches: Iterable[Placed], id_column: str, size: int) -> pd.DataFrame:
         differs = ((kept != other) & (kept.notna() | other.notna())).any(axis=1)
         batch.refuse(batch.require(id_column), differs, DISAGREES)
     return aligned
-
-
-def id_order(ids: pd.Series) -> Positions:
-    return np.asarray(pc.sort_indices(contiguous(ids)).to_numpy().view(np.intp))
 
 
 def reordered(rows: pd.DataFrame, order: Positions) -> pd.DataFrame:

@@ -2,19 +2,19 @@
 
 import csv
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
 
 import charset_normalizer
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
 from streetshift.errors import UserError
 from streetshift.sources import limits
+from streetshift.sources.lines import RowNumbers, count_lines, pick_lines
 
 # On a tie the comma comes last, since it is also a decimal mark.
 _SEPARATORS = "\t;|,"
@@ -37,6 +37,8 @@ class DelimitedFile:
         self._separator, self.width = _dialect(lines)
         sampled = len("".join(lines).encode(self._encoding, errors="replace"))
         self._estimated_rows = path.stat().st_size * len(lines) // max(sampled, 1)
+        # Known once the file has been parsed to its end.
+        self._rows: int | None = None
 
     def check_size(self, *, whole: bool) -> None:
         """Lines are counted only where the first ones suggest that there are too many."""
@@ -49,23 +51,39 @@ class DelimitedFile:
                     lines += block.count(b"\n")
                     limits.check_shape(self.path, lines, self.width, whole=whole)
 
-    def grids(self, columns: Sequence[int], cells_at_once: int) -> Iterator[pd.DataFrame]:
+    def grids(
+        self, columns: Sequence[int], cells_at_once: int, wanted: RowNumbers | None
+    ) -> Iterator[pd.DataFrame]:
         """Text under the columns' positions. The index counts the file's rows from 1, less empty lines."""
+        if wanted is None or not self._is_row_a_line():
+            yield from self._all_grids(columns, cells_at_once)
+            return
+        for numbers, text in pick_lines(self.path, wanted, cells_at_once // len(columns)):
+            yield _grid(self._parser(text, list(map(str, columns)), None).read_all(), numbers, columns)
+
+    def _is_row_a_line(self) -> bool:
+        """An empty line, or a line break inside a cell, makes more lines than rows."""
+        if self._rows is None or self._ragged or self._encoding == "utf_16":
+            return False
+        return count_lines(self.path) == self._rows
+
+    def _all_grids(self, columns: Sequence[int], cells_at_once: int) -> Iterator[pd.DataFrame]:
         odd: dict[int, str] = {}
         done, started = 0, False
         for block in self._blocks(columns, cells_at_once, odd):
-            numbers = np.arange(done + 1, done + 1 + block.num_rows + len(odd))
-            numbers = numbers[~np.isin(numbers, list(odd))][: block.num_rows]
+            numbers = pd.RangeIndex(done + 1, done + 1 + block.num_rows + len(odd))
+            numbers = (numbers[~numbers.isin(list(odd))] if odd else numbers)[: block.num_rows]
             if not started:
                 # What comes before the first full row is a title.
                 for row in [row for row in odd if row < numbers[0]]:
                     del odd[row]
             done, started = int(numbers[-1]), True
-            grid = block.to_pandas(use_threads=False).rename(columns=int).set_axis(numbers)[list(columns)]
+            grid = _grid(block, numbers, columns)
             # The parser may be ahead of this block.
             if len(junk := self._junk({row: odd.pop(row) for row in list(odd) if row < done}, columns)):
                 grid = pd.concat([grid, junk]).sort_index()
             yield grid
+        self._rows = max([done, *odd])
         if started and len(junk := self._junk(odd, columns)):
             yield junk
 
@@ -78,17 +96,37 @@ class DelimitedFile:
 
         if self._is_blank:
             return
-        names = [str(column) for column in range(self.width)]
+        last_column = str(self.width - 1)
         # An open quotation mark in the last column would swallow the rows below it unnoticed.
-        read = list(dict.fromkeys([*map(str, columns), names[-1]]))
-        reader = pyarrow.csv.open_csv(
-            self.path,
+        read = list(dict.fromkeys([*map(str, columns), last_column]))
+        held: list[pa.RecordBatch] = []
+        last = ""
+        for batch in filter(len, self._parser(self.path, read, set_aside)):
+            held.append(batch)
+            last = batch[last_column][-1].as_py() or ""
+            if sum(map(len, held)) * len(read) >= cells_at_once:
+                yield pa.Table.from_batches(held)
+                held = []
+        if "\n" in last and not self._ending().endswith('"'):
+            raise UserError(f"{self.path}: the quotation mark before {last[:30]!r} is never closed.")
+        if held:
+            yield pa.Table.from_batches(held)
+
+    def _parser(
+        self,
+        text: Path | pa.Buffer,
+        read: list[str],
+        on_odd_row: Callable[[pyarrow.csv.InvalidRow], str] | None,
+    ) -> pyarrow.csv.CSVStreamingReader:
+        names = [str(column) for column in range(self.width)]
+        return pyarrow.csv.open_csv(
+            text,
             # Row numbers are known only to a single thread.
             pyarrow.csv.ReadOptions(
                 column_names=names, use_threads=False, block_size=_BLOCK_BYTES, encoding=self._encoding
             ),
             pyarrow.csv.ParseOptions(
-                delimiter=self._separator, newlines_in_values=True, invalid_row_handler=set_aside
+                delimiter=self._separator, newlines_in_values=True, invalid_row_handler=on_odd_row
             ),
             pyarrow.csv.ConvertOptions(
                 include_columns=read,
@@ -97,18 +135,6 @@ class DelimitedFile:
                 strings_can_be_null=True,
             ),
         )
-        held: list[pa.RecordBatch] = []
-        last = ""
-        for batch in filter(len, reader):
-            held.append(batch)
-            last = batch[names[-1]][-1].as_py() or ""
-            if sum(map(len, held)) * len(read) >= cells_at_once:
-                yield pa.Table.from_batches(held)
-                held = []
-        if "\n" in last and not self._ending().endswith('"'):
-            raise UserError(f"{self.path}: the quotation mark before {last[:30]!r} is never closed.")
-        if held:
-            yield pa.Table.from_batches(held)
 
     def _junk(self, odd: dict[int, str], columns: Sequence[int]) -> pd.DataFrame:
         odd = {row: line for row, line in odd.items() if line.strip(f"{self._separator} \t")}
@@ -125,6 +151,11 @@ class DelimitedFile:
         with self.path.open("rb") as stream:
             stream.seek(max(0, self.path.stat().st_size - _SAMPLE_BYTES))
             return stream.read().rstrip(b"\0 \t\r\n")[-1:].decode("latin-1")
+
+
+def _grid(block: pa.Table, numbers: pd.Index | RowNumbers, columns: Sequence[int]) -> pd.DataFrame:
+    cells = {column: pd.array(block[str(column)], dtype="str", copy=False) for column in columns}
+    return pd.DataFrame(cells, index=numbers, copy=False)
 
 
 def _encoding(path: Path) -> str:

@@ -11,8 +11,8 @@ from streetshift.errors import UserError
 from streetshift.runtime.files import atomic
 from streetshift.runtime.hashing import files_under
 from streetshift.settings.columns import Columns
-from streetshift.sources.assembly import LabelCells, id_order, reordered, stack, wanted_rows
-from streetshift.sources.ids import IdIndex, repeated_ids
+from streetshift.sources.assembly import LabelCells, reordered, stack, wanted_rows
+from streetshift.sources.ids import IdIndex, RowFinder, id_order, repeated_ids
 from streetshift.sources.locations import check_city_spellings, check_locations, find_columns, parse_locations
 from streetshift.sources.tables import MISSING_CLASS, TABLE_SUFFIXES, Table, TableFile
 
@@ -34,6 +34,7 @@ class PlainTables:
         refuse_pixel_counts(self._files[0].head)
         required = ("image_id", "city", "lat", "lon")
         self._standard = {file: find_columns(file.head, names, required) for file in self._files}
+        self._finders: dict[TableFile, RowFinder] = {}
 
     def numeric_columns(self) -> list[str]:
         first = self._files[0]
@@ -68,7 +69,10 @@ class PlainTables:
         index, values = IdIndex(ids), np.full((len(names), len(ids)), np.nan, dtype=np.float32)
         for file in self._files:
             columns = [file.head.require(name) for name in names]
-            for positions, batch in wanted_rows(file, self._standard[file]["image_id"], columns, index):
+            among = self._finders[file].rows_of(ids) if file in self._finders else None
+            for positions, batch in wanted_rows(
+                file, self._standard[file]["image_id"], columns, index, among
+            ):
                 for filled, column in zip(values, columns, strict=True):
                     filled[positions] = batch.float32(column)
         return pd.DataFrame(values.T, index=ids.index, columns=list(names), copy=False)
@@ -115,6 +119,7 @@ class PlainTables:
         rows = stack(map(parse, file.batches(list(stored.values()))))
         read = Table(file.path, pd.DataFrame({stored[name]: rows[name] for name in stored}, copy=False))
         check_locations(read, standard, rows)
+        self._finders[file] = RowFinder([rows["image_id"]])
         for name, numeric in outcomes.items():
             if name in stored and not numeric:
                 read.refuse_respelt_classes(stored[name], rows[name])

@@ -20,13 +20,12 @@ from streetshift.sources.assembly import (
     Placed,
     Positions,
     align,
-    id_order,
     reordered,
     stack,
     wanted_rows,
 )
 from streetshift.sources.city_names import label_cities, select_cities
-from streetshift.sources.ids import IdIndex, repeated_ids
+from streetshift.sources.ids import IdIndex, RowFinder, id_order, repeated_ids
 from streetshift.sources.locations import SPELLINGS, check_positions
 from streetshift.sources.names import matching
 from streetshift.sources.tables import MISSING_CLASS, Table, TableFile
@@ -66,6 +65,7 @@ class StreetscapesFolder:
         self.path = path
         self._files = find_tables(path)
         self._open = cache(lambda name: TableFile(self._files[name]))
+        self._instances: RowFinder | None = None
         if absent := [name for name in _REQUIRED if name not in self._files]:
             raise UserError(f"{path} lacks the Global Streetscapes table {absent[0]} (.csv or .parquet).")
 
@@ -91,7 +91,10 @@ class StreetscapesFolder:
     def features(self, ids: pd.Series, names: Sequence[str]) -> pd.DataFrame:
         if unknown := [name for name in names if name not in VISTAS_CLASSES]:
             raise UserError(f"{unknown[0]!r} is not one of the 65 columns of the `instances` table.")
-        return self._aligned("instances", names, IdIndex(ids)).set_axis(ids.index)
+        among = self._instances.rows_of(ids) if self._instances else None
+        features = self._aligned("instances", names, IdIndex(ids), among)
+        # There are no columns if none of the images has a row.
+        return features.reindex(columns=names, fill_value=np.float32("nan")).set_axis(ids.index)
 
     def label_cells(self, outcome: str) -> Iterator[LabelCells]:
         column = self._outcome(outcome)
@@ -174,18 +177,28 @@ class StreetscapesFolder:
 
     def _described(self, index: IdIndex) -> np.typing.NDArray[np.bool_]:
         described = np.zeros(len(index), dtype=bool)
-        for positions, _, _ in self._batches("instances", (), index):
-            described[positions] = True
+
+        def listed() -> Iterator[pd.Series]:
+            for positions, batch, _ in self._batches("instances", (), index):
+                described[positions] = True
+                yield batch.text(batch.require("uuid"))
+
+        self._instances = RowFinder(listed())
         return described
 
-    def _aligned(self, table: str, columns: Sequence[str], index: IdIndex) -> pd.DataFrame:
-        return align(self._batches(table, columns, index), "uuid", len(index))
+    def _aligned(
+        self, table: str, columns: Sequence[str], index: IdIndex, among: Positions | None = None
+    ) -> pd.DataFrame:
+        return align(self._batches(table, columns, index, among), "uuid", len(index))
 
-    def _batches(self, table: str, columns: Sequence[str], index: IdIndex) -> Iterator[Placed]:
+    def _batches(
+        self, table: str, columns: Sequence[str], index: IdIndex, among: Positions | None = None
+    ) -> Iterator[Placed]:
         file = self._open(table)
         needed = TABLES[table] if table == "segmentation" else columns
         found = _find_columns(file.head, needed)
-        for positions, batch in wanted_rows(file, file.head.require("uuid"), list(found.values()), index):
+        uuid = file.head.require("uuid")
+        for positions, batch in wanted_rows(file, uuid, list(found.values()), index, among):
             yield positions, batch, _parse(batch, found, columns)
 
 

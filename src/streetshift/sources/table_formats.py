@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from streetshift.errors import UserError
 from streetshift.sources import limits
 from streetshift.sources.delimited import DelimitedFile
+from streetshift.sources.lines import RowNumbers, places_among
 from streetshift.sources.workbooks import Workbook
 
 if TYPE_CHECKING:
@@ -29,7 +30,8 @@ class Format(Protocol):
     # The first rows, with every column.
     head: pd.DataFrame
 
-    def frames(self, columns: Sequence[str]) -> Iterator[pd.DataFrame]: ...
+    def frames(self, columns: Sequence[str], wanted: RowNumbers | None) -> Iterator[pd.DataFrame]:
+        """Rows that are not `wanted` are skipped where that saves work."""
 
 
 def open_format(path: Path, header: list[str] | None, *, ragged: bool, whole: bool) -> Format:
@@ -62,7 +64,7 @@ class _Sheet:
 
     def __init__(self, grids: DelimitedFile | Workbook, header: list[str] | None) -> None:
         self._grids = grids
-        filled = (_filled_rows(grid) for grid in grids.grids(range(grids.width), _HEAD_ROWS))
+        filled = (_filled_rows(grid) for grid in grids.grids(range(grids.width), _HEAD_ROWS, None))
         top = next((grid for grid in filled if len(grid)), None)
         if top is None:
             raise UserError(f"{grids.path} has no data rows.")
@@ -84,11 +86,12 @@ class _Sheet:
                 self._positions[name] = position
         self.head = self._named(top, list(self._positions)).head(_HEAD_ROWS)
         if self.head.empty and self._positions:
-            self.head = next(self.frames(list(self._positions)), self.head)
+            self.head = next(self.frames(list(self._positions), None), self.head)
 
-    def frames(self, columns: Sequence[str]) -> Iterator[pd.DataFrame]:
+    def frames(self, columns: Sequence[str], wanted: RowNumbers | None) -> Iterator[pd.DataFrame]:
         positions = [self._positions[name] for name in columns]
-        for grid in self._grids.grids(positions, _rows_at_once(columns) * len(columns)):
+        rows = None if wanted is None else wanted + self._header_row
+        for grid in self._grids.grids(positions, _rows_at_once(columns) * len(columns), rows):
             if len(frame := self._named(grid, columns)):
                 yield frame
 
@@ -119,21 +122,24 @@ class _Parquet:
         if len(set(schema.names)) < len(schema.names):
             raise UserError(f"{path} has two columns named {max(schema.names, key=schema.names.count)!r}.")
         names = [name for name in schema.names if not name.startswith("__index_level_")]
-        self.head = next(self._frames([*self._ranges, *names], _HEAD_ROWS), pd.DataFrame())
+        self.head = next(self._frames([*self._ranges, *names], _HEAD_ROWS, None), pd.DataFrame())
 
-    def frames(self, columns: Sequence[str]) -> Iterator[pd.DataFrame]:
-        return self._frames(columns, _rows_at_once(columns))
+    def frames(self, columns: Sequence[str], wanted: RowNumbers | None) -> Iterator[pd.DataFrame]:
+        return self._frames(columns, _rows_at_once(columns), wanted)
 
-    def _frames(self, columns: Sequence[str], rows: int) -> Iterator[pd.DataFrame]:
+    def _frames(self, columns: Sequence[str], rows: int, wanted: RowNumbers | None) -> Iterator[pd.DataFrame]:
         done, stored = 0, [name for name in columns if name not in self._ranges]
         with pq.ParquetFile(self._path, pre_buffer=False, buffer_size=2**20) as file:
             for batch in file.iter_batches(rows, columns=stored, use_threads=False):
                 # As floats, long whole numbers with gaps would lose their last digits.
                 frame = batch.to_pandas(ignore_metadata=True, types_mapper={pa.int64(): pd.Int64Dtype()}.get)
                 frame.index = pd.RangeIndex(done + 1, (done := done + len(frame)) + 1)
+                if wanted is not None:
+                    frame = frame.iloc[places_among(wanted, frame.index[0], len(frame))]
                 for name, spacing in self._ranges.items():
                     frame[name] = spacing["start"] + spacing["step"] * (frame.index - 1)
-                yield frame[list(columns)]
+                if len(frame):
+                    yield frame[list(columns)]
 
 
 class _GeoParquet:
@@ -147,5 +153,5 @@ class _GeoParquet:
         self.head = cells.reset_index(drop=not any(cells.index.names))
         self.head.index += 1
 
-    def frames(self, columns: Sequence[str]) -> Iterator[pd.DataFrame]:
+    def frames(self, columns: Sequence[str], wanted: RowNumbers | None) -> Iterator[pd.DataFrame]:
         yield self.head[list(columns)]

@@ -20,6 +20,7 @@ from python_calamine import CalamineError
 
 from streetshift.errors import UserError
 from streetshift.sources import limits
+from streetshift.sources.lines import RowNumbers
 from streetshift.sources.names import normal_name
 from streetshift.sources.table_formats import PARQUET_SUFFIXES as PARQUET_SUFFIXES
 from streetshift.sources.table_formats import TABLE_SUFFIXES as TABLE_SUFFIXES
@@ -200,10 +201,10 @@ class TableFile:
         # The first rows, with every column.
         self.head = Table(path, self._format.head)
 
-    def batches(self, columns: Sequence[str]) -> Iterator[Table]:
-        """A row that is empty in all of `columns` may be left out."""
+    def batches(self, columns: Sequence[str], wanted: RowNumbers | None = None) -> Iterator[Table]:
+        """A row that is empty in all of `columns` may be left out, and so may one that is not `wanted`."""
         with _explained(self.path):
-            for frame in _one_ahead(self._format.frames(list(dict.fromkeys(columns)))):
+            for frame in _one_ahead(self._format.frames(list(dict.fromkeys(columns)), wanted)):
                 limits.check_shape(self.path, frame.index[-1], frame.shape[1])
                 yield Table(self.path, frame, self.head)
 

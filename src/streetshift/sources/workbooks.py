@@ -9,6 +9,7 @@ from zipfile import ZipFile
 import pandas as pd
 
 from streetshift.sources import limits
+from streetshift.sources.lines import RowNumbers
 
 _LAST_CELL = re.compile(rb'dimension ref="[A-Z]+\d+:([A-Z]+)(\d+)"')
 
@@ -29,7 +30,9 @@ class Workbook:
     def check_size(self, *, whole: bool) -> None:
         limits.check_shape(self.path, 0, self.width)
 
-    def grids(self, columns: Sequence[int], cells_at_once: int) -> Iterator[pd.DataFrame]:
+    def grids(
+        self, columns: Sequence[int], cells_at_once: int, wanted: RowNumbers | None
+    ) -> Iterator[pd.DataFrame]:
         yield self._grid[list(columns)].astype("str")
 
 
