@@ -9,15 +9,17 @@ from streetshift.project.params import assign, write_params
 from streetshift.settings.base import PARAMS, read_params
 
 TABLES = Path("data/demo/transfer/data")
+FURTHER = ["opposite_side", "orthogonal_axis", "buffer_50", "buffer_200"]
 
 
 def streetshift(folder: Path, *arguments: str | Path) -> Measured:
     return measure_command([sys.executable, "-m", "streetshift", *arguments], folder)
 
 
-def generated_project(root: Path, rows: int, cities: int, *settings: str) -> Path:
+def generated_project(root: Path, rows: int, cities: int, *settings: str, preset: str = "quick") -> Path:
     chosen = (f"transfer.demo.rows={rows}", f"transfer.demo.cities={cities}", *settings)
-    streetshift(root.parent, "init", root, "--study", "transfer", *(f"--set={setting}" for setting in chosen))
+    options = ("--study=transfer", f"--preset={preset}", *(f"--set={setting}" for setting in chosen))
+    streetshift(root.parent, "init", root, *options)
     streetshift(root, "transfer", "demo")
     return root
 

@@ -16,6 +16,8 @@ import cloudpickle
 import psutil
 from joblib.externals.loky import get_reusable_executor
 
+PRECISIONS = ["bfloat16", "float32"]
+
 _SECONDS_BETWEEN_SAMPLES = 0.1
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from harness import PRECISIONS as PRECISIONS
 from harness import measure_command
 from PIL import Image
 
@@ -24,7 +25,6 @@ from streetshift.settings.lifelong import LifelongSettings
 
 BASE, SMALL = "facebook/dinov2-base", "facebook/dinov2-small"
 DIMENSIONS = ["safe", "lively", "beautiful", "wealthy", "boring", "depressing"]
-PRECISIONS = ["bfloat16", "float32"]
 # Of every 20 photos, three go to each of validation and test. The paper tests on 15%.
 _PARTITIONS = ["val", "test", "train", "train", "train", "train", "train"] * 3
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
-from generated_project import TABLES, change, generated_project, streetshift
+from generated_project import FURTHER, TABLES, change, generated_project, streetshift
 from harness import compare, measure_command, state
 
 from streetshift.sources.streetscapes import StreetscapesFolder
@@ -19,7 +19,6 @@ from streetshift.transfer.layout import rows_path
 # Rows and cities.
 SIZES = [(50_000, 7), (1_300_000, 20)]
 JOINS = {"buffer": "buffers and sjoin", "dwithin": "sjoin by distance, without buffers"}
-FURTHER = ["opposite_side", "orthogonal_axis", "buffer_50", "buffer_200"]
 
 
 def placed(path: Path) -> pd.DataFrame:

@@ -15,8 +15,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from generated_project import change
-from harness import compare, measure, measure_command
+from generated_project import change, generated_project, streetshift
+from harness import PRECISIONS, compare, measure, measure_command
 
 from streetshift.settings.compute import Compute
 from streetshift.settings.transfer import PRIMARY, TransferSettings
@@ -28,10 +28,8 @@ from streetshift.transfer.plan import plan_method
 
 TASK = "typology"
 ADAPTIVE = ["dann", "moment_alignment", "conditional_adapter"]
-PRECISIONS = ["bfloat16", "float32"]
+ROWS, CITIES = 260_000, 11
 PROJECT = {
-    "transfer.demo.rows": 260_000,
-    "transfer.demo.cities": 11,
     "transfer.partition.further": [],
     "transfer.tasks": {TASK: {"column": TASK, "kind": "classification", "without_vegetation": False}},
 }
@@ -149,7 +147,7 @@ def with_skada(*plan):
 
 def whole_command():
     shutil.rmtree(".streetshift/work", ignore_errors=True)
-    measured = measure_command(["streetshift", "transfer", "fit", "dann"])
+    measured = streetshift(Path(), "transfer", "fit", "dann")
     predicted = pd.read_parquet(layout.PREDICTIONS / "primary-dann" / "predictions.parquet")
     rows = predicted.merge(test_rows()[["image_id", TASK]])
     correct = rows["label"].astype("str") == rows[TASK].astype("str")
@@ -168,11 +166,10 @@ def against(work, baseline, measure_ours):
 
 def main():
     with tempfile.TemporaryDirectory() as folder:
-        settings = [f"--set={key}={value}" for key, value in PROJECT.items()]
-        measure_command(["streetshift", "init", folder, "--study=transfer", "--preset=paper", *settings])
-        os.chdir(folder)
-        for stage in ("demo", "prepare", "gate"):
-            measure_command(["streetshift", "transfer", stage])
+        settings = (f"{key}={value}" for key, value in PROJECT.items())
+        os.chdir(generated_project(Path(folder, "project"), ROWS, CITIES, *settings, preset="paper"))
+        for stage in ("prepare", "gate"):
+            streetshift(Path(), "transfer", stage)
         six, one = (ADAPTIVE, 2, [42]), (["dann"], 1, [42])
         against("Six adaptive fits", measure(plain, *six), lambda: measure(ours, *six))
         against("One DANN fit, against skada", measure(with_skada, *one), lambda: measure(ours, *one))
