@@ -7,9 +7,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from projects import change_settings, run_stages
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from streetshift.errors import UserError
 from streetshift.features.preprocessing import fit_preprocessing
+from streetshift.gates import features
+from streetshift.gates.suites import pass_gate
 from streetshift.runtime.files import read_json, write_json
 from streetshift.sources.streetscapes import StreetscapesFolder
 from streetshift.transfer import layout
@@ -177,7 +183,29 @@ def test_a_buffer_setting_with_other_test_ids(project):
 def test_a_rule_that_cannot_be_checked_fails(project, rows):
     path = project / "expectations/linear_probe.json"
     path.write_text(path.read_text().replace('"r2"', '"misspelt"'))
-    assert "could not be checked" in failure(project)
+    assert 'could not be checked: Error: The column "misspelt"' in failure(project)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("to_be_between", "to_be_betwen"), ("max_value", "max"), ('"expectations"', '"rules"')]
+)
+def test_a_slip_in_a_suite_is_named_and_no_rule_is_dropped(project, old, new):
+    path = project / "expectations/linear_probe.json"
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.raises(UserError, match=r"linear_probe.json(, expectation 1| has no list)"):
+        pass_gate("transfer", {"linear_probe": pd.DataFrame({"subject": ["a"], "r2": 1.0})}, synthetic=False)
+
+
+def test_the_probe_scores_as_scikit_learns_ridge_does(monkeypatch):
+    monkeypatch.setattr(features, "_REFITS", 0)
+    generator = np.random.default_rng(0)
+    rows = pd.DataFrame(generator.normal(5, 3, (200, 2)), columns=["a", "b"]).assign(still=1.0)
+    rows["y"] = rows["a"] - rows["b"] + generator.normal(size=200)
+    rows.loc[::9, "a"] = np.nan
+    train, validation, names = rows[:120], rows[120:], ["a", "b", "still"]
+    oracle = make_pipeline(SimpleImputer(strategy="median"), StandardScaler(), Ridge(1e-3))
+    expected = oracle.fit(train[names], train["y"]).score(validation[names], validation["y"])
+    assert features.linear_probe(train, validation, names, "y", [], "")["r2"][0] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(

@@ -4,11 +4,6 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 import pandas as pd
-from sklearn.impute import SimpleImputer
-from sklearn.linear_model import Ridge
-from sklearn.metrics import r2_score
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 from streetshift.sources.names import normal_name
 
@@ -16,6 +11,7 @@ Floats = np.typing.NDArray[np.float64]
 
 _KEPT = 0.97
 _REFITS = 3
+_PENALTY = 1e-3
 
 
 def forbidden_features(features: Collection[str], forbidden: Collection[str], label: str) -> pd.DataFrame:
@@ -29,9 +25,7 @@ def preprocessing_errors(
 ) -> pd.DataFrame:
     """How far each column's stored median, mean and scale lie from those of the training rows alone."""
     values = _with_log1p(train[list(stored)], [name for name in stored if stored[name]["log1p"]])
-    imputer, scaler = SimpleImputer(strategy="median", keep_empty_features=True), StandardScaler()
-    scaler.fit(imputer.fit_transform(values))
-    recomputed = np.column_stack([imputer.statistics_, scaler.mean_, scaler.scale_])
+    recomputed = np.column_stack(_statistics(values))
     claimed = np.array([[column[key] for key in ("median", "mean", "scale")] for column in stored.values()])
     error = np.abs(claimed - recomputed).max(axis=1) / np.abs(recomputed).max(axis=1)
     return pd.DataFrame({"subject": [label + name for name in stored], "relative_error": error})
@@ -51,12 +45,12 @@ def linear_probe(
     """
     rows = pd.concat([train, validation], ignore_index=True)
     truth = rows[target] if rows[target].dtype.kind == "f" else pd.get_dummies(rows[target], dtype=float)
-    outcome, split = truth.to_numpy().reshape(len(rows), -1), len(train)
+    outcome, split = truth.to_numpy(dtype=float).reshape(len(rows), -1), len(train)
     facts = []
     for form, logged in (("raw", []), ("transformed", [name for name in features if name in counts])):
-        values = _with_log1p(rows[features], logged).to_numpy()
-        scaler = make_pipeline(SimpleImputer(strategy="median", keep_empty_features=True), StandardScaler())
-        r2, weights = _probe(scaler.fit(values[:split]).transform(values), outcome, split)
+        values = _with_log1p(rows[features], logged)
+        median, mean, scale = _statistics(values[:split])
+        r2, weights = _probe((_filled(values, median) - mean) / scale, outcome, split)
         heaviest = ", ".join(features[index] for index in np.argsort(-weights)[:3])
         facts.append((f"{label}{target} from {form} features, chiefly {heaviest}", r2))
     return pd.DataFrame(facts, columns=["subject", "r2"])
@@ -70,20 +64,41 @@ def _probe(values: Floats, outcome: Floats, split: int) -> tuple[float, Floats]:
     train, validation = np.arange(split), np.arange(split, len(values))
     fitted, scored, best = train, validation, -np.inf
     for _ in range(_REFITS + 1):
-        ridge = Ridge(alpha=1e-3).fit(values[fitted], outcome[fitted])
-        predicted = ridge.predict(values).reshape(outcome.shape)
+        weights, intercept = _ridge(values[fitted], outcome[fitted])
+        errors = values @ weights + intercept - outcome
         # What is left of a rare class can be constant, and is then no evidence of a leak.
         if np.ptp(outcome[scored], axis=0).any():
-            best = max(best, r2_score(outcome[scored], predicted[scored], multioutput="variance_weighted"))
-        errors = np.abs(predicted - outcome).sum(axis=1)
+            spread = outcome[scored].var(axis=0)
+            best = max(best, 1 - np.square(errors[scored]).mean(axis=0)[spread > 0].sum() / spread.sum())
+        errors = np.abs(errors).sum(axis=1)
         fitted, scored = (
             rows[errors[rows] <= np.quantile(errors[rows], _KEPT)] for rows in (train, validation)
         )
-    return float(best), np.abs(np.atleast_2d(ridge.coef_)).max(axis=0)
+    return float(best), np.abs(weights).max(axis=1)
 
 
-def _with_log1p(values: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
+def _ridge(values: Floats, outcome: Floats) -> tuple[Floats, Floats]:
+    """Written out, since importing scikit-learn takes longer than all of the gate's fits."""
+    centre, level = values.mean(axis=0), outcome.mean(axis=0)
+    centred = values - centre
+    products = centred.T @ centred + _PENALTY * np.eye(len(centre))
+    weights = np.linalg.solve(products, centred.T @ (outcome - level))
+    return weights, level - centre @ weights
+
+
+def _statistics(values: Floats) -> tuple[Floats, Floats, Floats]:
+    """Each column's median, and its mean and scale once its gaps are filled with that."""
+    median = pd.DataFrame(values, copy=False).median().fillna(0).to_numpy()
+    filled = _filled(values, median)
+    return median, filled.mean(axis=0), np.where(np.ptp(filled, axis=0) > 0, filled.std(axis=0), 1)
+
+
+def _filled(values: Floats, median: Floats) -> Floats:
+    return np.where(np.isnan(values), median, values)
+
+
+def _with_log1p(values: pd.DataFrame, columns: list[str]) -> Floats:
     numbers = values.to_numpy(dtype=float, copy=True)
     logged = values.columns.isin(columns)
     numbers[:, logged] = np.log1p(numbers[:, logged])
-    return pd.DataFrame(numbers, columns=values.columns)
+    return np.asarray(numbers)

@@ -6,6 +6,8 @@ from typing import Any
 import great_expectations as gx
 import pandas as pd
 from great_expectations.data_context.types.base import ProgressBarsConfig
+from great_expectations.exceptions import GreatExpectationsError
+from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
 
 from streetshift.errors import UserError
 from streetshift.gates.receipt import SUITES, checked_content, receipt_path
@@ -30,17 +32,32 @@ def pass_gate(study: str, facts: Mapping[str, pd.DataFrame], *, synthetic: bool)
     passed: dict[str, dict[str, Any]] = {}
     for name, table in facts.items():
         table = table.reset_index(drop=True)
-        definitions = read_json(SUITES / f"{name}.json")["expectations"]
-        suite = gx.ExpectationSuite(name=name, expectations=definitions)
+        suite, rules = _read_suite(name)
         results = whole_table.get_batch({"dataframe": table}).validate(suite, result_format="SUMMARY").results
         failures += [_explain(name, result, table) for result in results if not result.success]
         failures += _undefined_facts(name, table)
-        passed[name] = {"facts": len(table), "rules": {_rule(d): "passed" for d in definitions}}
+        passed[name] = {"facts": len(table), "rules": dict.fromkeys(rules, "passed")}
     if failures:
         raise UserError("\n".join([f"The {study} gate failed, so nothing was trained.", *sorted(failures)]))
     receipt = {"checked_sha256": checked_content(study, list(facts)), "suites": passed}
     write_json(receipt_path(study), synthetic_mark(synthetic) | receipt)
     print(f"The {study} gate passed: {sum(len(suite['rules']) for suite in passed.values())} rules.")
+
+
+def _read_suite(name: str) -> tuple[gx.ExpectationSuite, list[str]]:
+    """The suite and the names of its rules."""
+    path = SUITES / f"{name}.json"
+    content = read_json(path)
+    if not isinstance(content, dict) or not isinstance(definitions := content.get("expectations"), list):
+        raise UserError(f'{path} has no list named "expectations".')
+    expectations = []
+    # Given the definitions themselves, a suite would leave out those that it does not know, and pass.
+    for number, definition in enumerate(definitions, start=1):
+        try:
+            expectations.append(ExpectationConfiguration(**definition).to_domain_obj())
+        except (GreatExpectationsError, TypeError, ValueError) as error:
+            raise UserError(f"{path}, expectation {number}: {' '.join(str(error).split())}") from error
+    return gx.ExpectationSuite(name=name, expectations=expectations), list(map(_rule, definitions))
 
 
 def _rule(definition: Mapping[str, Any]) -> str:
@@ -58,10 +75,12 @@ def _undefined_facts(suite: str, table: pd.DataFrame) -> list[str]:
 def _explain(suite: str, result: Any, table: pd.DataFrame) -> str:
     definition = result.expectation_config.to_json_dict()
     heading = f"- {suite}/{_rule(definition)}: {definition.get('description') or ''}".rstrip()
-    if not result.result:
-        # An exception inside an expectation comes back as a failed result.
-        causes = [info["exception_message"] for info in result.exception_info.values() if type(info) is dict]
-        return f"{heading}\n    The rule could not be checked: {' '.join(causes) or result.exception_info}"
+    # An exception inside an expectation comes back as a failed result.
+    if "raised_exception" not in result.exception_info:
+        causes = dict.fromkeys(info["exception_message"] for info in result.exception_info.values())
+        return f"{heading}\n    The rule could not be checked: {' '.join(causes)}"
+    if result.exception_info["raised_exception"]:
+        return f"{heading}\n    The rule could not be checked: {result.exception_info['exception_message']}"
     lines = [heading]
     if "unexpected_count" in result.result:
         lines.append(f"Broken by {result.result['unexpected_count']:,} of {len(table):,}, such as:")
@@ -71,8 +90,8 @@ def _explain(suite: str, result: Any, table: pd.DataFrame) -> str:
                 f"{name} = {_short(table.at[index, name])}" for name in shown if type(name) is str
             )
             lines.append(f"  {table.at[index, 'subject']} ({values})")
-    else:
-        lines.append(f"Found: {result.result.get('observed_value')}")
+    elif "observed_value" in result.result:
+        lines.append(f"Found: {result.result['observed_value']}")
     if fix := (definition.get("meta") or {}).get("fix"):
         lines.append(f"Fix: {fix}")
     return "\n    ".join(lines)
