@@ -243,6 +243,13 @@ def test_perception_columns_that_the_sources_lack_do_not_stop_the_gate(plain):
     assert list(Dataset.load().tasks) == ["score"]
 
 
+def test_the_composites_own_dimensions_are_not_its_features(plain):
+    edit_table(lambda t: t.assign(calm=t["score"].abs()))
+    change_settings(plain, {"transfer.composite": {"positive": ["Calm"], "reversed": []}})
+    run_stages(plain, "prepare", "gate")
+    assert Dataset.load().tasks["perception_composite"].features == ["cars"]
+
+
 def test_a_method_that_is_switched_off_leaves_nothing_and_candidates_follow_their_weights(plain):
     edit_table(lambda t: t.assign(score=np.where(t["score"] > -1, "usual", "other")))
     change_settings(

@@ -86,6 +86,8 @@ def _forbidden(settings: TransferSettings, dataset: Dataset) -> Iterator[pd.Data
     vegetation = settings.features.vegetation
     for name, prepared in dataset.tasks.items():
         ruled_out = vegetation if name in settings.tasks and settings.tasks[name].without_vegetation else ()
+        if name == COMPOSITE:
+            ruled_out = (*settings.composite.positive, *settings.composite.reversed)
         yield forbidden_features(prepared.features, [*never, *ruled_out], f"{name} feature ")
     if context := [name for name in dataset.context if name != "lat"]:
         yield forbidden_features(context, [*never, *vegetation], "context ")

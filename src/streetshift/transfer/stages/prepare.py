@@ -11,6 +11,7 @@ from streetshift.runtime.files import atomic, write_json, write_parquet
 from streetshift.runtime.progress import track
 from streetshift.settings.transfer import PRIMARY, SCORED_PARTITIONS, Partition, TransferSettings
 from streetshift.sources.descriptors import Descriptors, open_descriptors
+from streetshift.sources.names import matching
 from streetshift.sources.synthetic import is_synthetic, synthetic_mark
 from streetshift.spatial.partition import sampling_keys
 from streetshift.transfer import layout
@@ -48,8 +49,10 @@ def _prepare(settings: TransferSettings, folder: Path) -> None:
 
     synthetic = is_synthetic(corpus.rows["city"].cat.categories)
     cities, partitions = _partition(corpus, settings, synthetic, folder)
-    if all(_has_composite(corpus, partition, settings.partition) for partition in partitions.values()):
-        tasks[COMPOSITE] = PreparedTask(numeric=True, features=roles.features)
+    dimensions = matching(corpus.perception.columns, roles.features)
+    others = [name for name in roles.features if name not in dimensions]
+    if others and all(_has_composite(corpus, rows, settings.partition) for rows in partitions.values()):
+        tasks[COMPOSITE] = PreparedTask(numeric=True, features=others)
 
     known = corpus.rows[list(settings.tasks)].count()
     dataset = Dataset(
