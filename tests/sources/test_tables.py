@@ -8,7 +8,9 @@ import pytest
 
 from streetshift.errors import UserError
 from streetshift.settings.columns import Columns
+from streetshift.sources.descriptors import open_descriptors
 from streetshift.sources.locations import read_locations
+from streetshift.sources.roles import eligible_features
 from streetshift.sources.tables import read_table
 
 USUAL_NAMES = Columns(**dict.fromkeys(Columns.model_fields))
@@ -23,6 +25,14 @@ VARIANTS = {
     "clean": CLEAN.encode(),
     "byte order mark": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "utf-16 without its mark": CLEAN.encode("utf-16-le"),
+    "windows-1252 units": CLEAN.replace("\n", ",n°1 ½ m²\n").encode("cp1252"),
+    "R's row names": "".join(
+        f"{i}," * bool(i) + f"{line}\n" for i, line in enumerate(CLEAN.splitlines())
+    ).encode(),
+    "rows end with a comma": CLEAN.replace("\n", ",\n").replace("score,", "score").encode(),
+    "header ends with a comma": CLEAN.replace("score", "score,").encode(),
+    "title one cell short": f"a,b,c,d\n{CLEAN}".encode(),
     "windows-1252": CLEAN.encode("cp1252"),
     "mixed line ends": CLEAN.replace("\n", "\r\n", 2).encode(),
     "decimal commas": SEMICOLONS.encode(),
@@ -130,6 +140,36 @@ def test_a_file_of_another_kind_is_refused(tmp_path, name):
     (tmp_path / name).write_bytes(bytes(range(256)) * 9)
     with pytest.raises(UserError, match=name):
         read(tmp_path / name)
+
+
+def test_a_workbooks_number_that_has_lost_digits_is_no_id(tmp_path):
+    pd.DataFrame({"id": [12345678901234567], "city": "A", "lat": 1, "lon": 2}).to_excel(tmp_path / "t.xlsx")
+    with pytest.raises(UserError, match="a spreadsheet has rounded"):
+        read(tmp_path / "t.xlsx")
+
+
+def test_pictures_and_saved_indexes_are_not_features(tmp_path):
+    rows = pd.DataFrame(
+        {"id": ["a"], "city": "A", "lat": 1, "lon": 2, "jpeg": b"\xff\xd8", "1": 3, "cars": 4}
+    )
+    rows.assign(**dict.fromkeys(["Unnamed: 0", "...1", "level_0", "OID_"], 0)).to_parquet(
+        tmp_path / "t.parquet"
+    )
+    numeric = open_descriptors(tmp_path / "t.parquet", USUAL_NAMES).numeric_columns()
+    assert eligible_features(numeric, []) == ["1", "cars"]
+
+
+def test_the_files_of_a_folder_share_their_codes_and_must_spell_classes_alike(tmp_path):
+    def rows(*cells):
+        for name, cell in zip("ab", cells, strict=True):
+            (tmp_path / f"{name}.csv").write_text(
+                f"id,city,lat,lon,sequence,kind\n{name},A,1,2,{cell},{cell}\n"
+            )
+        return open_descriptors(tmp_path, USUAL_NAMES).rows({"kind": False})
+
+    assert rows("7", "7.0")[["sequence_id", "kind"]].to_numpy().tolist() == [["7", "7"], ["7", "7"]]
+    with pytest.raises(UserError, match=r"column 'kind'.*differs from another class"):
+        rows("park", "Park")
 
 
 def test_mapped_names_and_whole_number_ids(tmp_path):

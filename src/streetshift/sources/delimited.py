@@ -1,13 +1,14 @@
 """Delimited text to grids of cells, a block at a time."""
 
+import codecs
 import csv
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
 
-import charset_normalizer
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
@@ -35,6 +36,7 @@ class DelimitedFile:
             lines = list(islice(iter(partial(text.readline, _BLOCK_BYTES), ""), _SAMPLE_LINES))
         self._is_blank = len(lines) < _SAMPLE_LINES and not "".join(lines).strip("\ufeff \t\r\n")
         self._separator, self.width = _dialect(lines)
+        self.odd_header = _odd_header(list(csv.reader(lines, delimiter=self._separator)), self.width)
         sampled = len("".join(lines).encode(self._encoding, errors="replace"))
         self._estimated_rows = path.stat().st_size * len(lines) // max(sampled, 1)
         # Known once the file has been parsed to its end.
@@ -63,7 +65,7 @@ class DelimitedFile:
 
     def _is_row_a_line(self) -> bool:
         """An empty line, or a line break inside a cell, makes more lines than rows."""
-        if self._rows is None or self._ragged or self._encoding == "utf_16":
+        if self._rows is None or self._ragged or self._encoding.startswith("utf_16"):
             return False
         return count_lines(self.path) == self._rows
 
@@ -159,7 +161,10 @@ def _grid(block: pa.Table, numbers: pd.Index | RowNumbers, columns: Sequence[int
 
 
 def _encoding(path: Path) -> str:
-    """Judged on the first stretch that is not plain ASCII, which may be far down."""
+    """Judged on the first stretch that is not plain ASCII, which may be far down.
+
+    Library detectors judge how much like prose the text is, and so refuse tables of ids and units.
+    """
     with path.open("rb") as stream:
         stretches = iter(lambda: stream.read(_SAMPLE_BYTES) + stream.readline(_BLOCK_BYTES), b"")
         first = next(stretches, b"")
@@ -168,12 +173,32 @@ def _encoding(path: Path) -> str:
             if not first.isascii()
             else next((more for more in islice(stretches, _SAMPLES_SEARCHED) if not more.isascii()), first)
         )
-    # In UTF-16 the line's end is half of a character.
-    sample = sample.removesuffix(b"\n") if len(sample) % 2 else sample
-    text = charset_normalizer.from_bytes(sample, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if text is None:
+    if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf_16"
+    if first[1:8:2] == b"\0\0\0\0":
+        return "utf_16_le"
+    # Accented letters of Windows-1252 seldom make a UTF-8 character. One stray byte is reported later.
+    text = sample.decode(errors="surrogateescape")
+    strays = len(re.findall("[\udc80-\udcff]", text))
+    if 2 * strays <= len(re.findall("[^\0-\x7f]", text)):
+        return "utf8"
+    if re.search("[\0\ufffd]", sample.decode("cp1252", errors="replace")):
         raise UserError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8 CSV.")
-    return text.encoding.replace("utf_8", "utf8")
+    return "cp1252"
+
+
+def _odd_header(rows: list[list[str]], width: int) -> list[str] | None:
+    """A name for each column, if the header is one cell off the rows' width and would pass for a title."""
+    first = next((number for number, row in enumerate(rows) if len(row) == width), 0)
+    if not first or not any(re.fullmatch(r"-?[\d.,]+", cell.strip()) for cell in rows[first]):
+        return None
+    header, ends_empty = rows[first - 1], not any(row[-1] for row in rows[first:] if row)
+    if len(header) == width + 1 and not header[-1]:
+        return header[:-1]
+    if len(header) == width - 1 > 1:
+        # Each row ends with a separator, or starts with its name, as R writes them.
+        return [*header, ""] if ends_empty else ["", *header]
+    return None
 
 
 def _dialect(lines: list[str]) -> tuple[str, int]:

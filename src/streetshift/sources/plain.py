@@ -14,7 +14,14 @@ from streetshift.settings.columns import Columns
 from streetshift.sources.assembly import LabelCells, reordered, stack, wanted_rows
 from streetshift.sources.ids import IdIndex, RowFinder, id_order, repeated_ids
 from streetshift.sources.locations import check_city_spellings, check_locations, find_columns, parse_locations
-from streetshift.sources.tables import MISSING_CLASS, TABLE_SUFFIXES, Table, TableFile
+from streetshift.sources.tables import (
+    MISSING_CLASS,
+    RESPELT,
+    TABLE_SUFFIXES,
+    Table,
+    TableFile,
+    respelt_classes,
+)
 
 _PIXEL_COUNT_COLUMNS = ("Total", "Vegetation", "Lane-Marking---General")
 
@@ -56,6 +63,9 @@ class PlainTables:
         rows = stack(self._file_rows(file, outcomes) for file in self._files).reset_index(drop=True)
         if len(self._files) > 1:
             check_city_spellings(rows["city"], str(self.path))
+            for name, numeric in outcomes.items():
+                if not numeric and len(respelt := respelt_classes(rows[name])):
+                    raise UserError(f"{self.path}, column {name!r}: {respelt[0]!r} {RESPELT}")
             if (repeated := repeated_ids(rows["image_id"])).any():
                 raise UserError(
                     f"The id {rows['image_id'][repeated.idxmax()]!r} is in more than one of "

@@ -24,6 +24,8 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", *PARQUET_SUFFIXES)
 # Enough that pandas' cost for each call is lost in the work.
 _CELLS_AT_ONCE, _MOST_ROWS_AT_ONCE = 6_000_000, 150_000
 _HEAD_ROWS = 1000
+# As floats, long whole numbers with gaps would lose their last digits.
+_LONG_NUMBERS = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
 
 
 class Format(Protocol):
@@ -69,7 +71,9 @@ class _Sheet:
         if top is None:
             raise UserError(f"{grids.path} has no data rows.")
         self._header_row = 0
-        if header is None:
+        if header is None and grids.odd_header:
+            header, self._header_row = [name.strip() for name in grids.odd_header], top.index[0] - 1
+        elif header is None:
             rows = [[cell.strip() for cell in row] for row in top.head(50).fillna("").to_numpy()]
             counts = np.array([sum(map(bool, row)) for row in rows])
             first = int(np.argmax(counts > counts.max() / 2))
@@ -131,8 +135,7 @@ class _Parquet:
         done, stored = 0, [name for name in columns if name not in self._ranges]
         with pq.ParquetFile(self._path, pre_buffer=False, buffer_size=2**20) as file:
             for batch in file.iter_batches(rows, columns=stored, use_threads=False):
-                # As floats, long whole numbers with gaps would lose their last digits.
-                frame = batch.to_pandas(ignore_metadata=True, types_mapper={pa.int64(): pd.Int64Dtype()}.get)
+                frame = batch.to_pandas(ignore_metadata=True, types_mapper=_LONG_NUMBERS.get)
                 frame.index = pd.RangeIndex(done + 1, (done := done + len(frame)) + 1)
                 if wanted is not None:
                     frame = frame.iloc[places_among(wanted, frame.index[0], len(frame))]

@@ -27,9 +27,10 @@ from streetshift.sources.table_formats import TABLE_SUFFIXES as TABLE_SUFFIXES
 from streetshift.sources.table_formats import open_format
 
 # Only where a number or a class is expected: as an id or a country, NA is a value.
-MISSING = ("na", "n/a", "#n/a", "nan", "null", "none", "-", ".")
+MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "null", "none", "-", ".")
 # "None" is an ordinary class name, as in a column of cycle-lane types.
-MISSING_CLASS = MISSING[:5]
+MISSING_CLASS = MISSING[:6]
+RESPELT = "differs from another class only in case or form. Spell it one way."
 
 Floats = np.typing.NDArray[np.float64]
 DecimalMark = Literal[".", ","]
@@ -95,6 +96,8 @@ class Table:
         labels = _labels(pd.Series(distinct), missing)
         if (unusual := ~labels.str.isascii() & labels.notna()).any():
             labels[unusual] = labels[unusual].str.normalize("NFC").str.replace("\u00a0", " ")
+        # pandas saves the code 7 as 7.0 if its column has a gap, which may be so in only some of the files.
+        labels = labels.str.replace(r"^(-?\d+)[.,]0$", r"\1", regex=True)
         recoded, names = pd.factorize(labels)
         values = pd.Categorical.from_codes(np.append(recoded, -1)[codes], names, validate=False)
         return pd.Series(values, index=self.cells.index)
@@ -105,10 +108,7 @@ class Table:
         return labels.astype("str")
 
     def refuse_respelt_classes(self, column: str, labels: pd.Series) -> None:
-        distinct = labels.value_counts().index.astype("str")
-        plain = distinct.map(lambda name: unicodedata.normalize("NFKC", name).casefold().removesuffix("."))
-        cause = "differs from another class only in case or form. Spell it one way."
-        self.refuse(column, labels.isin(distinct[plain.duplicated()]), cause)
+        self.refuse(column, labels.isin(respelt_classes(labels)), RESPELT)
 
     def looks_numeric(self, column: str) -> bool:
         """True if most values are numbers, so that one typo gives an error and not a text column."""
@@ -225,6 +225,13 @@ def read_table(path: Path, header: list[str] | None = None, *, ragged: bool = Fa
     return Table(path, cells.set_axis(pd.RangeIndex(1, len(cells) + 1)))
 
 
+def respelt_classes(labels: pd.Series) -> pd.Index:
+    """The rarer spellings of classes that have several."""
+    distinct = labels.value_counts().index.astype("str")
+    plain = distinct.map(lambda name: unicodedata.normalize("NFKC", name).casefold().removesuffix("."))
+    return distinct[plain.duplicated()]
+
+
 def _one_ahead(frames: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
     """Arrow parses the next frame, on another core, while this one is in use."""
     with ThreadPoolExecutor(1) as parser:
@@ -252,6 +259,11 @@ def _explained(path: Path) -> Iterator[None]:
 def _text(values: pd.Series) -> pd.Series:
     if values.dtype.kind == "f" and (values.dropna() % 1 == 0).all() and values.abs().max() < 2**53:
         values = values.astype("Int64")
+    elif values.dtype == object:
+        # Parquet may hold bytes that are not text, such as a picture or a shape.
+        values = values.map(
+            lambda cell: cell.decode(errors="backslashreplace") if type(cell) is bytes else cell
+        )
     values = values.astype("str").str.strip()
     return values.mask(empty) if (empty := values == "").any() else values
 

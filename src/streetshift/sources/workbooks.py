@@ -17,13 +17,16 @@ _LAST_CELL = re.compile(rb'dimension ref="[A-Z]+\d+:([A-Z]+)(\d+)"')
 class Workbook:
     """The first sheet that holds a table. Notes, with nothing beside them, are not one."""
 
+    odd_header = None
+
     def __init__(self, path: Path) -> None:
         self.path = path
         _check_before_opening(path)
         with pd.ExcelFile(path, engine="calamine") as book:
-            read = partial(pd.read_excel, book, header=None, dtype="str", na_filter=False)
+            read = partial(pd.read_excel, book, header=None, dtype=object, na_filter=False)
             tables = (grid for grid in map(read, book.sheet_names) if (grid != "").sum(axis=1).max() > 1)
-            self._grid = read(0) if (table := next(tables, None)) is None else table
+            cells = read(0) if (table := next(tables, None)) is None else table
+        self._grid = cells.map(_as_text)
         self._grid.index += 1
         self.width: int = self._grid.shape[1]
 
@@ -34,6 +37,11 @@ class Workbook:
         self, columns: Sequence[int], cells_at_once: int, wanted: RowNumbers | None
     ) -> Iterator[pd.DataFrame]:
         yield self._grid[list(columns)].astype("str")
+
+
+def _as_text(cell: object) -> str:
+    """A number this long has lost its last digits, and so is written in the form that no id may have."""
+    return f"{cell:.16E}" if isinstance(cell, int) and abs(cell) > 2**53 else str(cell)
 
 
 def _check_before_opening(path: Path) -> None:
