@@ -42,3 +42,11 @@ def test_bad_files_are_named_with_the_reason(tmp_path, monkeypatch):
     monkeypatch.setattr(photos, "MAX_PIXELS", 1000)
     with pytest.raises(UserError, match="more than 1,000 pixels"):
         open_photo(tmp_path / "whole.jpg")
+
+
+def test_a_tag_of_the_wrong_type_does_not_keep_a_photo_from_being_turned(tmp_path):
+    exif = Image.Exif()
+    exif.update({ExifTags.Base.Orientation: 6, ExifTags.Base.Make: "text"})
+    # The text now stands under XResolution, which takes a fraction.
+    Image.new("RGB", (8, 4)).save(tmp_path / "a.jpg", exif=exif.tobytes().replace(b"\x01\x0f", b"\x01\x1a"))
+    assert open_photo(tmp_path / "a.jpg").size == (4, 8)

@@ -28,13 +28,22 @@ def open_photo(path: Path, longest_side_hint: int | None = None) -> Image.Image:
             if longest_side_hint is not None:
                 scale = longest_side_hint / max(stored.size)
                 stored.draft("RGB", (math.ceil(stored.width * scale), math.ceil(stored.height * scale)))
-            return _to_rgb(ImageOps.exif_transpose(stored))
+            return _to_rgb(_upright(stored))
     except FileNotFoundError:
         raise UserError(f"Photo {path} does not exist. Restore it, or remove its row.") from None
     except Image.DecompressionBombError:
         raise _too_large(path) from None
     except (OSError, SyntaxError, ValueError) as error:
         raise UserError(f"Photo {path} cannot be decoded ({error}). Replace it, or remove its row.") from None
+
+
+def _upright(photo: Image.Image) -> Image.Image:
+    photo.load()
+    photo.getexif()
+    # Pillow would write the tags back after turning, which fails on any that a camera gave the wrong type.
+    photo.info.clear()
+    ImageOps.exif_transpose(photo, in_place=True)
+    return photo
 
 
 def _to_rgb(photo: Image.Image) -> Image.Image:
