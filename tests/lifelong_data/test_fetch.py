@@ -21,8 +21,10 @@ def hub(file_server):
     return root
 
 
-def fetch():
-    return CliRunner().invoke(lifelong_data.fetch, ["--out", "specs"], catch_exceptions=False).stdout
+def fetch(*options):
+    return (
+        CliRunner().invoke(lifelong_data.fetch, ["--out", "specs", *options], catch_exceptions=False).stdout
+    )
 
 
 def test_a_broken_fetch_resumes_and_can_be_read(file_server, hub):
@@ -38,6 +40,8 @@ def test_a_broken_fetch_resumes_and_can_be_read(file_server, hub):
     assert images["safe"].tolist() == [6.5, 3.5]
     for path in map(Path, images["path"]):
         assert path.read_bytes() == (hub / path.relative_to("specs")).read_bytes()
+    with pytest.raises(UserError, match="holds the revision main"):
+        fetch("--revision", "v2")
 
 
 def test_a_data_set_without_photos_is_an_error(hub):

@@ -47,6 +47,19 @@ def test_a_winner_may_be_a_side_a_tie_or_an_id():
     ]
 
 
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        (["1,5,1,safe", "3,4,2,safe", "4,5,1,safe"], "'winner', data row 2.*is not left, right"),
+        (["a,b,left,safe", "a,1.23457E+16,left,safe"], "'right', data row 2.*spreadsheet has rounded"),
+        (["a,b,left,City"], "'question', data row 1.*name of another column"),
+    ],
+)
+def test_votes_that_would_be_misread_are_refused(lines, message):
+    with pytest.raises(UserError, match=message):
+        votes_of("left,right,winner,question", *lines)
+
+
 def test_a_junk_vote_keeps_its_place_and_none_of_its_cells():
     votes = votes_of("left,right,choice,study_id", f"a,b,left,{SAFE}", f",voter7,left,{SAFE}", "a,b,left,x")
     assert rows(votes, "row", "right", "reason") == [
@@ -106,6 +119,8 @@ def test_a_manifest_gives_scores_and_not_metadata():
     ]
     assert read(manifest, dimensions=("heading",)).dimensions == ["heading"]
     assert read(manifest, exclude=("safe", "income")).dimensions == ["live_nearby"]
+    with pytest.raises(UserError, match=r"--exclude incme: .* has no such column"):
+        read(manifest, exclude=("incme",))
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ def download(url: str, path: Path) -> None:
                 file.writelines(track(chunks, f"{path.name} (MiB)", -(-(response.length or 0) // _CHUNK)))
             if response.length:
                 raise http.client.HTTPException("the connection closed early")
-    except urllib.error.HTTPError as error:
+    except (urllib.error.HTTPError, ValueError) as error:
         raise UserError(f"Could not download {url}: {error}.") from error
     except (OSError, http.client.HTTPException) as error:
         raise UserError(f"Could not download {url}: {error}. Run the command again to resume.") from error

@@ -33,4 +33,7 @@ def unpacked(data: Path, suffixes: tuple[str, ...] = ("",)) -> Iterator[Path]:
                     archive.extract(member, folder)
         except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:
             raise UserError(f"{data} cannot be unpacked: {error}") from error
-        yield Path(folder)
+        try:
+            yield Path(folder)
+        except UserError as error:
+            raise UserError(str(error).replace(folder, str(data))) from error

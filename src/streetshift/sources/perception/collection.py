@@ -23,6 +23,8 @@ IMAGE_COLUMNS = {
     "indicator": "float",
     "indicator_name": "str",
 }
+# Columns that the study writes beside the scores.
+RESERVED = {*IMAGE_COLUMNS, "sha256", "partition", "reason", "detail", "merged_into"}
 # `reason` is missing for a usable vote. A junk row keeps only its place: its cells could hold anything,
 # a voter's id included.
 VOTE_COLUMNS = {
@@ -74,6 +76,8 @@ class Collection:
     kind: str
     images: pd.DataFrame
     votes: pd.DataFrame = field(default_factory=no_votes)
+    # A manifest's own columns, read or not.
+    columns: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         scores = [name for name in self.images if name not in IMAGE_COLUMNS]

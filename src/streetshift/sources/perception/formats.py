@@ -17,6 +17,8 @@ def read_collection(source: Path, wanted: Wanted) -> Collection:
     if not source.exists():
         raise UserError(f"{source} does not exist. Run `dvc pull`, or correct photos.source.")
     collection = _read_folder(source, wanted) if source.is_dir() else _read_file(source, wanted)
+    if unknown := set(wanted.exclude) - {*collection.dimensions, *collection.columns}:
+        raise UserError(f"--exclude {min(unknown)}: {source} has no such column or question.")
     return collection.narrowed(wanted)
 
 

@@ -6,7 +6,7 @@ import pandas as pd
 
 from streetshift.errors import UserError
 from streetshift.sources.locations import find_columns, read_locations
-from streetshift.sources.perception.collection import IMAGE_COLUMNS, Collection, Wanted, no_votes
+from streetshift.sources.perception.collection import RESERVED, Collection, Wanted, no_votes
 from streetshift.sources.perception.dimensions import dimension_name, sd_column
 from streetshift.sources.perception.votes import UNNAMED, read_vote_table, read_votes
 from streetshift.sources.tables import Table
@@ -17,8 +17,6 @@ _METADATA = {
     *("index", "no", "row", "fid", "id", "votes", "num_votes", "x", "y", "altitude", "width", "height"),
     *("heading", "pitch", "fov", "compass_angle", "month", "day", "hour", "date", "timestamp", "captured_at"),
 }
-# Columns that the study writes beside the scores.
-_RESERVED = {*IMAGE_COLUMNS, "sha256", "partition", "reason", "detail", "merged_into"}
 
 
 def read_manifest(table: Table, wanted: Wanted, votes: Path | None = None) -> Collection:
@@ -35,7 +33,9 @@ def read_manifest(table: Table, wanted: Wanted, votes: Path | None = None) -> Co
     scores = _read_scores(table, [name for name in table.columns if name not in taken], wanted)
     unnamed = wanted.dimensions[0] if len(wanted.dimensions) == 1 else UNNAMED
     cast = read_votes(read_vote_table(votes), unnamed=unnamed) if votes else no_votes()
-    return Collection("an image manifest", images.join(scores), cast)
+    return Collection(
+        "an image manifest", images.join(scores), cast, tuple(map(dimension_name, table.columns))
+    )
 
 
 def _read_scores(table: Table, columns: list[str], wanted: Wanted) -> pd.DataFrame:
@@ -44,7 +44,7 @@ def _read_scores(table: Table, columns: list[str], wanted: Wanted) -> pd.DataFra
         name = dimension_name(column)
         if not wanted.includes(name) or not (wanted.dimensions or _looks_like_score(table, column)):
             continue
-        if name in _RESERVED or name in scores:
+        if name in RESERVED or name in scores:
             raise UserError(f"{table.path}: the name {name!r} is taken, so rename the column {column!r}.")
         scores[name] = table.numbers(column)
         if spread := table.find(sd_column(column), sd_column(name)):
@@ -55,5 +55,5 @@ def _read_scores(table: Table, columns: list[str], wanted: Wanted) -> pd.DataFra
 
 def _looks_like_score(table: Table, column: str) -> bool:
     name = dimension_name(column)
-    describes = not name or name in _METADATA | _RESERVED or name.endswith(("_id", "_sd", "_votes"))
+    describes = not name or name in _METADATA | RESERVED or name.endswith(("_id", "_sd", "_votes"))
     return not describes and table.looks_numeric(column)

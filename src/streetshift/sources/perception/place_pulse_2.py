@@ -108,7 +108,8 @@ def _most_common_description(mentions: pd.DataFrame) -> pd.DataFrame:
     """One row an image. Some rows hold junk, so the mentions vote, and one with a position wins."""
     described = mentions.groupby(list(mentions.columns), dropna=False).size().reset_index(name="mentions")
     for name in ("lat", "lon"):
-        described[name] = pd.to_numeric(described[name].str.replace(",", "."), errors="coerce")
+        plain = described[name].str.replace(",", ".").str.replace("\u2212", "-")
+        described[name] = pd.to_numeric(plain, errors="coerce")
     described["located"] = described[["lat", "lon"]].notna().all(axis=1)
     best = described.sort_values(["located", "mentions"], ascending=False).drop_duplicates("image_id")
     return best.sort_index()[list(mentions.columns)].replace({"city": {"": None}})

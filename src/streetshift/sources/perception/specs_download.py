@@ -5,6 +5,7 @@ from pathlib import Path
 from urllib.error import HTTPError
 
 from streetshift.errors import UserError
+from streetshift.runtime.files import write_bytes
 from streetshift.sources.download import download, hub_url
 from streetshift.sources.perception.specs import METADATA, SCORES, VOTES
 from streetshift.sources.tables import read_table
@@ -14,6 +15,10 @@ REPOSITORY = "matiasqr/specs"
 
 def fetch_specs(folder: Path, revision: str) -> None:
     """Download the files that the study reads. Those already in `folder` are kept."""
+    record = folder / ".revision"
+    if (folder / METADATA).exists() and record.exists() and record.read_text() != revision:
+        raise UserError(f"{folder} holds the revision {record.read_text()}. Choose another folder.")
+    write_bytes(record, revision.encode())
     for name in (METADATA, SCORES):
         download(hub_url(REPOSITORY, revision, name), folder / name)
     photos = _photo_names(folder / METADATA)

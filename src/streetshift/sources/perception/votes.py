@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from streetshift.sources.perception.collection import VOTE_COLUMNS
+from streetshift.sources.perception.collection import RESERVED, VOTE_COLUMNS
 from streetshift.sources.perception.dimensions import PLACE_PULSE_STUDIES, dimension_name
 from streetshift.sources.tables import Table, read_table
 
@@ -32,10 +32,13 @@ def read_vote_table(path: Path) -> Table:
 def read_votes(table: Table, *, unnamed: str = UNNAMED, by_time: bool = True) -> pd.DataFrame:
     """Every row of `table` as VOTE_COLUMNS: by time where it gives times, else in file order."""
     fix = "Votes need the columns left, right and winner."
-    left, right = (table.text(table.require(*side, fix=fix)) for side in (LEFT, RIGHT))
-    winner = table.text(table.require(*_OUTCOME, fix=fix))
-    outcome = winner.str.lower().map(_OUTCOME_WORDS)
-    outcome = outcome.astype("str").fillna(_side_of(winner, left, right))
+    left, right = (_ids(table, table.require(*side, fix=fix)) for side in (LEFT, RIGHT))
+    winner = table.text(winner_column := table.require(*_OUTCOME, fix=fix))
+    named = _side_of(winner, left, right)
+    outcome = winner.str.lower().map(_OUTCOME_WORDS).astype("str").fillna(named)
+    # Of codes such as 1 and 2, a few would pass for the id of one of the vote's images.
+    if (unknown := outcome.isna() & winner.notna()).mean() > 0.5 and named.notna().any():
+        table.refuse(winner_column, unknown, "is not left, right, equal or the id of one of the two images.")
     votes = pd.DataFrame({"left": left, "right": right, "outcome": outcome})
     votes["dimension"] = _dimensions(table, unnamed)
 
@@ -58,6 +61,13 @@ def read_votes(table: Table, *, unnamed: str = UNNAMED, by_time: bool = True) ->
     return votes[list(VOTE_COLUMNS)].astype(VOTE_COLUMNS).reset_index(drop=True)
 
 
+def _ids(table: Table, column: str) -> pd.Series:
+    ids = table.text(column)
+    rounded = ids.str.fullmatch(r"\d[.,]\d+[eE]\+\d+")
+    table.refuse(column, rounded, "is an id that a spreadsheet has rounded. Export ids as text.")
+    return ids
+
+
 def _side_of(winner: pd.Series, left: pd.Series, right: pd.Series) -> pd.Series:
     """Some tables give the winner's id in place of its side."""
     return (
@@ -74,7 +84,10 @@ def _dimensions(table: Table, unnamed: str) -> pd.Series | str:
             return known
     if question := table.find(*_QUESTION, "study_id"):
         wordings = table.labels(question)
-        return wordings.map({text: dimension_name(text) or None for text in wordings.dropna().unique()})
+        names = {text: dimension_name(text) or None for text in wordings.dropna().unique()}
+        taken = [text for text, name in names.items() if name in RESERVED]
+        table.refuse(question, wordings.isin(taken), "is the name of another column. Reword the question.")
+        return wordings.map(names)
     return unnamed
 
 
