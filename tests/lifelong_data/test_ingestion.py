@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -49,10 +50,18 @@ def test_init_then_ingest_under_dvc_leaves_the_originals_alone(originals):
     assert not {"private", "lively"} & set(images)
     assert Path(images["path"][7]).read_bytes() == before[originals / "second/images/Graz-01.png"]
 
+    # As after a change of branch: the record is another commit's.
+    Path(f"{RAW}.dvc").write_text(tracked)
+    with pytest.raises(UserError, match=r"is not what .* records\. Run `dvc checkout`"):
+        ingest_data(first, None)
+    shutil.rmtree(RAW)
+    with pytest.raises(UserError, match="Run `dvc checkout`"):
+        ingest_data(first, None)
+
 
 def test_ingesting_refreshes_rows_and_photos_and_drops_no_other(originals):
     rows = street("Lund", 5)
-    start_project(write_manifest(originals / "old", rows))
+    start_project(write_manifest(originals / "old", rows.assign(safe_sd=0.5)))
     newer = write_manifest(originals / "new", rows.head(2).assign(safe=9.5).drop(columns="lively"))
     write_photo(originals / "new/images/Lund-00.png", look="retaken")
     (originals / "new/images/Lund-01.png").unlink()
@@ -60,6 +69,7 @@ def test_ingesting_refreshes_rows_and_photos_and_drops_no_other(originals):
 
     images = read(RAW).images
     assert images["safe"].tolist() == [9.5, 9.5, *rows["safe"][2:]]
+    assert images["safe_sd"].isna().tolist() == [True, True, False, False, False]
     assert images["lively"].equals(rows["lively"])
     expected = [originals / age / path for age, path in zip(["new", *["old"] * 4], rows["path"], strict=True)]
     assert [Path(path).read_bytes() for path in images["path"]] == [path.read_bytes() for path in expected]

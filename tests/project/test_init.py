@@ -182,7 +182,9 @@ def test_a_stage_refuses_other_code_until_upgrade_which_keeps_the_users_edits(pr
     Path("params.yaml").write_text(
         Path("params.yaml").read_text().replace("    select_every: 100", "    retired: 100")
     )
+    change_settings(project, {"transfer.options.dann": None})
     changes = streetshift("upgrade")
+    assert "Added the setting transfer.options.dann.coefficient" in changes
     assert "Added the setting transfer.training.select_every" in changes
     assert "Removed transfer.training.retired, which is not a setting; it was 100" in changes
     assert streetshift("check") == ""

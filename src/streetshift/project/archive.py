@@ -38,7 +38,7 @@ def export_results(out: Path, *, with_data: bool) -> int:
     params = read_params()
     if out.exists():
         raise UserError(f"{out} already exists. Remove it, or choose another --out.")
-    if stale := changed_stages(Path()):
+    if stale := changed_stages():
         raise UserError(f"The results are out of date ({stale[0]} would rerun). Run `dvc repro` first.")
     sections = _RESULTS | (_DATA if with_data else {})
     contents = {path: content for name, content in sections.items() for path in files_under([Path(name)])}
@@ -76,7 +76,7 @@ def verify_archive(path: Path) -> int:
             problems += [
                 f"{n} has changed" for n in names if n in listed and _describe(archive, n) != listed[n]
             ]
-    except (zipfile.BadZipFile, zlib.error, KeyError, TypeError, ValueError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise UserError(f"{path} is damaged, or is not a streetshift archive: {error}") from error
     if problems:
         raise UserError(f"{path} fails {len(problems)} checks: {'; '.join(problems[:5])}.")

@@ -28,9 +28,10 @@ def track_with_dvc(root: Path, path: Path) -> None:
         repo.add(path.as_posix())
 
 
-def changed_stages(root: Path) -> list[str]:
-    with _quiet(), Repo(str(root)) as repo:
-        return list(repo.status())
+def changed_stages(*targets: str) -> list[str]:
+    """Of the project in the working folder; without `targets`, of all of it."""
+    with _quiet(), Repo() as repo:
+        return list(repo.status(list(targets)))
 
 
 def commit_everything(root: Path, message: str) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from streetshift.errors import UserError
 from streetshift.project.guards import alone
-from streetshift.project.repository import track_with_dvc
+from streetshift.project.repository import changed_stages, track_with_dvc
 from streetshift.project.studies import STUDIES, source_path, study_setup
 from streetshift.runtime.files import atomic, remove_drafts
 from streetshift.settings.base import read_params
@@ -44,10 +44,11 @@ def ingest_data(data: Path, study: str | None) -> Path:
     folder = raw_folder(candidates[0])
     # Two at once would each start from the old snapshot, and the later would drop what the earlier added.
     with alone("ingest"):
-        if not folder.is_dir():
+        # After `git pull` or `git switch`, the folder still holds the earlier commit's data.
+        if changed_stages(f"{folder.as_posix()}.dvc"):
             raise UserError(
-                f"{folder} is not checked out. Run `dvc checkout` or `dvc pull` first, so that nothing in it "
-                "is lost."
+                f"{folder} is not what {folder}.dvc records. Run `dvc checkout` or `dvc pull` first, so that "
+                f"nothing is lost; or, to keep the folder as it is, `dvc add {folder}`."
             )
         remove_drafts(folder)
         take_snapshot(Path(), candidates[0], data, params)

@@ -49,9 +49,12 @@ def _mend_settings(params: dict[str, Any]) -> list[str]:
         params["code"] = INSTALLED.as_posix()
         changes.append("Added the setting code.")
     # A method checks its own options, and only when it is fitted.
-    options = params.get("transfer", {}).get("options", {})
-    for method, known in defaults["transfer"]["options"].items():
-        if added := {key: value for key, value in known.items() if key not in options.setdefault(method, {})}:
+    options = (params.get("transfer") or {}).get("options")
+    for method, known in defaults["transfer"]["options"].items() if options else ():
+        if options.get(method) is None:
+            options[method] = {}
+            changes.append(f"Added the setting transfer.options.{method}.")
+        if added := {key: value for key, value in known.items() if key not in options[method]}:
             options[method].update(added)
             changes += [f"Added the setting transfer.options.{method}.{key}." for key in added]
     for problem, path in list(_problems(params)):

@@ -14,6 +14,7 @@ from streetshift.runtime.hashing import file_sha256, files_under
 from streetshift.sources.locations import check_city_spellings
 from streetshift.sources.perception import snapshot
 from streetshift.sources.perception.collection import Collection
+from streetshift.sources.perception.dimensions import sd_column
 
 
 def add_to_snapshot(new: Collection, folder: Path) -> None:
@@ -28,7 +29,9 @@ def add_to_snapshot(new: Collection, folder: Path) -> None:
     earlier = old.images.set_index("image_id").reindex(new.images["image_id"]).reset_index()
     paths = pd.Series(copies, dtype="str").fillna(earlier["path"])
     _report_absent(new, paths.isna())
-    fresh = new.images.assign(path=paths).join(earlier.drop(columns=new.images.columns, errors="ignore"))
+    # An old score's uncertainty goes with it.
+    replaced = [*new.images.columns, *map(sd_column, new.scored)]
+    fresh = new.images.assign(path=paths).join(earlier.drop(columns=replaced, errors="ignore"))
 
     both = pd.concat([old.images, fresh], ignore_index=True)
     # A refreshed row keeps its place, so that cities stream in the order in which they were added.
@@ -36,10 +39,9 @@ def add_to_snapshot(new: Collection, folder: Path) -> None:
     images = images.loc[both["image_id"].unique()].reset_index()
     write_parquet(folder / snapshot.IMAGES, images)
     write_parquet(folder / snapshot.VOTES, _union(old.votes, new.votes))
-    for replaced in set(files_under([folder / snapshot.PHOTOS])) - {
-        folder / p for p in images["path"].dropna()
-    }:
-        replaced.unlink()
+    in_use = {folder / path for path in images["path"].dropna()}
+    for photo in set(files_under([folder / snapshot.PHOTOS])) - in_use:
+        photo.unlink()
 
 
 def _check_compatible(old: Collection, new: Collection) -> None:
