@@ -270,5 +270,12 @@ def test_scores_on_another_scale_must_be_declared(survey, model, tmp_path):
     tenths = rows.assign(safe=rows["safe"] / 10, lively=rows["lively"] / 10)
     with pytest.raises(UserError, match="--scale"):
         absorb(tenths, model, tmp_path / "out", ONE_WORKER)
+    # The middle of these is above the lowest score that the model has kept, but hardly.
+    lowest = 10 * Deployed.load(model).sample.labels.min(dim=0).values.numpy()
+    squeezed = rows.assign(
+        **(rows[["safe", "lively"]] - rows[["safe", "lively"]].median()) / 5 + lowest + 0.001
+    )
+    with pytest.raises(UserError, match="--scale"):
+        absorb(squeezed, model, tmp_path / "out", ONE_WORKER)
     declared = absorb(tenths, model, tmp_path / "out", ONE_WORKER, scale=(0, 1))
     pd.testing.assert_frame_equal(declared, absorb(rows, model, tmp_path / "same", ONE_WORKER), atol=1e-3)

@@ -89,6 +89,9 @@ def test_an_audit_that_could_only_mislead_is_refused_and_a_few_blocks_give_no_in
     ):
         with pytest.raises(UserError, match=message):
             audit(rows, *arguments)
+    assert "different scales" in "".join(
+        audit(rows.assign(guess=25 + rows["guess"]), "truth", "guess").findings
+    )
     groups = audit(rows, "truth", "guess", block_m=1400).groups
     assert groups["blocks"].between(2, 5).all() and groups["error_low"].isna().all()
 

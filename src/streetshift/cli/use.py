@@ -148,7 +148,9 @@ def audit(
     result = audit_rows(table, truth, prediction, areas, area_name, indicator, block_m, labels)
     tables = {"groups": result.groups, "deciles": result.deciles, "gaps": result.gaps}
     for name, rows in tables.items():
-        if out:
+        if out and rows.empty:
+            (out / f"audit_{name}.csv").unlink(missing_ok=True)
+        elif out:
             write_csv(out / f"audit_{name}.csv", rows)
         if name != "gaps" and not rows.empty:
             print(rows.to_string(index=False, float_format="{:.3f}".format, max_rows=40), end="\n\n")

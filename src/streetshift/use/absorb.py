@@ -64,11 +64,12 @@ def _require_like_scale(dataset: Dataset, model: Deployed) -> None:
     """Scores out of 10 fit inside a scale of 50, and would teach that the whole city is dreadful."""
     known = pd.DataFrame(model.sample.labels.numpy(), columns=dataset.dimensions)
     typical = dataset.images[dataset.dimensions].median()
-    for name in known.columns[(typical < known.min()) | (typical > known.max())]:
+    for name in known.columns[(typical < known.quantile(0.05)) | (typical > known.quantile(0.95))]:
         low, high = model.facts["bounds"][name]
         raise UserError(
-            f"The typical {name} score is more extreme than any that the model has kept, on its scale of "
-            f"{low:g} to {high:g}. Say what scale the new scores are on, with --scale LOWEST HIGHEST."
+            f"The typical {name} score is more extreme than 95% of those that the model has kept, on its "
+            f"scale of {low:g} to {high:g}. "
+            "Say what scale the new scores are on, with --scale LOWEST HIGHEST."
         )
 
 

@@ -217,6 +217,11 @@ def _findings(
         f"The largest error is in {worst['group']}: {_rounded(worst['error'])}, "
         f"against {_rounded(groups['error'].mean())} on average.",
     ]
+    if "spearman" in groups and not rows["truth"].min() <= rows["prediction"].median() <= rows["truth"].max():
+        findings.append(
+            f"The typical prediction, {_rounded(rows['prediction'].median())}, lies outside every true "
+            "value. If the two are on different scales, only Spearman means anything."
+        )
     if sparse := (groups["blocks"] < FEWEST_BLOCKS).sum():
         findings.append(f"Groups with fewer than {FEWEST_BLOCKS} blocks have no interval: {sparse} of them.")
     if "spearman" in groups and groups["spearman"].notna().any():
