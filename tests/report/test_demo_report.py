@@ -194,6 +194,21 @@ def test_a_finding_s_paired_interval_is_the_study_s_own(project):
     assert list(found) == pytest.approx(list(expected), abs=1e-7)
 
 
+def test_a_difference_is_drawn_as_the_named_method_less_its_reference(project):
+    only(project, "transfer")
+    charts = {(part.title, x.title): x.numbers for _, part, x in named_exhibits(compose())}
+    means = charts["green_view: methods", "Methods"].set_index("method")["mean"]
+    for title, reference in (("direct transfer", "direct"), ("the deployed model", "best")):
+        row = where(charts["green_view: methods", f"Difference from {title}"], method="dann").iloc[0]
+        assert row["low"] <= row["mean"] <= row["high"]
+        assert 0 != row["mean"] == pytest.approx(means["dann"] - means[reference], abs=1e-6)
+
+
+def test_a_copy_replaces_no_other_kind_of_file(project):
+    result = CliRunner().invoke(app, ["report", "--out", "params.yaml"])
+    assert "must end in .html" in str(result.exception)
+
+
 @pytest.mark.parametrize("study", ["transfer", "lifelong", "income"])
 def test_it_shows_only_the_studies_that_are_on(project, study):
     only(project, study)

@@ -41,6 +41,8 @@ def report(
     """Write metrics/report.html from the saved results."""
     if out and out.is_dir():
         raise UserError(f"--out names a file, but {out} is a folder.")
+    if out and out.suffix.lower() not in (".html", ".htm"):
+        raise UserError(f"--out must end in .html, not {out.name!r}. Figures go in --figures.")
     if figures and figures.is_file():
         raise UserError(f"--figures names a folder, but {figures} is a file.")
     if not (out or compare or figures):

@@ -63,7 +63,7 @@ def _transfer(results: Results) -> _Study:
     settings = TransferSettings.load()
     tasks = read_tasks(results, settings)
     summaries = [task_summary(task, results) for task in tasks]
-    parts = transfer.transfer_parts(tasks, results)
+    parts = transfer.transfer_parts(tasks, results, settings)
     return _Study([settings], summaries, data.transfer_data(results), transfer.INTRODUCTION, parts)
 
 

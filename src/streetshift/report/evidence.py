@@ -98,4 +98,4 @@ def worst_cities(scores: pd.Series, metric: str, method: str) -> str:
     named = listed(f"{city} ({number(score)})" for city, score in worst.items())
     best = f"{ranked.index[0]} ({number(ranked.iloc[0])})"
     claim = f"The {METRICS[metric]} of {method} is worst in {named}, and best in {best}."
-    return f"{claim} One city's score has no interval."
+    return f"{claim} These single scores have no interval."

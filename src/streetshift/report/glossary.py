@@ -1,11 +1,11 @@
-"""What each method is, in a few words."""
+"""What each method, fate and census code is, in a few words."""
 
 from collections.abc import Iterable
 
 import pandas as pd
 
 from streetshift.report.document import Part
-from streetshift.report.wording import plain_table
+from streetshift.report.wording import heading, plain_table
 
 _METHODS = {
     "constant": "the same guess everywhere",
@@ -32,6 +32,27 @@ _METHODS = {
     "probe": "ridge regression on frozen image features",
     "analytic": "ridge regression on richer frozen image features",
 }
+_FATES = {
+    "source_val": "a source's held-out side, for choosing models and setting intervals",
+    "target_adapt": "the rest of a target city, to which a method may adapt",
+    "val": "held out for choosing the model and setting its intervals",
+    "within_buffer": "too near a held-out image",
+    "shares_held_out_sequence": "from the same drive or walk as a held-out image",
+    "identical_image": "a copy of a photo that is used",
+    "over_cap": "beyond the number of images set for a city",
+    "city_in_one_column": "in a city too narrow to split",
+    "outside_window": "taken in other years",
+}
+_OUTCOMES = {"V06004": "mean income of householders", "V06006": "median income of householders"}
+
+
+def explain_fates(fates: Iterable[str]) -> str:
+    """Those that do not explain themselves."""
+    return " ".join(f"{heading(x).capitalize()}: {_FATES[x]}." for x in dict.fromkeys(fates) if x in _FATES)
+
+
+def name_outcome(outcome: str) -> str:
+    return f"{outcome} ({_OUTCOMES[outcome]})" if outcome in _OUTCOMES else outcome
 
 
 def introduce(method: str) -> str:

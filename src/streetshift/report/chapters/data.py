@@ -6,6 +6,7 @@ import pandas as pd
 
 from streetshift.gates.receipt import SUITES, receipt_path
 from streetshift.report.document import Part, Table
+from streetshift.report.glossary import explain_fates
 from streetshift.report.partitions import MOST_POINTS, partition_maps, sample_points
 from streetshift.report.results import Results, where
 from streetshift.report.wording import as_text, counted, heading, plain_table
@@ -93,7 +94,10 @@ def income_data(results: Results) -> list[Part]:
         for unit in ("tracts", "images")
     ]
     roles = {plan["source"]: "as the source" for plan in primary.values()}
-    text = "Each area is in turn the source, and is split; the other areas are then tested whole."
+    text = (
+        "Each area is in turn the source, and is split; the other areas are then tested whole. "
+        "A target tract without an outcome is mapped, but not scored."
+    )
     return [
         Part("Income: counts", text, tables, [plain_table("Every outcome and window", "", fates)]),
         _maps("Income: partitions", points, roles),
@@ -125,7 +129,9 @@ def _counts(title: str, fates: pd.DataFrame, down: str, across: str, unit: str) 
     named = numbers.assign(fate=numbers["fate"].map(heading))
     wide = named.pivot(index=down, columns=across, values=unit).fillna(0).astype(int)
     wide = wide.loc[named[down].unique(), named[across].unique()]
-    return Table(title, "", numbers, as_text(wide.reset_index(allow_duplicates=True)))
+    return Table(
+        title, explain_fates(numbers["fate"]), numbers, as_text(wide.reset_index(allow_duplicates=True))
+    )
 
 
 def _left_out(cities: pd.DataFrame) -> list[Table]:

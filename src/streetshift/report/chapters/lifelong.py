@@ -51,7 +51,10 @@ def _methods(methods: pd.DataFrame, sizes: pd.DataFrame, votes: pd.DataFrame) ->
     methods = methods.merge(sizes, on="method")
     cells = score_cells(methods, "method", ["spearman", "mae", "bwt", "fwt", "gap", "worst_city"])
     cells = cells.assign(seeds=methods["seeds"].map(str), kept=methods["kept_share"].map("{:.0%}".format))
-    caption = "Kept is the share of photos that a method stores. One that keeps nearly all can hardly forget."
+    caption = (
+        "MAE is on a scale of 0 to 1. Kept is the share of photos that a method stores: one that keeps "
+        "nearly all can hardly forget."
+    )
     table = Table("Table 1. After the last city", caption, methods, cells)
     more = [plain_table("Parameters and kept photos", "", sizes)]
     if len(votes):
@@ -73,8 +76,8 @@ def _dimensions(dimensions: pd.DataFrame) -> Part:
     draw = _spearman_map("method", "dimension", ("dimension", "method"), dimensions["spearman"])
     captions = {"clean": "", "degraded": "A share of the test photos is blurred and shifted in exposure."}
     charts = [
-        Chart(f"Figure 2. Spearman on {condition} photos", captions[condition], rows, draw)
-        for condition, rows in dimensions.groupby("condition")
+        Chart(f"Figure 2{letter}. Spearman on {condition} photos", captions[condition], rows, draw)
+        for letter, (condition, rows) in zip("ab", dimensions.groupby("condition"), strict=False)
     ]
     return Part("Dimensions", "", charts)
 

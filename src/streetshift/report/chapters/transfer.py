@@ -12,8 +12,8 @@ from streetshift.report.evidence import FEWEST_CLUSTERS, best_first, higher_is_b
 from streetshift.report.glossary import methods_part
 from streetshift.report.results import Results, where
 from streetshift.report.tasks import TaskResults
-from streetshift.report.wording import METRICS, as_text, counted, interval_cells, plain_table
-from streetshift.settings.transfer import PRIMARY
+from streetshift.report.wording import METRICS, as_text, counted, interval_cells, listed, plain_table
+from streetshift.settings.transfer import PRIMARY, TransferSettings
 
 INTRODUCTION = "Models learn in the source cities, and are scored in target cities. Each city counts equally."
 _COMPARED_BY_CITY = ["constant", "direct", "best", "local"]
@@ -26,7 +26,7 @@ _SENSITIVITIES = {
 }
 
 
-def transfer_parts(tasks: list[TaskResults], results: Results) -> Iterator[Part]:
+def transfer_parts(tasks: list[TaskResults], results: Results, settings: TransferSettings) -> Iterator[Part]:
     yield methods_part(dict.fromkeys(method for task in tasks for method in task.by_city))
     for task in (task for task in tasks if len(task.by_city)):
         yield _methods(task)
@@ -40,6 +40,7 @@ def transfer_parts(tasks: list[TaskResults], results: Results) -> Iterator[Part]
             "Perception composite", text, [_differences("Against a constant guess", composite, ["method"])]
         )
     yield from _missing_fits(results.table("transfer/fits"))
+    yield from _switched_off(settings)
 
 
 def _axis(metric: str, *, difference: bool = False) -> str:
@@ -87,10 +88,16 @@ def _methods(task: TaskResults) -> Part:
         )
     if len(leads := where(paired, method="best")):
         caption = f"The deployed model, best, is one seed of {task.deployed}."
-        leads = _in_order(leads, "reference", order)
-        exhibits.append(
-            _difference_chart("The deployed model against each method", caption, leads, "reference")
+        # Turned about, so that here too a row is the named method's score less the reference's.
+        trails = leads.assign(
+            method=leads["reference"],
+            reference="best",
+            mean=-leads["mean"],
+            low=-leads["high"],
+            high=-leads["low"],
         )
+        trails = _in_order(trails, "method", order)
+        exhibits.append(_difference_chart("Difference from the deployed model", caption, trails, "method"))
     scores = _in_order(task.table("methods"), "method", order)
     caption = "Macro-F1 is over the classes that occur in a city's test labels." * ("f1" in task.metric)
     exhibits.append(Table("Every metric", caption, scores, interval_cells(scores, ["method", "cities"])))
@@ -205,6 +212,16 @@ def _confusion(task: TaskResults) -> Iterator[Part]:
     opened = [charts.pop(method) for method in ("best", "direct") if method in charts]
     text = "Over all target cities, averaged over seeds. Each row sums to one; a blank row has no test image."
     yield Part(f"{task.name}: confusion matrices", text, opened, list(charts.values()))
+
+
+def _switched_off(settings: TransferSettings) -> Iterator[Part]:
+    analyses = {
+        "transfer.continuation.parents (local labels)": settings.continuation.parents,
+        "transfer.partition.further (spatial settings)": settings.partition.further,
+        "transfer.sensitivities.run (sensitivities)": settings.sensitivities.run,
+    }
+    if off := [name for name, chosen in analyses.items() if not chosen]:
+        yield Part("Analyses that did not run", f"To add them, set {listed(off)}.")
 
 
 def _missing_fits(fits: pd.DataFrame) -> Iterator[Part]:

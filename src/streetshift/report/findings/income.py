@@ -6,6 +6,7 @@ import pandas as pd
 
 from streetshift.report.document import Finding, Summary
 from streetshift.report.evidence import against_constant
+from streetshift.report.glossary import name_outcome
 from streetshift.report.results import Results, where
 from streetshift.report.wording import counted, interval_cells, listed, number
 from streetshift.settings.income import IncomeSettings
@@ -33,10 +34,10 @@ def income_summary(results: Results, settings: IncomeSettings) -> Summary:
     ]
     rest = f" The Income chapter lists {len(missing) - 2} more." if len(missing) > 2 else ""
     findings.append(
-        Finding("Not estimable", " ".join(missing[:2]) + rest or "Every direction could be scored.")
+        Finding("Not estimable", " ".join(missing[:2]) + rest or "No direction: every one was scored.")
     )
     headline = interval_cells(where(primary, metric="mae"), ["direction", "model"])
-    return Summary(f"Income: {settings.outcomes[0]}", findings, headline)
+    return Summary(f"Income: {name_outcome(settings.outcomes[0])}", findings, headline)
 
 
 def direction_claim(rows: pd.DataFrame, unit: str) -> str:

@@ -88,7 +88,7 @@ def _local(task: TaskResults) -> str:
 
 def local_labels(budgets: pd.DataFrame, metric: str) -> str:
     if budgets.empty:
-        return "How many help was not measured: transfer.continuation.parents switches that on."
+        return "Their effect was not measured. Set transfer.continuation.parents to measure it."
     estimated = budgets[budgets["cities"] > 0].sort_values("budget")
     if estimated.empty:
         return "No target city has enough labels for even the smallest budget."
