@@ -56,6 +56,21 @@ def test_anchors_start_on_the_clusters_with_soft_assignments(planted):
     assert 0.8 < strength.mean() < 0.99
 
 
+def test_a_step_at_the_published_rate_moves_few_patches_to_another_anchor():
+    torch.manual_seed(0)
+    # As wide as DINOv2-Small's tokens, and like them with a large part in common.
+    patches = 2 * (torch.randn(384) + torch.randn(9, 384)[torch.arange(900) % 9] + torch.randn(900, 384))
+    head = PivotingHead({"meso": 9}, 384)
+    tier = head.tiers["meso"]
+    tier.start_from(patches, seed=0)
+    optimiser = torch.optim.AdamW([tier.query, tier.key], lr=5e-4)
+    before = head.assign(patches[None], head.folded())[0, 0].mean()
+    (-before).backward()
+    optimiser.step()
+    after = head.assign(patches[None], head.folded())[0, 0].mean()
+    assert before < after < 1.15 * before
+
+
 def test_explanations_point_at_the_planted_patch_and_name_only_its_anchor(planted):
     head, patches, cluster = planted
     plain = patches[cluster == 0][:13]

@@ -43,8 +43,9 @@ class Tier(nn.Module):
             )
         directions = functional.normalize(patches, dim=1).cpu().numpy()
         centres = KMeans(count, n_init=1, random_state=seed).fit(directions).cluster_centers_
-        # With equal lengths, the largest dot product picks the nearest centre by angle.
-        self.anchors.copy_(functional.normalize(torch.from_numpy(centres)) * math.sqrt(width))
+        # With equal lengths, the largest dot product picks the nearest centre by angle. Anchors as long as
+        # tokens would make the projections small beside Adam's steps, which then starve most anchors.
+        self.anchors.copy_(functional.normalize(torch.from_numpy(centres)))
         spread = (patches @ self.anchors.T / math.sqrt(width)).std(dim=1).mean()
         identity = torch.eye(width, device=patches.device)
         self.query.copy_(identity * (_STARTING_LOGIT_SPREAD / spread).sqrt())
