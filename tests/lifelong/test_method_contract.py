@@ -1,5 +1,6 @@
 """What every method in the registry must do."""
 
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from lifelong.toys import BFLOAT16, CPU
 from streetshift.errors import UserError
 from streetshift.evaluation.ranking import spearman
 from streetshift.lifelong import residence
+from streetshift.lifelong.backbones.locate import locate
 from streetshift.lifelong.checkpoint import KIND, load_learner, save_learner
 from streetshift.lifelong.examples import Examples, Photo, Turn
 from streetshift.lifelong.methods.finetune import Finetune
@@ -166,9 +168,26 @@ def test_a_model_from_another_version_is_named_as_such(change, cause, recipe, wo
     save_learner(workspace / "model", new_learner(recipe("finetune"), 2, 0), {}, standalone=True)
     description, arrays = load_model(workspace / "model", KIND)
     change(description)
-    save_model(workspace / "model", KIND, description, arrays)
+    save_model(workspace / "other", KIND, description, arrays)
+    shutil.copytree(workspace / "other", workspace / "model", dirs_exist_ok=True)
     with pytest.raises(UserError, match=f"another version of streetshift \\({cause}"):
         load_learner(workspace / "model")
+
+
+def test_a_model_carries_a_backbone_that_came_from_a_folder(recipe, workspace):
+    private = shutil.copytree(recipe("finetune").backbone.name, workspace / "private")
+    learner = new_learner(recipe("finetune", {"backbone.name": str(private)}), 2, 0)
+    save_learner(workspace / "model", learner, {}, standalone=True)
+    weights = (private / "model.safetensors").read_bytes()
+    shutil.rmtree(private)
+    moved = (workspace / "model").rename(workspace / "moved")
+    assert "private" not in (moved / "model.json").read_text()
+    assert (
+        locate(load_learner(moved).recipe.backbone.name).folder / "model.safetensors"
+    ).read_bytes() == weights
+    shutil.rmtree(moved / "backbone")
+    with pytest.raises(UserError, match="its backbone folder is missing"):
+        load_learner(moved)
 
 
 def test_tokens_that_fit_on_the_device_move_there_once_and_change_no_result(recipe, embedded, monkeypatch):

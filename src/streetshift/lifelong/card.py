@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from streetshift.lifelong.backbones.locate import locate
 from streetshift.lifelong.methods.base import Learner
 from streetshift.runtime.cards import literal, markdown_table, write_card
 
@@ -35,8 +36,10 @@ def write_lifelong_card(
         f"{literal(name)} ({low:g} to {high:g})" for name, (low, high) in facts["bounds"].items()
     )
     buffered = len(learner.rehearsal) + len(learner.validation)
+    name = learner.recipe.backbone.name
+    backbone = literal(name) if locate(name).on_hub else "the backbone that this folder holds"
     sections = {
-        "Model": f"Method: {literal(learner.recipe.method)}, on {literal(learner.recipe.backbone.name)}.",
+        "Model": f"Method: {literal(learner.recipe.method)}, on {backbone}.",
         "Data": f"Cities, in the order learnt: {literal(', '.join(learner.cities))}. Dimensions: {scales}.",
         "Scores by city": "Spearman correlation, averaged over dimensions, on a sample of validation photos. "
         "These also chose the model, so they flatter it, and 50 photos leave an uncertainty of over 0.1.\n\n"

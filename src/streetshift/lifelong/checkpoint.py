@@ -1,6 +1,8 @@
 """Saving and restoring a learner between cities. A deployed model has the same format."""
 
+import shutil
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -9,10 +11,11 @@ from pydantic import ValidationError
 from torch import Tensor
 
 from streetshift.errors import UserError
-from streetshift.lifelong.backbones.locate import locate
+from streetshift.lifelong.backbones.locate import FILES, locate
 from streetshift.lifelong.examples import Examples, Photo
 from streetshift.lifelong.methods.base import Learner, Recipe
 from streetshift.lifelong.methods.registry import METHODS
+from streetshift.runtime.files import atomic
 from streetshift.runtime.store import Arrays, load_model, save_model
 from streetshift.settings.base import Section
 from streetshift.settings.lifelong import BackboneChoice, MethodOptions, Training
@@ -21,11 +24,13 @@ Groups = dict[str, dict[str, Tensor]]
 Settings = TypeVar("Settings", bound=Section)
 
 KIND = "lifelong"
+# Where a model carries its backbone. No name on the Hub starts with a dot.
+_OWN_BACKBONE = "./backbone"
 _BUFFERS = ("rehearsal", "validation")
 
 
 def save_learner(folder: Path, learner: Learner[Any], facts: Mapping[str, Any], *, standalone: bool) -> None:
-    """A standalone model holds its buffer's features. Otherwise they stay in the token cache."""
+    """A standalone model holds its buffer's features, and its backbone unless the Hub has that."""
     tensors = {f"state/{name}": value for name, value in learner.state_dict().items()}
     buffers: dict[str, Examples] = {name: getattr(learner, name) for name in _BUFFERS}
     for name, examples in buffers.items():
@@ -33,14 +38,16 @@ def save_learner(folder: Path, learner: Learner[Any], facts: Mapping[str, Any], 
         if standalone:
             tensors |= photo_tensors(examples.photos)
     recipe = learner.recipe
+    pretrained = locate(recipe.backbone.name)
+    carried = standalone and not pretrained.on_hub
     description = {
         **facts,
         "method": recipe.method,
         "is_reference": learner.is_reference,
         "cities": learner.cities,
         "trained_parameters": learner.trained_parameters(),
-        "backbone": recipe.backbone.model_dump(),
-        "backbone_fingerprint": locate(recipe.backbone.name).fingerprint,
+        "backbone": recipe.backbone.model_dump() | ({"name": _OWN_BACKBONE} if carried else {}),
+        "backbone_fingerprint": pretrained.fingerprint,
         "training": recipe.training.model_dump(),
         "options": recipe.options.model_dump(),
         "kept_photos": {
@@ -48,13 +55,20 @@ def save_learner(folder: Path, learner: Learner[Any], facts: Mapping[str, Any], 
             for name, examples in buffers.items()
         },
     }
-    save_model(folder, KIND, description, {name: value.cpu().numpy() for name, value in tensors.items()})
+    with atomic(folder) as draft:
+        save_model(draft, KIND, description, {name: value.cpu().numpy() for name, value in tensors.items()})
+        if carried:
+            (draft / _OWN_BACKBONE).mkdir()
+            for file in FILES:
+                shutil.copyfile(pretrained.folder / file, draft / _OWN_BACKBONE / file)
 
 
 def load_learner(folder: Path, cached: Mapping[str, Photo] | None = None) -> Learner[Any]:
     """`cached` supplies the buffer's photos, by SHA-256, for a checkpoint that is not standalone."""
     description, arrays = load_model(folder, KIND)
     groups, recipe = grouped(arrays), _recipe(description, folder)
+    if cached is None and recipe.backbone.name == _OWN_BACKBONE:
+        recipe = _with_own_backbone(recipe, folder)
     if locate(recipe.backbone.name).fingerprint != description["backbone_fingerprint"]:
         raise UserError(f"{folder} was trained on other weights than {recipe.backbone.name} now holds.")
     learner = METHODS[recipe.method](recipe, dimensions=groups["rehearsal"]["labels"].shape[1])
@@ -107,6 +121,12 @@ def _recipe(description: Mapping[str, Any], folder: Path) -> Recipe[Any]:
         saved_settings(Training, description["training"], folder),
         saved_settings(options, description["options"], folder),
     )
+
+
+def _with_own_backbone(recipe: Recipe[Any], folder: Path) -> Recipe[Any]:
+    if not (own := folder / _OWN_BACKBONE).is_dir():
+        raise UserError(f"{folder} is damaged: its backbone folder is missing. Copy it again, whole.")
+    return replace(recipe, backbone=recipe.backbone.model_copy(update={"name": str(own.absolute())}))
 
 
 def _outdated(folder: Path, cause: str) -> UserError:

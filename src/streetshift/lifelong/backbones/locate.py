@@ -9,12 +9,13 @@ from streetshift.lifelong.views import frame_of_area, frame_of_short_side
 from streetshift.runtime.files import read_json
 from streetshift.runtime.hashing import digest, file_sha256
 
-_FILES = ["config.json", "model.safetensors"]
+FILES = ["config.json", "model.safetensors"]
 
 
 @dataclass(frozen=True)
 class Pretrained:
     folder: Path
+    on_hub: bool
     family: str
     # Identifies the weights themselves: a name or a folder can come to hold different ones.
     fingerprint: str
@@ -36,15 +37,17 @@ class Pretrained:
 @cache
 def locate(name: str) -> Pretrained:
     """The network is contacted only if `name` is neither a folder nor already downloaded."""
-    folder = Path(name).resolve() if Path(name).is_dir() else _from_hub(name)
-    if missing := [file for file in _FILES if not (folder / file).is_file()]:
+    on_hub = not Path(name).is_dir()
+    folder = _from_hub(name) if on_hub else Path(name).resolve()
+    if missing := [file for file in FILES if not (folder / file).is_file()]:
         raise UserError(f"The backbone {name} has no {missing[0]}. Save it with `save_pretrained`.")
     config = read_json(folder / "config.json")
     stages = config.get("depths", [])
     return Pretrained(
         folder,
+        on_hub,
         family=config.get("model_type", "unknown"),
-        fingerprint=digest([file_sha256(folder / file) for file in _FILES]),
+        fingerprint=digest([file_sha256(folder / file) for file in FILES]),
         width=config.get("hidden_size") or config.get("hidden_sizes", [0])[-1],
         blocks=config.get("num_hidden_layers") or sum(stages),
         # ResNet's stem shrinks by 4, as a patch does. Each stage after the first halves again.
@@ -57,10 +60,10 @@ def _from_hub(name: str) -> Path:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     try:
-        cached = [try_to_load_from_cache(name, file) for file in _FILES]
+        cached = [try_to_load_from_cache(name, file) for file in FILES]
         paths = [
             path if isinstance(path, str) else hf_hub_download(name, file)
-            for file, path in zip(_FILES, cached, strict=True)
+            for file, path in zip(FILES, cached, strict=True)
         ]
     except (OSError, ValueError) as error:
         raise UserError(
