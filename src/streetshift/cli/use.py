@@ -23,6 +23,15 @@ def _report_rows(count: int, flagged: int, out: Path) -> None:
     print(f"Wrote {count:,} rows to {out}. {flagged:,} are unlike anything that the model was trained on.")
 
 
+def _import_method_of(model: Path) -> None:
+    """It may need PyTorch, which would otherwise be imported later, and more slowly."""
+    with importing():
+        from streetshift.transfer.methods import get_method
+        from streetshift.transfer.model import TransferModel as Saved
+
+        get_method(Saved.load(model).method)
+
+
 @app.command()
 def score(
     photos: Annotated[Path, typer.Argument(help="A folder of photos, or a manifest with `path`.")],
@@ -60,6 +69,7 @@ def predict(table: Descriptors, model: TransferModel, out: OutFile) -> None:
         from streetshift.use.rows import check_output, write_rows
 
     check_output(out, table)
+    _import_method_of(model)
     rows = predict_rows(table, model)
     write_rows(out, rows)
     _report_rows(len(rows), int((~rows["applicable"]).sum()), out)
@@ -100,6 +110,7 @@ def calibrate(
     with importing():
         from streetshift.use.calibrate import calibrate as calibrate_model
 
+    _import_method_of(model)
     print(calibrate_model(table, model, out, target, method).summary, f"\nWrote {out}.")
 
 

@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from streetshift.errors import UserError
 from streetshift.runtime.environment import cache_root
-from streetshift.runtime.hashing import code_digest, digest, files_under
+from streetshift.runtime.hashing import PACKAGE, digest, files_under, package_digest
 from streetshift.runtime.jobs import run_jobs
 from streetshift.settings.compute import Compute
 from streetshift.sources.locations import SPELLINGS
@@ -47,7 +47,7 @@ def score(photos: Rows, model: str | Path, compute: Compute = AUTOMATIC) -> Scor
     paths = sorted(set(listed["path"].dropna()))
     if not paths:
         raise UserError(f"No photo could be scored. The first: {_UNNAMEABLE}")
-    run = digest(identity, code_digest(PartScorer.__module__), compute.device, paths)
+    run = digest(identity, package_digest(PACKAGE), compute.device, paths)
     scorer = PartScorer(model, identity, compute, cache_root().resolve() / "scoring" / run[:32])
     parts = [paths[start : start + _PHOTOS_A_PART] for start in range(0, len(paths), _PHOTOS_A_PART)]
     # The same command, run twice at once, would otherwise delete the other's parts.
