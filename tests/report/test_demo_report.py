@@ -204,6 +204,13 @@ def test_a_difference_is_drawn_as_the_named_method_less_its_reference(project):
         assert 0 != row["mean"] == pytest.approx(means["dann"] - means[reference], abs=1e-6)
 
 
+def test_the_lifelong_findings_name_the_model_that_was_saved(project):
+    only(project, "lifelong")
+    method = read_json(Path("models/lifelong/best/model.json"))["description"]["method"]
+    found = {finding.topic: finding.text for finding in compose().summaries[0].findings}
+    assert f"chose {method} " in found["Model to deploy"]
+
+
 def test_a_copy_replaces_no_other_kind_of_file(project):
     result = CliRunner().invoke(app, ["report", "--out", "params.yaml"])
     assert "must end in .html" in str(result.exception)

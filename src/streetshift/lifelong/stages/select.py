@@ -32,7 +32,7 @@ def run() -> None:
         kind: trust_summary(rows.groupby("city", as_index=False).mean(numeric_only=True))
         for kind, rows in trust.groupby("cities")
     }
-    write_json(METRICS / "trust.json", summary | mark)
+    write_json(METRICS / "trust.json", {"method": method} | summary | mark)
 
 
 def _preparation() -> dict[str, object]:

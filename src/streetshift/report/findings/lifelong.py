@@ -5,6 +5,7 @@ import pandas as pd
 from streetshift.report.document import Finding, Summary
 from streetshift.report.evidence import Pairing, best_first, best_method, worst_cities
 from streetshift.report.findings.trust import trust_findings
+from streetshift.report.glossary import introduce
 from streetshift.report.results import Results
 from streetshift.report.wording import heading, listed, number, with_spread
 
@@ -26,6 +27,7 @@ def lifelong_summary(results: Results) -> Summary:
     scores = results.table("lifelong/cities").pivot(index="city", columns="method", values="spearman")
     learners = scores.drop(columns=REFERENCE, errors="ignore") if len(methods) > 1 else scores
     findings = [Finding("Best method", best_method(learners, "spearman", Pairing()))]
+    findings += _deployment(results, scores)
     for leader in best_first(learners.mean(), "spearman").index[:1]:
         row = methods.set_index("method").loc[leader]
         findings.append(
@@ -36,6 +38,14 @@ def lifelong_summary(results: Results) -> Summary:
     findings.append(Finding("Not estimable", _not_estimable(results, scores)))
     headline = score_cells(methods, "method", ["spearman", "bwt", "worst_city"])
     return Summary("Lifelong: perception scores from photos", findings, headline)
+
+
+def _deployment(results: Results, scores: pd.DataFrame) -> list[Finding]:
+    if not results.has(choice := "metrics/lifelong/trust.json"):
+        return []
+    method = results.json(choice)["method"]
+    text = f"Validation photos alone chose {introduce(method)}. "
+    return [Finding("Model to deploy", f"{text}Its mean test Spearman is {number(scores[method].mean())}.")]
 
 
 def _gap(method: pd.Series) -> str:
