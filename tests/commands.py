@@ -3,10 +3,8 @@
 import os
 import re
 import shlex
-import shutil
 import signal
 import subprocess
-import sys
 import tempfile
 import time
 from contextlib import contextmanager, suppress
@@ -33,24 +31,19 @@ for command in commands:
 
 
 class Terminal:
-    """One person's shell. Their settings and caches are in `home`."""
+    """One person's shell. Their caches are in `home`."""
 
     def __init__(self, home):
         self.home, self.watched = home, home / "watched"
         self.watched.mkdir(parents=True)
-        (home / "gitconfig").write_text("[user]\nname = Test\nemail = test@example.org\n")
-        foreign = re.compile(r"^(AWS|DVC|GIT|HF)_|_PROXY$", re.IGNORECASE)
+        foreign = re.compile(r"^(AWS|HF)_|_PROXY$", re.IGNORECASE)
         self.environment = {name: value for name, value in os.environ.items() if not foreign.search(name)}
         self.environment |= {
-            "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
             "PYTHONPATH": os.pathsep.join([str(WATCHER), *filter(None, [os.environ.get("PYTHONPATH")])]),
-            # DVC runs stages with this. Its default, sh, may report its own end in place of the stage's.
-            "SHELL": shutil.which("bash"),
             "WATCH_FOLDER": str(self.watched),
             "STREETSHIFT_CACHE": str(home / "tokens"),
             "HF_HUB_CACHE": str(home / "hub"),
-            "GIT_CONFIG_GLOBAL": str(home / "gitconfig"),
-            **{f"DVC_{name}_DIR": str(home / "dvc") for name in ("GLOBAL_CONFIG", "SITE_CACHE")},
+            "DVC_SITE_CACHE_DIR": str(home / "dvc"),
         }
 
     def download_backbone(self):

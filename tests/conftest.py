@@ -1,4 +1,8 @@
+import compileall
+import os
 import re
+import shutil
+import sys
 import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -7,7 +11,56 @@ from urllib.parse import unquote
 
 import pytest
 
+from streetshift.runtime.hashing import PACKAGE
+
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+# These take longest, and so go first: a slow file that starts last leaves the other cores idle.
+SLOW = (
+    "tests/faults/test_transfer_runs.py",
+    "tests/test_docs.py",
+    "tests/sharing/",
+    "tests/faults/test_lifelong_runs.py",
+    "tests/test_install.py",
+    "tests/project/",
+    "tests/report/test_demo_report.py",
+    "tests/runtime/test_cluster.py",
+    "tests/test_pipeline.py",
+)
+
+
+def pytest_configure(config):
+    # xdist would start with the files that have the most tests, which are the quickest.
+    config.option.loadscopereorder = False
+    # Hundreds of processes import the package, and under PYTHONDONTWRITEBYTECODE each would compile it.
+    compileall.compile_dir(PACKAGE, quiet=2)
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: [not item.nodeid.startswith(name) for name in SLOW])
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _apart_from_the_user(tmp_path_factory):
+    """No test sees the user's git or DVC settings, cluster, caches, shell or terminal."""
+    home = tmp_path_factory.mktemp("home")
+    (home / "gitconfig").write_text("[user]\nname = Test\nemail = test@example.org\n")
+    ours = {
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
+        # DVC runs stages with this. Its default, sh, may report its own end in place of the stage's.
+        "SHELL": shutil.which("bash"),
+        "GIT_CONFIG_GLOBAL": home / "gitconfig",
+        "GIT_CONFIG_NOSYSTEM": 1,
+        **{f"DVC_{name}_DIR": home / "dvc" for name in ("GLOBAL_CONFIG", "SYSTEM_CONFIG", "SITE_CACHE")},
+        "STREETSHIFT_CACHE": home / "tokens",
+        "no_proxy": f"127.0.0.1,{os.environ.get('no_proxy', os.environ.get('NO_PROXY', ''))}",
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith(("DVC_", "GIT_", "STREETSHIFT_", "FORCE_COLOR", "TTY_", "COLUMNS")):
+                patch.delenv(name)
+        for name, value in ours.items():
+            patch.setenv(name, str(value))
+        yield
 
 
 @pytest.fixture(scope="session")

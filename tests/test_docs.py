@@ -15,9 +15,10 @@ from streetshift.settings.base import PARAMS, read_params
 DOCS = TEMPLATE / "docs"
 
 
-def follow(tutorial, folder):
+def follow(tutorial, folder, **variables):
     script = "".join(re.findall(r"```sh\n(.*?)```", (DOCS / tutorial).read_text(), re.DOTALL))
-    return Terminal(folder / "home").run(script, folder)
+    with Terminal(folder / "home").start(script, folder, **variables) as job:
+        return job.finish()
 
 
 def test_the_analysts_tutorial_goes_from_init_to_a_map(tmp_path):
@@ -32,7 +33,8 @@ def test_the_analysts_tutorial_goes_from_init_to_a_map(tmp_path):
 
 
 def test_the_researchers_tutorial_goes_from_a_question_to_an_archive(tmp_path):
-    printed = follow("tutorial-researcher.md", tmp_path)
+    # As on one core: each further worker imports PyTorch again. The analyst's tutorial has all the cores.
+    printed = follow("tutorial-researcher.md", tmp_path, LOKY_MAX_CPU_COUNT="1")
     assert re.search(r"^green_view,direct,50,.*mae,", printed, re.MULTILINE)
     stages = stages_run(printed)
     assert (stages.count("transfer_prepare@main"), stages.count("transfer_fit@main-direct")) == (1, 2)

@@ -37,10 +37,7 @@ def write_table(path, cities, seed=0):
 
 
 @pytest.fixture(autouse=True)
-def environment(monkeypatch, tmp_path):
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
-    for name, value in {"NAME": "Test", "EMAIL": "test@example.org"}.items():
-        monkeypatch.setenv(f"GIT_AUTHOR_{name}", value), monkeypatch.setenv(f"GIT_COMMITTER_{name}", value)
+def folder(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
 
 
