@@ -139,13 +139,15 @@ class StreetscapesFolder:
         """The images in their file's order, and the order of their ids."""
         wanted = {table: [name for name in TABLES[table] if name in outcomes] for table in TABLES}
         wanted["metadata_common_attributes"] = list(TABLES["metadata_common_attributes"])
-        images = self._images()[0]
-        index = IdIndex(images["image_id"])
+        # Arrow parses, and NumPy sorts, without the interpreter's lock.
         with ThreadPoolExecutor(_TABLES_AT_ONCE) as pool:
-            # Arrow parses and sorts without the interpreter's lock.
+            opening = pool.map(self._open, ["instances", *(name for name in wanted if wanted[name])])
+            images = self._images()[0]
+            order = pool.submit(id_order, images["image_id"])
+            index = IdIndex(images["image_id"])
+            list(opening)
             described = pool.submit(self._described, index)
             parts = [pool.submit(self._aligned, name, wanted[name], index) for name in wanted if wanted[name]]
-            order = pool.submit(id_order, images["image_id"])
         joined = pd.concat([images, *(part.result() for part in parts)], axis=1)
         return joined.assign(described=described.result()), order.result()
 

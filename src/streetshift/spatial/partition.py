@@ -80,7 +80,10 @@ def sampling_keys(ids: pd.Series, seed: int) -> NDArray[np.uint64]:
 
 def within_cap(keys: NDArray[np.uint64], groups: pd.DataFrame, caps: pd.Series | int) -> NDArray[np.bool_]:
     """Keep, in each group of equal rows of `groups`, the rows with the lowest sampling keys."""
-    order = np.argsort(keys, kind="stable")
+    order = np.argsort(keys)
+    # Equal keys are rare, and the sort that keeps their order takes several times as long.
+    if not np.diff(keys[order]).all():
+        order = np.argsort(keys, kind="stable")
     rank = np.empty(len(keys), dtype=np.int64)
     rank[order] = groups.iloc[order].groupby(list(groups.columns), observed=True, dropna=False).cumcount()
     return np.asarray(rank < np.asarray(caps))

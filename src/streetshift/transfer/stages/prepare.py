@@ -1,9 +1,12 @@
 """Partition the source once a spatial setting, and fit the preprocessing on source-training rows."""
 
 import tempfile
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from streetshift.errors import UserError
 from streetshift.features.preprocessing import fit_preprocessing
@@ -29,14 +32,29 @@ from streetshift.transfer.preparation.kept import kept_rows, sharing_one_read, w
 from streetshift.transfer.preparation.typology import crosswalk_counts
 
 
+class _Background(ThreadPoolExecutor):
+    """Work for a second core. Only one table at a time waits in memory to be written."""
+
+    def __init__(self) -> None:
+        super().__init__(1)
+        self._writing: Future[None] = self.submit(lambda: None)
+
+    def write(self, path: Path, table: pd.DataFrame) -> None:
+        self.finish()
+        self._writing = self.submit(write_parquet, path, table)
+
+    def finish(self) -> None:
+        self._writing.result()
+
+
 def run() -> None:
     settings = TransferSettings.load()
-    with atomic(layout.PREPARED) as draft:
+    with atomic(layout.PREPARED) as draft, _Background() as background:
         draft.mkdir()
-        _prepare(settings, draft)
+        _prepare(settings, draft, background)
 
 
-def _prepare(settings: TransferSettings, folder: Path) -> None:
+def _prepare(settings: TransferSettings, folder: Path, background: _Background) -> None:
     source = open_descriptors(settings.source.path, settings.source.columns)
     roles = resolve_columns(source.numeric_columns(), settings.features, settings.tasks)
     corpus = read_corpus(source, settings.source, settings.tasks, settings.composite)
@@ -48,7 +66,7 @@ def _prepare(settings: TransferSettings, folder: Path) -> None:
         raise UserError(f"The task {bare[0]} has no features once vegetation is left out.")
 
     synthetic = is_synthetic(corpus.rows["city"].cat.categories)
-    cities, partitions = _partition(corpus, settings, synthetic, folder)
+    cities, partitions = _partition(corpus, settings, synthetic, folder, background)
     dimensions = matching(corpus.perception.columns, roles.features)
     others = [name for name in roles.features if name not in dimensions]
     if others and all(_has_composite(corpus, rows, settings.partition) for rows in partitions.values()):
@@ -75,17 +93,17 @@ def _prepare(settings: TransferSettings, folder: Path) -> None:
             _write_settings(
                 {name: pd.read_feather(Path(scratch, name)) for name in group}, source, dataset, folder
             )
+    background.finish()
     write_json(folder / layout.DATASET.name, dataset.model_dump())
     _announce(cities[PRIMARY], partitions[PRIMARY])
 
 
 def _partition(
-    corpus: Corpus, settings: TransferSettings, synthetic: bool, folder: Path
+    corpus: Corpus, settings: TransferSettings, synthetic: bool, folder: Path, background: _Background
 ) -> tuple[dict[str, dict[str, City]], dict[str, pd.Series]]:
     """Write each setting's manifest; return its cities, and the partition of each row that it keeps."""
     rows, partition = corpus.rows, settings.partition
-    # Rows without any label come last, so that a cap never drops a scarce label for one of them.
-    keys = sampling_keys(rows["image_id"], partition.seed) >> 1 | (~rows["labelled"]).to_numpy("uint64") << 63
+    keys = background.submit(_cap_keys, rows, partition.seed)
     missing = {f"{name}_missing": rows[name].isna() for name in settings.tasks}
     if len(corpus.perception.columns):
         missing[f"{COMPOSITE}_missing"] = corpus.perception.isna().any(axis=1)
@@ -98,10 +116,17 @@ def _partition(
             cities[setting] = choose_roles(rows, split, partition, settings.cities)
         else:
             cities[setting] = carry_roles(rows, split, partition, setting, cities[PRIMARY])
-        fates = assign_fates(rows, split, cities[setting], partition, keys)
-        write_parquet(layout.manifest_path(setting, folder), population.join(fates))
+        fates = assign_fates(rows, split, cities[setting], partition, keys.result())
+        background.write(layout.manifest_path(setting, folder), population.join(fates))
         partitions[setting] = fates.loc[fates["fate"] != EXCLUDED, "fate"]
     return cities, partitions
+
+
+def _cap_keys(rows: pd.DataFrame, seed: int) -> NDArray[np.uint64]:
+    """Rows without any label come last, so that a cap never drops a scarce label for one of them."""
+    return np.asarray(
+        sampling_keys(rows["image_id"], seed) >> 1 | (~rows["labelled"]).to_numpy("uint64") << 63
+    )
 
 
 def _has_composite(corpus: Corpus, partition: pd.Series, settings: Partition) -> bool:
