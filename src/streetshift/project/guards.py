@@ -91,7 +91,10 @@ def refuse_linked_folders(data: Path) -> None:
 def _require_fingerprinted_code(inputs: list[Path]) -> None:
     """DVC would record the results as those of the code in the fingerprint."""
     if under_dvc() and not all(is_current(p) for p in inputs if p.parent == FINGERPRINTS):
-        raise UserError("This stage's code changed after its fingerprint was written. Run `dvc repro` again.")
+        raise UserError(
+            "This stage's code changed after its fingerprint was written. "
+            "Run `streetshift fingerprint`, then `dvc repro`."
+        )
 
 
 def _declared_paths(

@@ -49,8 +49,8 @@ def _mend_settings(params: dict[str, Any]) -> list[str]:
         params["code"] = INSTALLED.as_posix()
         changes.append("Added the setting code.")
     # A method checks its own options, and only when it is fitted.
-    options = (params.get("transfer") or {}).get("options")
-    for method, known in defaults["transfer"]["options"].items() if options else ():
+    options = (params.get("transfer") or {}).get("options") or {}
+    for method, known in defaults["transfer"]["options"].items():
         if options.get(method) is None:
             options[method] = {}
             changes.append(f"Added the setting transfer.options.{method}.")
