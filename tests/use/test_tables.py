@@ -69,7 +69,7 @@ def test_intervals_and_sets_cover_where_they_were_calibrated_and_the_metrics_mea
 def test_strange_and_empty_rows_are_flagged(model, prepared):
     rows = prepared[prepared["partition"] == "source_train"].dropna(subset="green_view").head(3).copy()
     features = list(rows.columns[rows.columns.get_loc("Bird") :])
-    rows.loc[rows.index[1], features], rows.loc[rows.index[2], features] = 500, np.nan
+    rows.loc[rows.index[1], features], rows.loc[rows.index[2], features[3:]] = 500, np.nan
     assert predict(rows, model)["applicable"].tolist() == [True, False, False]
 
 

@@ -8,8 +8,6 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.spatial.distance import pdist
-from sklearn.metrics import pairwise_distances_argmin_min
 
 Matrix = NDArray[np.floating]
 
@@ -30,6 +28,9 @@ class Applicability:
     @classmethod
     def fit(cls, features: Matrix, cities: ArrayLike) -> Self:
         """The threshold is the upper whisker of the index across cities; a lone city is halved at random."""
+        # Slow to import, and using a model needs none of SciPy.
+        from scipy.spatial.distance import pdist
+
         scale = np.where(np.ptp(features, axis=0) > 0, features.std(axis=0, dtype=float), 1.0)
         scaled = features / scale
         unit = float(pdist(scaled[:: -(-len(scaled) // _ROWS_FOR_THE_UNIT)]).mean()) or 1.0
@@ -84,4 +85,14 @@ def _surely_beyond(rows: Matrix, reference: Matrix, reach: float) -> NDArray[np.
 
 
 def _nearest(rows: Matrix, reference: Matrix) -> NDArray[np.float64]:
-    return np.asarray(pairwise_distances_argmin_min(rows, reference)[1]) if len(rows) else np.empty(0)
+    """In NumPy, since importing scikit-learn takes longer than scoring a dozen photos."""
+    rows, reference = np.asarray(rows, dtype=float), np.asarray(reference, dtype=float)
+    own = np.column_stack([rows, np.ones(len(rows))])
+    others = np.column_stack([-2 * reference, np.square(reference).sum(axis=1)])
+    least = np.full(len(rows), np.inf)
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        some = slice(start, start + _ROWS_AT_ONCE)
+        for first in range(0, len(others), _ROWS_AT_ONCE):
+            squares = others[first : first + _ROWS_AT_ONCE] @ own[some].T
+            least[some] = np.minimum(least[some], squares.min(axis=0))
+    return np.asarray(np.sqrt(np.maximum(least + np.square(rows).sum(axis=1), 0)))

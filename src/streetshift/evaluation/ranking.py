@@ -1,8 +1,8 @@
 """Rank agreement, and how it moves along a stream of cities."""
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from scipy.stats import rankdata
 
 # With two labelled rows a rank correlation can only be 1 or -1.
 FEWEST_ROWS = 3
@@ -21,7 +21,8 @@ def spearman(predicted: ArrayLike, truth: ArrayLike) -> float:
         return np.nan
     if np.ptp(scores) == 0:
         return 0.0
-    return float(np.corrcoef(rankdata(scores), rankdata(labels))[0, 1])
+    # Not SciPy's ranks: importing them would add half a second to every command that loads a model.
+    return float(np.corrcoef(pd.Series(scores).rank(), pd.Series(labels).rank())[0, 1])
 
 
 def mean_spearman(predicted: ArrayLike, truth: ArrayLike) -> float:

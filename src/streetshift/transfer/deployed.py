@@ -60,8 +60,8 @@ class Deployed:
                 f"{name}_low": values - self.radius,
                 f"{name}_high": values + self.radius,
             }
-        # Imputation would make a row without any feature look perfectly ordinary.
-        described = rows[encoding.features].notna().any(axis=1)
+        # Imputation would make a row that lacks most features look perfectly ordinary.
+        described = rows[encoding.features].notna().mean(axis=1) >= 0.5
         applicable = self.applicability.applies(encoding.inputs(rows).features) & described
         return pd.DataFrame(columns, index=rows.index).assign(applicable=applicable)
 
