@@ -1,7 +1,7 @@
 """Delimited text to grids of cells, a block at a time."""
 
-import codecs
 import csv
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -9,6 +9,7 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
+import charset_normalizer
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
@@ -17,6 +18,8 @@ from streetshift.errors import UserError
 from streetshift.sources import limits
 from streetshift.sources.lines import RowNumbers, count_lines, pick_lines
 
+# Each accepts more than the one before, so the first that fits is the likeliest.
+_ENCODINGS = ["utf_16", "utf_8", "cp1252", "utf_16_le"]
 # On a tie the comma comes last, since it is also a decimal mark.
 _SEPARATORS = "\t;|,"
 _SAMPLE_LINES = 200
@@ -161,10 +164,7 @@ def _grid(block: pa.Table, numbers: pd.Index | RowNumbers, columns: Sequence[int
 
 
 def _encoding(path: Path) -> str:
-    """Judged on the first stretch that is not plain ASCII, which may be far down.
-
-    Library detectors judge how much like prose the text is, and so refuse tables of ids and units.
-    """
+    """Judged on the first stretch that is not plain ASCII, which may be far down."""
     with path.open("rb") as stream:
         stretches = iter(lambda: stream.read(_SAMPLE_BYTES) + stream.readline(_BLOCK_BYTES), b"")
         first = next(stretches, b"")
@@ -173,18 +173,14 @@ def _encoding(path: Path) -> str:
             if not first.isascii()
             else next((more for more in islice(stretches, _SAMPLES_SEARCHED) if not more.isascii()), first)
         )
-    if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf_16"
-    if first[1:8:2] == b"\0\0\0\0":
-        return "utf_16_le"
-    # Accented letters of Windows-1252 seldom make a UTF-8 character. One stray byte is reported later.
-    text = sample.decode(errors="surrogateescape")
-    strays = len(re.findall("[\udc80-\udcff]", text))
-    if 2 * strays <= len(re.findall("[^\0-\x7f]", text)):
-        return "utf8"
-    if re.search("[\0\ufffd]", sample.decode("cp1252", errors="replace")):
+    # In UTF-16 the line's end is half of a character.
+    sample = sample.removesuffix(b"\n") if len(sample) % 2 else sample
+    # Its threshold and ranking measure likeness to prose, which tables of ids and units lack.
+    readings = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=math.inf)
+    possible = [reading.encoding for reading in readings if "\0" not in str(reading)]
+    if not possible:
         raise UserError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8 CSV.")
-    return "cp1252"
+    return min(possible, key=_ENCODINGS.index).replace("utf_8", "utf8")
 
 
 def _odd_header(rows: list[list[str]], width: int) -> list[str] | None:
