@@ -19,15 +19,6 @@ WATCHER = Path(__file__).parent / "watcher"
 BACKBONE = "tiny/backbone"
 # Only a hang takes this long, however busy the machine is.
 PATIENCE_SECONDS = 900
-EVERY_STAGE = """
-from dvc.repo import Repo
-from streetshift.cli import app
-
-with Repo() as repo:
-    commands = [stage.cmd.split()[1:] for stage in repo.index.stages]
-for command in commands:
-    app(command, standalone_mode=False)
-"""
 
 
 class Terminal:
@@ -80,10 +71,6 @@ class Terminal:
         """What it printed."""
         with self.start(script, folder) as job:
             return job.finish(fails=fails)
-
-    def reproduce_quickly(self, project):
-        """What `dvc repro` leaves, for a third of the cost: one process imports the libraries once."""
-        self.run(f"python -c {shlex.quote(EVERY_STAGE)} && dvc commit --force", project)
 
     @contextmanager
     def paused(self, script, folder, before, after=0, processes=1):

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from every_stage import reproduce_in_process
 from projects import change_settings
 
 from streetshift.cli import main
@@ -84,7 +85,7 @@ def reproduce(options=""):
 
 def test_a_project_from_first_run_to_export(project, streetshift, tmp_path):
     (tmp_path / "streets.csv").unlink()
-    assert "transfer_fit@main-dann" in reproduce()
+    reproduce_in_process()
     metrics = json.loads(Path("metrics/transfer.json").read_text())
     assert metrics["green_view"]["dann"]["mae"]["mean"] < metrics["green_view"]["constant"]["mae"]["mean"]
     assert Path("metrics/lifelong.json").read_text() == Path("metrics/income.json").read_text() == "{}\n"

@@ -2,9 +2,11 @@
 
 import re
 import shutil
+from contextlib import chdir
 
 import pytest
 from commands import Terminal, documented_commands, set_options, stages_run
+from every_stage import reproduce_in_process
 from projects import TINY_TRANSFER
 
 from streetshift.project.fingerprints import is_same_code
@@ -23,7 +25,8 @@ def test_experiments_run_queue_and_compare(tmp_path):
     terminal, study = Terminal(tmp_path / "home"), tmp_path / "my-study"
     options = set_options(TINY_TRANSFER | {"transfer.methods": ["constant", "dann"]})
     terminal.run(f"streetshift init my-study --study transfer {options}", tmp_path)
-    terminal.reproduce_quickly(study)
+    with chdir(study):
+        reproduce_in_process()
     terminal.run("git add --all && git commit --message results", study)
 
     def error():

@@ -2,12 +2,14 @@
 
 import base64
 import re
+import shlex
 import shutil
 import sqlite3
 import sys
 import zipfile
 from contextlib import closing
 
+import every_stage
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
@@ -40,7 +42,7 @@ def author(root):
 @pytest.fixture(scope="module")
 def study(root, author):
     author.run(f"streetshift init my-study {set_options(SETTINGS)}", root)
-    author.reproduce_quickly(root / "my-study")
+    author.run(f"python {shlex.quote(every_stage.__file__)}", root / "my-study")
     author.run(DOCUMENTED["Push to a folder"], root / "my-study")
     return root / "my-study"
 
@@ -160,7 +162,7 @@ def test_no_artefact_holds_an_absolute_path_or_a_voter_id(root, study, author, t
 
 def test_the_watcher_sees_the_commands_and_catches_a_planted_contact(study, author, file_server, tmp_path):
     watched = "\n".join(author.recorded("processes"))
-    assert all(command in watched for command in ("streetshift init", "app(command", "dvc repro", "dvc push"))
+    assert all(command in watched for command in ("streetshift init", "every_stage", "dvc repro", "dvc push"))
 
     terminal, port = Terminal(tmp_path / "home"), file_server.url.rpartition(":")[2]
     calls = (f"socket().connect(('127.0.0.1', {port}))", f"getaddrinfo('127.0.0.1', {port})")
