@@ -5,7 +5,7 @@ BIN := $(CURDIR)/.venv/bin
 # DVC finds `streetshift` on the PATH.
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-install lint bench stages
+.PHONY: demo test test-install lint bench
 
 demo: $(INSTALLED)
 	"$(BIN)/dvc" repro
@@ -28,10 +28,6 @@ CASES ?= transfer_fits hvsp_step hvsp_stream embed_photos score_photos prepare r
 	photo_memory prepare_at_scale paper_stream commands
 bench: $(INSTALLED)
 	@failed=0; for case in $(CASES); do "$(BIN)/python" benchmarks/$$case.py || failed=1; done; exit $$failed
-
-# Writes each stage's imports into dvc.yaml.
-stages: $(INSTALLED)
-	"$(BIN)/python" tests/stage_code.py
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

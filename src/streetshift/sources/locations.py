@@ -47,11 +47,9 @@ def read_locations(table: Table, names: Columns, *, need_positions: bool = True)
 
 def parse_locations(table: Table, found: dict[str, str]) -> pd.DataFrame:
     """The part of `read_locations` that can be done batch by batch. Repeated text is categorical."""
-    rows = {"image_id": table.text(found["image_id"]), "city": table.categories(found["city"])}
+    rows = {"image_id": table.ids(found["image_id"]), "city": table.categories(found["city"])}
     for name, values in rows.items():
         table.refuse(found[name], values.isna(), f"is not allowed: every row needs its {name}.")
-    rounded = rows["image_id"].str.fullmatch(r"\d([.,]\d+[eE]|E)\+\d+")
-    table.refuse(found["image_id"], rounded, "is an id that a spreadsheet has rounded. Export ids as text.")
     nothing = pd.Series(np.nan, index=table.cells.index)
     for name in ("lat", "lon", "year"):
         rows[name] = table.numbers(found[name]) if name in found else nothing

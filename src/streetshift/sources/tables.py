@@ -86,6 +86,12 @@ class Table:
     def text(self, column: str) -> pd.Series:
         return _text(self.cells[column])
 
+    def ids(self, column: str) -> pd.Series:
+        ids = self.text(column)
+        rounded = ids.str.fullmatch(r"\d([.,]\d+[eE]|E)\+\d+")
+        self.refuse(column, rounded, "is an id that a spreadsheet has rounded. Export ids as text.")
+        return ids
+
     def labels(self, column: str, missing: tuple[str, ...] = MISSING) -> pd.Series:
         """Text in which the usual spellings of "no value" are missing."""
         return _labels(self.cells[column], missing)

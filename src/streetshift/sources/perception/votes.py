@@ -32,7 +32,7 @@ def read_vote_table(path: Path) -> Table:
 def read_votes(table: Table, *, unnamed: str = UNNAMED, by_time: bool = True) -> pd.DataFrame:
     """Every row of `table` as VOTE_COLUMNS: by time where it gives times, else in file order."""
     fix = "Votes need the columns left, right and winner."
-    left, right = (_ids(table, table.require(*side, fix=fix)) for side in (LEFT, RIGHT))
+    left, right = (table.ids(table.require(*side, fix=fix)) for side in (LEFT, RIGHT))
     winner = table.text(winner_column := table.require(*_OUTCOME, fix=fix))
     named = _side_of(winner, left, right)
     outcome = winner.str.lower().map(_OUTCOME_WORDS).astype("str").fillna(named)
@@ -59,13 +59,6 @@ def read_votes(table: Table, *, unnamed: str = UNNAMED, by_time: bool = True) ->
         # Votes cast in the same instant are ordered by content, so that row order never matters.
         votes = votes.assign(time=times).sort_values(["time", "left", "right", "dimension", "outcome"])
     return votes[list(VOTE_COLUMNS)].astype(VOTE_COLUMNS).reset_index(drop=True)
-
-
-def _ids(table: Table, column: str) -> pd.Series:
-    ids = table.text(column)
-    rounded = ids.str.fullmatch(r"\d[.,]\d+[eE]\+\d+")
-    table.refuse(column, rounded, "is an id that a spreadsheet has rounded. Export ids as text.")
-    return ids
 
 
 def _side_of(winner: pd.Series, left: pd.Series, right: pd.Series) -> pd.Series:
