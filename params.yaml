@@ -205,7 +205,6 @@ lifelong:
     analytic:
       penalty: auto
       worst_city_weight: 1
-      blocks: 2  # how many of the backbone's last blocks give features
       blending: 0.25  # how far related dimensions borrow from each other; 0 suits many or precise labels
       mirror: false  # average with the mirror image: a little better, for a second backbone pass
   experiment:

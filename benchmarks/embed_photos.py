@@ -27,7 +27,7 @@ def ours(images, precision):
     start = time.perf_counter()
     photos = embedder.photos(images[: -cpu_count()])
     seconds = (time.perf_counter() - start) / len(photos)
-    return seconds, np.stack([photo.features["summary"][-1].float().flatten() for photo in photos[:COMPARED]])
+    return seconds, np.stack([photo.features["summary"].float().flatten() for photo in photos[:COMPARED]])
 
 
 def baseline(paths, launched):
@@ -54,7 +54,7 @@ def cached_against_baseline(images):
     from streetshift.lifelong.tokens import Encoding
 
     cached = Embedder(Encoding(BASE, 224, 0), on_cpu("bfloat16")).cache.read(images["sha256"])
-    found = np.stack([cached[sha256]["summary"][-1].float().flatten() for sha256 in images["sha256"]])
+    found = np.stack([cached[sha256]["summary"].float().flatten() for sha256 in images["sha256"]])
     expected = pool(pretrained(BASE)(decode(images["path"], FRAME)).last_hidden_state)
     return 0.0, cosine(found, expected.flatten(1).numpy())
 

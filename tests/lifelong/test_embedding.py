@@ -41,11 +41,14 @@ def test_the_two_parts_of_a_cut_backbone_equal_the_librarys_whole(family, blocks
     name = str(backbones / family)
     width, height = locate(name).frame((400, 230), 32)
     pixels = torch.randn(2, 3, height, width)
-    whole = AutoModel.from_pretrained(name)(pixels)
+    library, units = AutoModel.from_pretrained(name), []
+    if family == "dinov2":
+        library.encoder.layer[-1].mlp.fc2.register_forward_pre_hook(lambda _, given: units.extend(given))
+    whole, backbone = library(pixels), load_backbone(name, blocks)
     expected = whole.pooler_output.flatten(1)
     if family == "dinov2":
         expected = torch.cat([expected, whole.last_hidden_state[:, 1:].mean(dim=1)], dim=1)
-    backbone = load_backbone(name, blocks)
+        torch.testing.assert_close(backbone(pixels)["units"], units[0][:, 1:].mean(dim=1))
     torch.testing.assert_close(backbone.tail()(backbone(pixels)["tokens"]), expected)
 
 
@@ -101,14 +104,14 @@ def test_a_changed_photo_is_refused_not_cached(embedder, drawn):
         embedder.photos(drawn[:1].assign(path=drawn["path"][1]))
 
 
-def test_the_mirrored_summary_is_that_of_the_mirror_image(embedder, drawn, workspace):
+def test_the_mirrored_units_are_those_of_the_mirror_image(embedder, drawn, workspace):
     photo = Image.open(drawn["path"][0]).resize((70, 56))
     photo.save("a.png")
     ImageOps.mirror(photo).save("b.png")
     images = table(workspace / "a.png", workspace / "b.png")
     a, b = Embedder(Encoding(embedder.encoding.backbone, 62, 0, mirrored=True), CPU).photos(images)
-    assert torch.equal(a.features["mirrored_summary"], b.features["summary"])
-    assert not torch.equal(a.features["summary"], b.features["summary"])
+    assert torch.equal(a.features["mirrored_units"], b.features["units"])
+    assert not torch.equal(a.features["units"], b.features["units"])
 
 
 def test_a_wrong_backbone_is_a_one_line_error(recipe, backbones, workspace):

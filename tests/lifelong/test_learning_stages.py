@@ -17,6 +17,7 @@ from streetshift.lifelong.paths import BEST_MODEL, METHOD_MODELS, METRICS, PREDI
 from streetshift.lifelong.stages import embed, experiment, explain, fit, folds, score, select, summary
 from streetshift.project.studies.lifelong_presets import PAPER
 from streetshift.runtime.files import WORK, read_json, write_json
+from streetshift.runtime.hashing import files_under
 from streetshift.runtime.shards import as_shard
 from streetshift.settings.lifelong import LifelongSettings
 
@@ -34,7 +35,7 @@ def project(drawn, backbones, workspace):
 def fitted(method):
     """A method's predictions and model, as bytes."""
     fit.run(method)
-    files = [PREDICTIONS / f"{method}.parquet", *sorted((METHOD_MODELS / method).iterdir())]
+    files = [PREDICTIONS / f"{method}.parquet", *files_under([METHOD_MODELS / method])]
     return [path.read_bytes() for path in files]
 
 

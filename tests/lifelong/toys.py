@@ -104,11 +104,12 @@ def write_project(images: pd.DataFrame, params: dict, votes: list | None = None)
 
 
 def made_up(city: str, labels: torch.Tensor, pooled: torch.Tensor | None = None) -> Examples:
-    """Examples with random tokens, and `pooled` (photos x 2 WIDTH) as their class and mean patch token."""
+    """Examples with random tokens, and `pooled` (photos x 2 WIDTH) as their summary and half their units."""
     photos = []
     for row in range(len(labels)):
-        summary = torch.randn(2, 2, WIDTH)
+        summary, units = torch.randn(2, 2, WIDTH)
         if pooled is not None:
-            summary[-1] = pooled[row].view(2, WIDTH)
-        photos.append(Photo(f"{city}{row}", city, {"tokens": torch.randn(13, WIDTH), "summary": summary}))
+            summary = pooled[row].view(2, WIDTH)
+        features = {"summary": summary, "units": torch.cat([units, summary]).flatten()}
+        photos.append(Photo(f"{city}{row}", city, {"tokens": torch.randn(13, WIDTH)} | features))
     return Examples.of(photos, labels)

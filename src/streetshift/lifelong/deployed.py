@@ -38,7 +38,7 @@ _KIND = "lifelong trust"
 def describe(photos: Sequence[Photo], family: str) -> NDArray[np.float32]:
     """One vector a photo: DINOv2's class token and mean patch, or another backbone's mean token."""
     if "summary" in photos[0].features:
-        return torch.stack([photo.features["summary"][-1].flatten() for photo in photos]).float().numpy()
+        return torch.stack([photo.features["summary"].flatten() for photo in photos]).float().numpy()
     grid = (1, 2) if family == "resnet" else (0, 1)
     return torch.stack([photo.features["tokens"].float().mean(dim=grid) for photo in photos]).numpy()
 

@@ -152,7 +152,7 @@ class Embedder:
         with autocast(device, self.compute.precision):
             fields = backbone(pixels)
         if encoding.mirrored:
-            fields = {"mirrored_summary": fields["summary"]}
+            fields = {"mirrored_units": fields["units"]}
         stored = {name: values.half().contiguous() for name, values in fields.items()}
         if not all(values.isfinite().all() for values in stored.values()):
             raise UserError(f"The backbone {encoding.backbone} gives values beyond 16-bit floats.")

@@ -30,13 +30,9 @@ _RESAMPLES = 2000
 
 
 def contenders(probe: Recipe[Any], analytic: Recipe[Any]) -> dict[str, Recipe[Any]]:
-    """Both learners, and the analytic one with each ingredient in turn switched the other way."""
+    """Both learners, and the analytic one with each option in turn switched the other way."""
     options = analytic.options
-    changes = {
-        "blocks": 1 if options.blocks > 1 else 2,
-        "blending": 0 if options.blending else 0.25,
-        "mirror": not options.mirror,
-    }
+    changes = {"blending": 0 if options.blending else 0.25, "mirror": not options.mirror}
     varied = {
         f"analytic with {name}={value}".lower(): replace(
             analytic, options=options.model_copy(update={name: value})

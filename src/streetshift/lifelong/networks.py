@@ -55,8 +55,7 @@ class Network(nn.Module, ABC):
 
     def summaries(self, photos: Sequence[Photo]) -> Tensor:
         """The frozen DINOv2's class token and mean patch token: photos x 2 x width."""
-        pooled = [photo.features["summary"][-1] for photo in photos]
-        return stack_features(pooled, self.device)
+        return stack_features((photo.features["summary"] for photo in photos), self.device)
 
     def over_tokens(
         self, photos: Sequence[Photo], encode: Callable[[list[Tensor], list[int]], Tensor]

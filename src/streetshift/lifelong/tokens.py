@@ -19,7 +19,7 @@ from streetshift.runtime.hashing import digest
 
 # Raise this whenever a change to views.py or backbones/ alters what is cached. Hashing that code
 # instead would throw away hours of embedding over a renamed variable.
-_CONTENT_VERSION = 2
+_CONTENT_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Encoding:
     backbone: str
     side: int
     trainable_blocks: int
-    # Also summarise the photo's mirror image, at the cost of a second pass.
+    # Also keep the units of the photo's mirror image, at the cost of a second pass.
     mirrored: bool = False
 
 

@@ -128,7 +128,6 @@ class ProbeOptions(Section):
 
 
 class AnalyticOptions(ProbeOptions):
-    blocks: Annotated[int, Field(ge=1, le=4)]
     blending: Fraction
     mirror: bool
 

@@ -16,7 +16,7 @@ class Tail(nn.Module):
 
 
 class Backbone(nn.Module, ABC):
-    """`forward` maps a batch of pixels to what is cached: `tokens`, and for some `summary`."""
+    """`forward` maps a batch of pixels to what is cached: `tokens`, and for some `summary` and `units`."""
 
     @abstractmethod
     def forward(self, pixels: Tensor) -> dict[str, Tensor]:

@@ -1,10 +1,11 @@
 """DINOv2. Its tokens are the class token followed by the patches, row by row.
 
-It also gives a `summary`: the class token and the mean patch token of each of its last blocks.
+It also gives a `summary`, the last class token and mean patch token, and `units`, the last block's hidden
+units averaged over the patches.
 """
 
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import torch
 from safetensors.torch import load_file
@@ -14,8 +15,6 @@ from streetshift.lifelong.backbones.base import Backbone, Tail, cut
 from streetshift.lifelong.backbones.dinov2_layers import Block, Scaled, Stem, layer_norm, under
 from streetshift.lifelong.backbones.linear import Linear
 from streetshift.runtime.files import read_json
-
-SUMMARISED_BLOCKS = 4
 
 
 def patch_tokens(tokens: Tensor) -> Tensor:
@@ -53,13 +52,17 @@ class Dinov2(Backbone):
 
     def forward(self, pixels: Tensor) -> dict[str, Tensor]:
         # The states stay in float32 whatever the layers compute in, so that rounding does not pile up.
-        states = [self.stem(pixels)]
-        for block in [*self.frozen, *self.trainable]:
-            states.append(block(states[-1]))
-        normed = [self.norm(state) for state in states[-SUMMARISED_BLOCKS:]]
+        state = at_cut = self.stem(pixels)
+        blocks: list[Any] = [*self.frozen, *self.trainable]
+        for depth, block in enumerate(blocks, start=1):
+            state, units = block.with_units(state)
+            if depth == len(self.frozen):
+                at_cut = state
+        normed = self.norm(state)
         return {
-            "tokens": states[len(self.frozen)] if self.trainable else normed[-1],
-            "summary": torch.stack([pool(tokens) for tokens in normed], dim=1),
+            "tokens": at_cut if self.trainable else normed,
+            "summary": pool(normed),
+            "units": patch_tokens(units).mean(dim=1, dtype=torch.float32),
         }
 
     def tail(self) -> Tail:

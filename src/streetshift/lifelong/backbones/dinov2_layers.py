@@ -89,6 +89,10 @@ class Block(nn.Module):
 
     def forward(self, tokens: Tensor, prefix: Tensor | None = None) -> Tensor:
         """Attention also sees `prefix`: photos x (keys, values) x length x width."""
+        return self.with_units(tokens, prefix)[0]
+
+    def with_units(self, tokens: Tensor, prefix: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """The output, and the feed-forward layer's hidden units."""
         parts = list(self.qkv(self.norm1(tokens)).chunk(3, dim=2))
         if prefix is not None:
             parts[1:] = (torch.cat([prefix[:, i].to(x.dtype), x], dim=1) for i, x in enumerate(parts[1:]))
@@ -100,8 +104,7 @@ class Block(nn.Module):
             hidden = functional.silu(gate) * passed
         else:
             hidden = functional.gelu(hidden)
-        output: Tensor = tokens + self.contract(hidden)
-        return output
+        return tokens + self.contract(hidden), hidden
 
 
 def _attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:

@@ -19,10 +19,10 @@ class Analytic(Probe[AnalyticOptions]):
         return Encoding(recipe.backbone.name, recipe.backbone.side, 0, mirrored=recipe.options.mirror)
 
     def features(self, photos: Sequence[Photo]) -> Tensor:
-        views = ["summary", "mirrored_summary"] if self.options.mirror else ["summary"]
-        blocks = self.options.blocks
-        pooled = [stack_features(photo.features[view][-blocks:] for photo in photos) for view in views]
-        return torch.stack(pooled).mean(dim=0).flatten(1)
+        """A wide, learnt expansion of the patch tokens, which the backbone computes anyway."""
+        views = ["units", "mirrored_units"] if self.options.mirror else ["units"]
+        pooled = [stack_features(photo.features[view] for photo in photos) for view in views]
+        return torch.stack(pooled).mean(dim=0)
 
     def solve(self, statistics: Statistics) -> tuple[Tensor, Tensor]:
         return blend_dimensions(statistics, *super().solve(statistics), self.options.blending)

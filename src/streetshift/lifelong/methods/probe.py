@@ -45,7 +45,7 @@ class Probe(Learner[RidgeOptions]):
         self.linear = _Arrays("weights", "intercepts")
 
     def features(self, photos: Sequence[Photo]) -> Tensor:
-        return stack_features(photo.features["summary"][-1] for photo in photos).flatten(1)
+        return stack_features(photo.features["summary"] for photo in photos).flatten(1)
 
     def add_city(self, city: str) -> None:
         super().add_city(city)
