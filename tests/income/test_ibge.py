@@ -91,3 +91,9 @@ def test_a_corrupted_archive_is_reported(tmp_path):
     path.write_bytes(content)
     with pytest.raises(UserError, match="Download it again"):
         read_outcome_table(path)
+
+
+def test_a_key_of_any_scheme_is_refused_with_an_exponent_and_no_decimals(tmp_path):
+    (tmp_path / "zones.csv").write_text("zone,income\n99999,1\n1e+05,2\n")
+    with pytest.raises(UserError, match="a spreadsheet has rounded"):
+        outcomes(tmp_path / "zones.csv", "income", key="zone")

@@ -39,8 +39,11 @@ def read_outcome_table(path: Path) -> Table:
 def read_keys(table: Table, key: str) -> pd.Series:
     """The key of every row, as text."""
     column = table.require(key, fix="If the key has another name, set income.source.key_column.")
-    keys = table.ids(column)
+    keys = table.text(column)
     table.refuse(column, keys.isna(), "is not allowed: every row needs its key.")
+    # Stricter than `Table.ids`: R writes 100000 as 1e+05, which would match no polygon's key.
+    rounded = keys.str.fullmatch(r"\d([.,]\d+)?[eE]\+\d+")
+    table.refuse(column, rounded, "is a key that a spreadsheet has rounded. Use the file as published.")
     if _is_ibge(key):
         keys = keys.str.upper().str.replace(r"[.,]0+$", "", regex=True)
         table.refuse(column, ~keys.str.fullmatch("[0-9]{15}P?"), "is not a tract key of 15 digits.")
