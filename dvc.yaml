@@ -59,6 +59,7 @@ stages:
       params:
         - transfer.source.path
         - transfer.source.columns
+        - transfer.source.ranges
         - transfer.tasks
         - transfer.composite
         - transfer.features.vegetation
@@ -217,6 +218,8 @@ stages:
       params:
         - photos.source
         - photos.columns
+        - photos.ranges
+        - photos.outcomes
         - photos.bounds
         - photos.indicator
         - photos.ratings

@@ -25,6 +25,8 @@ transfer:
     path: data/demo/transfer
     # The table's own names for the standard columns; null finds the usual spellings.
     columns: {image_id: null, city: null, lat: null, lon: null, sequence_id: null, year: null}
+    # The values that a column can hold, such as {green_view: [0, 1], "*": [0, null]}; others are missing.
+    ranges: {}
     crosswalk: data/typology_crosswalk.csv
   cities:
     source: []  # empty: the source_count best-covered cities
@@ -104,6 +106,8 @@ photos:
   source: data/demo/lifelong
   # Your manifest's names for these columns; null looks for the usual spellings.
   columns: {image_id: null, path: null, city: null, lat: null, lon: null, sequence_id: null, year: null}
+  ranges: {}  # the values that a column can hold, such as {safe: [0, 10]}; others are missing
+  outcomes: {}  # your votes' words for left, right, equal or skip, such as {A: left, B: right}
   # The dimensions to learn, each with the scores that stand for 0 and 1. `init` fills them in.
   bounds:
     safe: [0, 50]
@@ -125,6 +129,7 @@ photos:
     column_m: 200
     buffer_m: 100
     seed: 0
+    rate_first: false  # true, as in the paper, lets votes on held-out photos inform training labels
   minimums: {train: 10, val: 3, test: 3}  # images a city; a city with fewer is left out and listed
   caps: {train: null, val: null, test: null}  # images a city
   exact_counts: {}  # counts that the gate insists on, such as {Boston: {test: 75}}
@@ -235,6 +240,7 @@ income:
     settlement_key_column: cd_fcu
     images: streetscapes  # a descriptor table or folder; `synthetic` generates images inside the tracts
     columns: {image_id: null, city: null, lat: null, lon: null, sequence_id: null, year: null}
+    ranges: {}  # the values that a column can hold, such as {income: [0, null]}; others are missing
   # Each area is a source for all the others. A lone area is cut into two halves.
   areas:
     column: NM_MUN

@@ -56,7 +56,7 @@ def write_manifest(folder, *streets):
 
 
 def read(source, **wanted):
-    return read_collection(source, Wanted(DEFAULTS.columns, **wanted))
+    return read_collection(source, Wanted(DEFAULTS, **wanted))
 
 
 def start_project(data, *assignments, **request):

@@ -126,7 +126,7 @@ def test_a_manifest_gives_scores_and_not_metadata():
 @pytest.mark.parametrize(
     ("lines", "message"),
     [
-        (["image_id,city,safe", "a,Lund,1"], "no column 'path'.*photos.columns.path"),
+        (["image_id,city,safe", "a,Lund,1"], "no column 'path'.*--columns path="),
         (["image_id,city,path,safe", "a,Lund,a.jpg,1", "b,Lund,b.jpg,1O"], "'safe', data row 2"),
         (["image_id,city,path,safe,safe_sd", "a,Lund,a.jpg,1,-1"], "not a standard deviation"),
         (["image_id,city,path,safe,safety", "a,Lund,a.jpg,1,2"], "rename the column 'safety'"),

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from properties import seeded
 
 from streetshift.errors import UserError
-from streetshift.settings.columns import Columns
+from streetshift.settings.columns import AS_SAVED
 from streetshift.sources import delimited, ids, limits, lines, table_formats
 from streetshift.sources.descriptors import open_descriptors
 from streetshift.sources.perception.archives import unpacked
@@ -24,7 +24,7 @@ TABLE = pd.DataFrame(
         "city": ["Lund"] * (ROWS - 5) + ["Zürich"] * 5,
         "lat": 50.0,
         "lon": 10.0,
-        "cars": np.arange(ROWS, dtype=float),
+        "cars": np.arange(ROWS, dtype=float) % 50,
         "score": [np.nan] * (ROWS - 50) + [0.5] * 50,
         "kind": "park",
     }
@@ -41,7 +41,7 @@ def short_batches(monkeypatch, tmp_path):
 
 
 def read(path):
-    source = open_descriptors(path, Columns(**dict.fromkeys(Columns.model_fields)))
+    source = open_descriptors(path, AS_SAVED)
     assert source.numeric_columns() == ["cars", "score"]
     rows = source.rows({"score": True, "kind": False}).astype({"city": "str", "kind": "str"})
     return rows.join(source.features(rows["image_id"], ["cars"]).astype(float))[TABLE.columns]
@@ -63,7 +63,7 @@ def test_a_late_accent_and_a_column_that_starts_empty(tmp_path, encoding):
         ("kind", "Park", "another class"),
         ("cars", "many", "not a number"),
         ("cars", "-1.8e308", "not a finite number"),
-        ("cars", "-1e300", "too large"),
+        ("cars", "-1e300", "a code for no value"),
     ],
 )
 def test_a_fault_far_down_is_named_by_its_row(tmp_path, column, value, cause):

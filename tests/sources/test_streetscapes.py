@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from streetshift.errors import UserError
-from streetshift.settings.columns import Columns
+from streetshift.settings.columns import AS_SAVED
 from streetshift.sources.demo.streetscapes import write_streetscapes
 from streetshift.sources.descriptors import open_descriptors
 from streetshift.sources.download import download
@@ -19,7 +19,7 @@ OUTCOMES = {"green_view": True, "place": False, "safe": True}
 
 
 def source(path):
-    return open_descriptors(path, Columns(**dict.fromkeys(Columns.model_fields)))
+    return open_descriptors(path, AS_SAVED)
 
 
 def everything(path):

@@ -7,13 +7,12 @@ import pandas as pd
 import pytest
 
 from streetshift.errors import UserError
-from streetshift.settings.columns import Columns
+from streetshift.settings.columns import Reading
 from streetshift.sources.descriptors import open_descriptors
 from streetshift.sources.locations import read_locations
 from streetshift.sources.roles import eligible_features
 from streetshift.sources.tables import read_table
 
-USUAL_NAMES = Columns(**dict.fromkeys(Columns.model_fields))
 CLEAN = (
     "image_id,city,lat,lon,score\n"
     "007,São Paulo,-23.55,-46.63,1.5\n"
@@ -52,7 +51,7 @@ VARIANTS = {
 
 def read(path):
     table = read_table(path)
-    return read_locations(table, USUAL_NAMES).assign(score=table.numbers(table.require("score")))
+    return read_locations(table).assign(score=table.numbers(table.require("score")))
 
 
 def assert_clean(rows):
@@ -127,7 +126,7 @@ def test_one_swapped_row_is_told_by_the_rest_of_its_city(tmp_path):
     rows = "id,city,lat,lon\na,Bern,46.95,7.44\nb,Bern,46.96,7.45\nc,Bern,7.43,46.94\n"
     (tmp_path / "t.csv").write_text(rows)
     with pytest.raises(UserError, match=r"'lat', data row 3: '7.43' .* swapped"):
-        read_locations(read_table(tmp_path / "t.csv"), USUAL_NAMES)
+        read_locations(read_table(tmp_path / "t.csv"))
 
 
 def test_ragged_lines_keep_their_place_when_asked(tmp_path):
@@ -155,7 +154,7 @@ def test_pictures_and_saved_indexes_are_not_features(tmp_path):
     rows.assign(**dict.fromkeys(["Unnamed: 0", "...1", "level_0", "OID_"], 0)).to_parquet(
         tmp_path / "t.parquet"
     )
-    numeric = open_descriptors(tmp_path / "t.parquet", USUAL_NAMES).numeric_columns()
+    numeric = open_descriptors(tmp_path / "t.parquet").numeric_columns()
     assert eligible_features(numeric, []) == ["1", "cars"]
 
 
@@ -165,7 +164,7 @@ def test_the_files_of_a_folder_share_their_codes_and_must_spell_classes_alike(tm
             (tmp_path / f"{name}.csv").write_text(
                 f"id,city,lat,lon,sequence,kind\n{name},A,1,2,{cell},{cell}\n"
             )
-        return open_descriptors(tmp_path, USUAL_NAMES).rows({"kind": False})
+        return open_descriptors(tmp_path).rows({"kind": False})
 
     assert rows("7", "7.0")[["sequence_id", "kind"]].to_numpy().tolist() == [["7", "7"], ["7", "7"]]
     with pytest.raises(UserError, match=r"column 'kind'.*differs from another class"):
@@ -174,5 +173,8 @@ def test_the_files_of_a_folder_share_their_codes_and_must_spell_classes_alike(tm
 
 def test_mapped_names_and_whole_number_ids(tmp_path):
     pd.DataFrame({"key": [1.0, 2.0], "town": "A", "lat": 1.0, "lon": 2.0}).to_parquet(tmp_path / "t.parquet")
-    names = USUAL_NAMES.model_copy(update={"image_id": "key", "city": "Town"})
-    assert read_locations(read_table(tmp_path / "t.parquet"), names)["image_id"].tolist() == ["1", "2"]
+    names = Reading.of({"image_id": "key", "city": "Town"}, None)
+    assert read_locations(read_table(tmp_path / "t.parquet", reading=names))["image_id"].tolist() == [
+        "1",
+        "2",
+    ]

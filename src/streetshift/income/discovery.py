@@ -13,8 +13,8 @@ from streetshift.sources.ibge import (
     read_outcome_table,
     require_one_mesh,
 )
-from streetshift.sources.locations import SPELLINGS
 from streetshift.sources.polygons import POLYGON_SUFFIXES, read_layer
+from streetshift.sources.roles import SPELLINGS
 from streetshift.sources.streetscapes import find_tables
 from streetshift.sources.tables import TABLE_SUFFIXES, Table
 
@@ -137,7 +137,7 @@ def _images(source: Source, tables: Tables) -> str:
     folders = sorted(path for path in source.path.iterdir() if path.is_dir())
     # data/ and parquet/ are parts of the Global Streetscapes layout, which the first hit already covers.
     names = ["."] if find_tables(source.path) else [path.name for path in folders if find_tables(path)]
-    latitude = [source.columns.lat] if source.columns.lat else SPELLINGS["lat"]
+    latitude = [given] if (given := source.columns.get("lat")) else SPELLINGS["lat"]
     names += [name for name, table in tables.items() if table.find(*latitude)]
     if found := _at_most_one(names, "images"):
         return found

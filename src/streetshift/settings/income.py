@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from streetshift.settings.base import Distinct, Name, Section, Share
-from streetshift.settings.columns import Columns
+from streetshift.settings.columns import Reading
 
 Item = TypeVar("Item")
 
@@ -45,7 +45,7 @@ Window = Annotated[str, Field(pattern=r"^(all|\d{4}(-\d{4})?)$"), AfterValidator
 Scale = Literal["log1p", "linear"]
 
 
-class Source(Section):
+class Source(Reading):
     path: Path
     tracts: OneOrMore[FileName]
     key_column: str
@@ -53,7 +53,6 @@ class Source(Section):
     settlements: FileName | None
     settlement_key_column: str
     images: FileName
-    columns: Columns
 
 
 class Area(Section):

@@ -12,7 +12,7 @@ from pydantic import (
 )
 
 from streetshift.settings.base import Name, Section, Share
-from streetshift.settings.columns import Columns
+from streetshift.settings.columns import Reading
 
 Partition = Literal["train", "val", "test"]
 
@@ -24,10 +24,6 @@ def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
 
 
 Bounds = Annotated[tuple[float, float], AfterValidator(_ascending)]
-
-
-class PhotoColumns(Columns):
-    path: str | None
 
 
 class Ratings(Section):
@@ -44,6 +40,8 @@ class Split(Section):
     column_m: PositiveFloat
     buffer_m: NonNegativeFloat
     seed: int
+    # Whether votes on held-out photos may inform training labels.
+    rate_first: bool
 
     @model_validator(mode="after")
     def _leaves_training_rows(self) -> Self:
@@ -71,11 +69,12 @@ class Demo(Section):
     votes_per_image: PositiveInt
 
 
-class PhotoSettings(Section):
+class PhotoSettings(Reading):
     key: ClassVar[str] = "photos"
 
     source: str
-    columns: PhotoColumns
+    # The words of a vote file, each with the outcome that it stands for.
+    outcomes: dict[str, Literal["left", "right", "equal", "skip"]]
     bounds: Annotated[dict[Name, Bounds], Field(min_length=1)]
     indicator: str | dict[str, float] | None
     ratings: Ratings

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from streetshift.settings.base import Distinct, Name, Section, Share
-from streetshift.settings.columns import Columns
+from streetshift.settings.columns import Reading
 from streetshift.settings.training import Architecture, Schedule
 
 PRIMARY = "primary"
@@ -32,9 +32,8 @@ class Demo(Section):
     seed: NonNegativeInt
 
 
-class Source(Section):
+class Source(Reading):
     path: Path
-    columns: Columns
     crosswalk: Path
 
 

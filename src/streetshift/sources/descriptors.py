@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from streetshift.errors import UserError
-from streetshift.settings.columns import Columns
+from streetshift.settings.columns import AS_SAVED, Reading
 from streetshift.sources.assembly import LabelCells
 from streetshift.sources.plain import PlainTables
 from streetshift.sources.streetscapes import StreetscapesFolder, find_tables
@@ -57,9 +57,9 @@ def likely_counts(source: Descriptors, ids: pd.Series, features: list[str]) -> l
     return list(whole.index[whole & large])
 
 
-def open_descriptors(path: Path, names: Columns) -> Descriptors:
+def open_descriptors(path: Path, reading: Reading = AS_SAVED) -> Descriptors:
     if not path.exists():
         raise UserError(f"{path} does not exist. Run `dvc pull`, or correct the source path in params.yaml.")
     if path.is_dir() and find_tables(path):
-        return StreetscapesFolder(path)
-    return PlainTables(path, names)
+        return StreetscapesFolder(path, reading)
+    return PlainTables(path, reading)

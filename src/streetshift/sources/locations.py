@@ -6,48 +6,52 @@ import numpy as np
 import pandas as pd
 
 from streetshift.errors import UserError
-from streetshift.settings.columns import Columns
 from streetshift.sources.ids import repeated_ids
 from streetshift.sources.names import normal_name
+from streetshift.sources.roles import PATH, SPELLINGS, find_key, find_place
 from streetshift.sources.tables import MISSING, Table
-
-SPELLINGS = {
-    "image_id": ("image_id", "uuid", "photo_id", "id"),
-    "city": ("city", "city_name"),
-    "lat": ("lat", "latitude"),
-    "lon": ("lon", "longitude", "lng", "long"),
-    "sequence_id": ("sequence_id", "sequence"),
-    "year": ("year",),
-}
 
 _NEAR_DEGREES, _FAR_DEGREES = 0.25, 1
 
 
-def find_columns(table: Table, names: Columns, required: tuple[str, ...]) -> dict[str, str]:
+def find_columns(table: Table, required: tuple[str, ...]) -> dict[str, str]:
     """Standard name to the table's own name, for the standard columns that it has."""
     found = {}
     for standard, spellings in SPELLINGS.items():
-        if given := getattr(names, standard):
-            found[standard] = table.require(given)
-        elif standard in required:
-            fix = f"If it has another name, rename it, or in a project set columns.{standard}."
-            found[standard] = table.require(*spellings, fix=fix)
-        elif name := table.find(*spellings):
+        if name := find_key(table) if standard == "image_id" else table.find(*spellings):
             found[standard] = name
+        elif standard in required:
+            table.require(*spellings)
     return found
 
 
-def read_locations(table: Table, names: Columns, *, need_positions: bool = True) -> pd.DataFrame:
-    """`image_id`, `city`, `lat`, `lon`, `sequence_id` and `year`; absent optional ones are all missing."""
-    found = find_columns(table, names, ("image_id", "city", *(("lat", "lon") if need_positions else ())))
+def read_locations(table: Table, *, need_positions: bool = True) -> pd.DataFrame:
+    """`image_id`, `city`, `lat`, `lon`, `sequence_id` and `year`; absent optional ones are all missing.
+
+    Photos of one place count as a sequence, so that no split divides them.
+    """
+    found = find_columns(table, ("image_id", "city", *(("lat", "lon") if need_positions else ())))
     rows = parse_locations(table, found)
     check_locations(table, found, rows)
-    return rows.astype({"city": "str", "sequence_id": "str"})
+    rows = rows.astype({"city": "str", "sequence_id": "str"})
+    # Positions already keep a place together, and by a surer sign.
+    if rows["lat"].hasnans and (place := find_place(table, [*found.values(), table.find(*PATH)])):
+        rows["sequence_id"] = _joined_by_place(rows, table.labels(place))
+    return rows
+
+
+def _joined_by_place(rows: pd.DataFrame, places: pd.Series) -> pd.Series:
+    """A place lies in one sequence: the first that any of its photos has, or else one of its own."""
+    places = "place " + rows["city"] + "/" + places
+    shared = rows["sequence_id"].groupby(places).transform("min").astype("str")
+    return shared.fillna(rows["sequence_id"]).fillna(places)
 
 
 def parse_locations(table: Table, found: dict[str, str]) -> pd.DataFrame:
     """The part of `read_locations` that can be done batch by batch. Repeated text is categorical."""
     rows = {"image_id": table.ids(found["image_id"]), "city": table.categories(found["city"])}
+    if found["image_id"] == (table.head or table).find(*PATH):
+        rows["image_id"] = rows["image_id"].str.replace("\\", "/")
     for name, values in rows.items():
         table.refuse(found[name], values.isna(), f"is not allowed: every row needs its {name}.")
     nothing = pd.Series(np.nan, index=table.cells.index)

@@ -1,12 +1,28 @@
 """Matching the names of columns and cities as people vary them."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
+
+_CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 
 
+def words(text: str) -> list[str]:
+    """Runs of letters and digits. Unlike `\\w`, they keep the vowel marks of scripts such as Devanagari."""
+    plain = unicodedata.normalize("NFKC", text)
+    return "".join(c if unicodedata.category(c)[0] in "LMN" else " " for c in plain).split()
+
+
+def name_words(name: str) -> list[str]:
+    """The words of a column's name in lower case, whether it is written pano_id, panoID or `Pano id`."""
+    return [word.casefold() for word in words(_CAMEL_HUMP.sub(" ", name))]
+
+
+@lru_cache(maxsize=2**14)
 def normal_name(name: str) -> str:
     """A name without the case, spaces and punctuation that people vary."""
-    return re.sub(r"[\W_]+", "", name).casefold()
+    return "".join(words(name)).casefold()
 
 
 def matching(names: Iterable[str], columns: Iterable[str]) -> list[str]:

@@ -10,10 +10,11 @@ import pandas as pd
 from streetshift.errors import UserError
 from streetshift.runtime.files import atomic
 from streetshift.runtime.hashing import files_under
-from streetshift.settings.columns import Columns
+from streetshift.settings.columns import Reading
 from streetshift.sources.assembly import LabelCells, reordered, stack, wanted_rows
 from streetshift.sources.ids import IdIndex, RowFinder, id_order, repeated_ids
 from streetshift.sources.locations import check_city_spellings, check_locations, find_columns, parse_locations
+from streetshift.sources.roles import counts_rows
 from streetshift.sources.tables import (
     MISSING_CLASS,
     RESPELT,
@@ -27,7 +28,7 @@ _PIXEL_COUNT_COLUMNS = ("Total", "Vegetation", "Lane-Marking---General")
 
 
 class PlainTables:
-    def __init__(self, path: Path, names: Columns) -> None:
+    def __init__(self, path: Path, reading: Reading) -> None:
         self.path = path
         # Excel keeps a lock file, ~$name.xlsx, beside a workbook that is open.
         files = [
@@ -37,16 +38,16 @@ class PlainTables:
         ]
         if not files:
             raise UserError(f"{path} holds no table ({', '.join(TABLE_SUFFIXES)}).")
-        self._files = [TableFile(file) for file in files]
+        self._files = [TableFile(file, reading=reading) for file in files]
         refuse_pixel_counts(self._files[0].head)
         required = ("image_id", "city", "lat", "lon")
-        self._standard = {file: find_columns(file.head, names, required) for file in self._files}
+        self._standard = {file: find_columns(file.head, required) for file in self._files}
         self._finders: dict[TableFile, RowFinder] = {}
 
     def numeric_columns(self) -> list[str]:
         first = self._files[0]
         columns = [name for name in first.head.columns if name not in self._standard[first].values()]
-        return self._numeric(columns)
+        return [name for name in self._numeric(columns) if not counts_rows(first.head, name)]
 
     def has(self, column: str) -> bool:
         return any(file.head.find(column) for file in self._files)
@@ -122,7 +123,7 @@ class PlainTables:
                     rows[name] = table.labels(column, MISSING_CLASS).str.lower()
                 else:
                     rows[name] = (
-                        table.numbers(column) if outcomes[name] else table.categories(column, MISSING_CLASS)
+                        table.measures(column) if outcomes[name] else table.categories(column, MISSING_CLASS)
                     )
             return rows
 

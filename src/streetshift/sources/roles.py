@@ -1,29 +1,150 @@
-"""Which columns of a descriptor table may be features."""
+"""What each column of a table of photos, descriptors or scores is for. Every command asks here."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
-from streetshift.sources.locations import SPELLINGS
-from streetshift.sources.names import normal_name
+import numpy as np
+import pandas as pd
+
+from streetshift.sources.names import name_words, normal_name
+from streetshift.sources.tables import Table
 from streetshift.sources.vocabulary import GREEN_VIEW, PERCEPTION
 
+# The standard columns of every table of rows.
+SPELLINGS = {
+    "image_id": ("image_id", "uuid", "photo_id", "id"),
+    "city": ("city", "city_name"),
+    "lat": ("lat", "latitude"),
+    "lon": ("lon", "longitude", "lng", "long"),
+    "sequence_id": ("sequence_id", "sequence"),
+    "year": ("year",),
+}
+PATH = ("path", "image_path", "file_path", "file", "filename")
+# Photos of one spot, such as the headings of a panorama.
+PLACE = "place_id"
+ROLES = (*SPELLINGS, "path", PLACE)
+
 _OUTCOMES = (*GREEN_VIEW, *PERCEPTION, "typology", "safety", "beauty", "walkable", "walkability")
+# They number the rows of one file, and say nothing of which row of another file is meant.
+_ROW_NUMBERS = ("index", "level_0", "row", "rowid", "row_number", "fid", "ogc_fid", "gid", "oid", "objectid")
 _BOOKKEEPING = (
     *(spelling for spellings in SPELLINGS.values() for spelling in spellings),
+    *_ROW_NUMBERS,
     *("partition", "described", "labelled", "sha256", "x", "y", "easting", "northing"),
-    *("index", "level_0", "row", "rowid", "row_number", "fid", "ogc_fid", "gid", "oid", "objectid"),
     *("month", "day", "hour", "date", "datetime", "time", "timestamp", "captured_at"),
+    *("heading", "compass_angle", "fov", "is_pano"),
 )
-NEVER_FEATURES = frozenset(normal_name(name) for name in (*_OUTCOMES, *_BOOKKEEPING))
+_NORMAL_BOOKKEEPING = frozenset(map(normal_name, _BOOKKEEPING))
+NEVER_FEATURES = _NORMAL_BOOKKEEPING | frozenset(map(normal_name, _OUTCOMES))
 
-# Such as orig_id, cityId, capture_date, city_lat or sequence_index; or what pandas or R calls an index.
-_BOOKKEEPING_WORD = re.compile(
-    r"(?i:[\W_](id|uuid|date|time|timestamp|year|lat|lon|lng|latitude|longitude)$"
-    r"|^(id|date|datetime|sequence)[\W_])|[a-z](Id|ID)$|^(Unnamed: \d+|\.\.\.\d+|X\.\d+|#)$"
-)
+_ID_WORDS = {"id", "ids", "uuid", "guid", "uid", "key"}
+_PHOTO_WORDS = {"image", "img", "photo", "picture", "pic", "file", "filename", "frame", "thumb", "svi"}
+_PLACE_WORDS = {"pano", "panoid", "panorama", "place", "location", "point", "spot", "site", "node", "address"}
+# A name with one of these anywhere is of the camera, the time or the position.
+_CAPTURE_WORDS = {
+    *_ID_WORDS,
+    *("heading", "compass", "azimuth", "bearing", "yaw", "fov", "focal", "exif", "gps", "altitude"),
+    *("pano", "panoid", "panorama", "panoramic", "sequence", "captured"),
+    *("date", "datetime", "timestamp", "lat", "lon", "lng", "latitude", "longitude"),
+}
+# These are so only as a whole name, or after a word for the photo: `street_width` describes the street.
+_CAPTURE_ALONE = {
+    *("pitch", "roll", "tilt", "zoom", "iso", "exposure", "aperture", "speed", "orientation", "rotation"),
+    *("width", "height", "size", "quality", "angle", "direction", "alt", "no", "nr", "number", "index"),
+}
+_INDEX_OF_PANDAS_OR_R = re.compile(r"Unnamed: \d+|\.\.\.\d+|X\.\d+|#")
+_FEWEST_TO_SHOW_A_KEY = 10
+_MOST_PHOTOS_OF_A_PLACE = 24
+
+
+def describes_the_record(name: str) -> bool:
+    """Whether a column is an id, a position, a time or a camera's setting: neither feature nor score."""
+    parts = name_words(name)
+    if not parts or _INDEX_OF_PANDAS_OR_R.fullmatch(name) or normal_name(name) in _NORMAL_BOOKKEEPING:
+        return True
+    *before, last = parts
+    return (
+        bool(_CAPTURE_WORDS.intersection(parts))
+        or parts[0] in ("camera", "cam")
+        or last in ("time", "year")
+        or (last in _CAPTURE_ALONE and set(before) <= {*_PHOTO_WORDS, "computed"})
+    )
 
 
 def eligible_features(numeric_columns: Iterable[str], left_out: Iterable[str]) -> list[str]:
-    """All but coordinates, ids, dates, known outcomes and `left_out`."""
+    """All but what describes the record, known outcomes and `left_out`."""
     banned = NEVER_FEATURES | {normal_name(name) for name in left_out}
-    return [c for c in numeric_columns if normal_name(c) not in banned and not _BOOKKEEPING_WORD.search(c)]
+    return [c for c in numeric_columns if normal_name(c) not in banned and not describes_the_record(c)]
+
+
+def counts_rows(table: Table, column: str) -> bool:
+    """Whether a column is a file's own row number, by its name or because it goes up in ones."""
+    if normal_name(column) in map(normal_name, _ROW_NUMBERS) or _INDEX_OF_PANDAS_OR_R.fullmatch(column):
+        return True
+    first = table.text(column).head(1000) if len(table.cells) >= _FEWEST_TO_SHOW_A_KEY else None
+    return first is not None and any(
+        first.tolist() == list(map(str, range(start, start + len(first)))) for start in (0, 1)
+    )
+
+
+def find_key(table: Table, measures: Collection[str] = ()) -> str | None:
+    """The column that tells the rows apart, if any does. `measures` are known not to.
+
+    A table without a usual name for it is keyed by its photos' paths, as a folder is; else by a column named
+    like an id; else by one of distinct codes; and last by its own row numbers.
+    """
+    if named := table.find(*SPELLINGS["image_id"]) or table.find(*PATH):
+        return named
+    taken = {*measures, *(table.find(*spellings) for spellings in SPELLINGS.values())}
+    taken |= {table.find(name) for name in table.reading.columns.values() if name}
+    first = Table(table.path, table.cells.head(1000))
+    ranks = {name: _key_rank(first, name) for name in table.columns if name not in taken}
+    for name in sorted((name for name in ranks if ranks[name]), key=ranks.__getitem__):
+        if (values := table.text(name)).is_unique and not values.hasnans:
+            return name
+    return None
+
+
+def _key_rank(table: Table, column: str) -> int:
+    """1 for the likeliest key, and 0 for a column that cannot be one."""
+    parts, cells = name_words(column), table.cells[column]
+    if cells.dtype.kind not in "iufO" or not cells.astype("str").is_unique:
+        return 0
+    values = table.text(column)
+    if values.str.fullmatch(r"[+-]?\d*[.,]\d+([eE][+-]?\d+)?").any():
+        return 0
+    if _ID_WORDS.intersection(parts) or set(parts) <= {*_PHOTO_WORDS, "panoid", "name", "no", "nr", "number"}:
+        return 1 if _PHOTO_WORDS.intersection(parts) else 2
+    if counts_rows(table, column):
+        return 4
+    if describes_the_record(column) or not values.str.fullmatch(r"\S*\d\S*").all():
+        return 0
+    # Whole numbers that happen to differ are more often a measure, unless they are long or lead the table.
+    leads = column == table.columns[0] and len(values) >= _FEWEST_TO_SHOW_A_KEY
+    return 3 if not table.looks_numeric(column) or leads or values.str.len().min() > 9 else 0
+
+
+def find_place(table: Table, taken: Collection[str | None]) -> str | None:
+    """The column, if any, whose values each name a few photos of one spot."""
+    if table.reading.columns.get(PLACE):
+        return table.require(PLACE)
+    ranks = {}
+    for name in (name for name in table.columns if name not in taken):
+        parts = set(name_words(name))
+        named, is_id = bool(parts & _PLACE_WORDS), bool(parts & _ID_WORDS)
+        if named or is_id or not (describes_the_record(name) or table.looks_numeric(name)):
+            sizes = table.labels(name).value_counts().to_numpy()
+            # In a small table a few classes of street could be as rare as places are.
+            fewest = 3 if named or is_id else _FEWEST_TO_SHOW_A_KEY
+            if len(sizes) >= fewest and sizes.max() > 1 and np.median(sizes) <= _MOST_PHOTOS_OF_A_PLACE:
+                ranks[name] = (not named, not is_id, -len(sizes))
+    return min(ranks, key=ranks.__getitem__, default=None)
+
+
+def invented_ids(rows: pd.Index) -> pd.Index:
+    """For rows without a key. No real id looks like these, so none joins to them."""
+    return "(row " + rows.astype("str") + ")"
+
+
+def are_invented(ids: pd.Series) -> bool:
+    return bool(ids.head(1).str.fullmatch(r"\(row \d+\)").any())

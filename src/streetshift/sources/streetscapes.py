@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 
 from streetshift.errors import UserError
 from streetshift.runtime.files import atomic
+from streetshift.settings.columns import AS_SAVED, Reading
 from streetshift.sources.assembly import (
     DISAGREES,
     LabelCells,
@@ -26,8 +27,9 @@ from streetshift.sources.assembly import (
 )
 from streetshift.sources.city_names import label_cities, select_cities
 from streetshift.sources.ids import IdIndex, RowFinder, id_order, repeated_ids
-from streetshift.sources.locations import SPELLINGS, check_positions
+from streetshift.sources.locations import check_positions
 from streetshift.sources.names import matching
+from streetshift.sources.roles import SPELLINGS
 from streetshift.sources.tables import MISSING_CLASS, Table, TableFile
 from streetshift.sources.vocabulary import GREEN_VIEW, PERCEPTION, VISTAS_CLASSES
 
@@ -61,10 +63,12 @@ def find_tables(folder: Path) -> dict[str, Path]:
 
 
 class StreetscapesFolder:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, reading: Reading = AS_SAVED) -> None:
         self.path = path
         self._files = find_tables(path)
-        self._open = cache(lambda name: TableFile(self._files[name]))
+        # The published tables have fixed names.
+        ranges = Reading(columns={}, ranges=reading.ranges)
+        self._open = cache(lambda name: TableFile(self._files[name], reading=ranges))
         self._instances: RowFinder | None = None
         if absent := [name for name in _REQUIRED if name not in self._files]:
             raise UserError(f"{path} lacks the Global Streetscapes table {absent[0]} (.csv or .parquet).")
@@ -221,9 +225,10 @@ def _parse(batch: Table, found: dict[str, str], columns: Sequence[str]) -> pd.Da
         column = found.get(name, name)
         if name in _TEXT:
             read[name] = batch.categories(column, _NO_VALUE.get(name, ("na", "null")))
+        elif name in SPELLINGS or (name in ("Vegetation", "Total") and "Total" in found):
+            read[name] = batch.numbers(column)
         else:
-            is_feature = name in VISTAS_CLASSES and "Total" not in found
-            read[name] = batch.float32(column) if is_feature else batch.numbers(column)
+            read[name] = batch.float32(column) if name in VISTAS_CLASSES else batch.measures(column)
     if "lat" in read:
         check_positions(batch, found["lat"], found["lon"], read["lat"], read["lon"])
     if "green_view_index" in read:

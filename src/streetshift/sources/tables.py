@@ -1,27 +1,31 @@
 """The one reader of users' tables: delimited text, Excel, Parquet and GeoParquet."""
 
 import csv
+import shlex
 import unicodedata
 import zlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NoReturn
 from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import ArrayLike
 from python_calamine import CalamineError
 
 from streetshift.errors import UserError
+from streetshift.settings.columns import AS_SAVED, EVERY_COLUMN, Range, Reading
 from streetshift.sources import limits
 from streetshift.sources.lines import RowNumbers
 from streetshift.sources.names import normal_name
+from streetshift.sources.ranges import missing_value_codes, outcome_range
 from streetshift.sources.table_formats import PARQUET_SUFFIXES as PARQUET_SUFFIXES
 from streetshift.sources.table_formats import TABLE_SUFFIXES as TABLE_SUFFIXES
 from streetshift.sources.table_formats import open_format
@@ -31,6 +35,8 @@ MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "null", "none", "-", ".")
 # "None" is an ordinary class name, as in a column of cycle-lane types.
 MISSING_CLASS = MISSING[:6]
 RESPELT = "differs from another class only in case or form. Spell it one way."
+
+_MOST_CODES = 8
 
 Floats = np.typing.NDArray[np.float64]
 DecimalMark = Literal[".", ","]
@@ -49,17 +55,29 @@ class Table:
     cells: pd.DataFrame
     # For a batch of a longer file, that file's first rows: all batches must read numbers alike.
     head: "Table | None" = None
+    reading: Reading = field(default_factory=lambda: AS_SAVED)
 
     @property
     def columns(self) -> list[str]:
         return list(self.cells.columns)
 
     def find(self, *spellings: str) -> str | None:
-        """The column that matches the earliest spelling."""
+        """The column that the user gave for the first spelling, or else that matches the earliest."""
+        if not (given := self._given):
+            return self._spelt(spellings, self.columns)
+        if spellings and (column := given.get(normal_name(spellings[0]))):
+            return self._spelt([column], self.columns) or self._lacks(
+                column, f"It was given for {spellings[0]}."
+            )
+        # Asked for by its own name, a column is found whatever it was given for.
+        taken = set(map(normal_name, given.values())) - {normal_name(name) for name in spellings[:1]}
+        return self._spelt(spellings, [name for name in self.columns if normal_name(name) not in taken])
+
+    def _spelt(self, spellings: Sequence[str], columns: list[str]) -> str | None:
         for spelling in spellings:
-            if spelling in self.cells:
+            if spelling in columns:
                 return spelling
-            matches = [name for name in self.columns if normal_name(name) == normal_name(spelling)]
+            matches = [name for name in columns if normal_name(name) == normal_name(spelling)]
             if len(matches) > 1:
                 raise UserError(f"{self.path}: columns {matches} could each be {spelling}. Rename one.")
             if matches:
@@ -67,10 +85,19 @@ class Table:
         return None
 
     def require(self, *spellings: str, fix: str = "") -> str:
-        if (name := self.find(*spellings)) is None:
-            shown = ", ".join(self.columns[:12]) + (", ..." if len(self.columns) > 12 else "")
-            raise UserError(f"{self.path} has no column {spellings[0]!r} (it has {shown}). {fix}".strip())
-        return name
+        fix = fix or f"If it has another name, say so: --columns {shlex.quote(spellings[0] + '=COLUMN')}."
+        return self.find(*spellings) or self._lacks(spellings[0], fix)
+
+    def _lacks(self, name: str, fix: str) -> NoReturn:
+        shown = ", ".join(self.columns[:12]) + (", ..." if len(self.columns) > 12 else "")
+        raise UserError(f"{self.path} has no column {name!r} (it has {shown}). {fix}")
+
+    def read_with(self, reading: Reading) -> "Table":
+        return replace(self, reading=reading)
+
+    @cached_property
+    def _given(self) -> dict[str, str]:
+        return {normal_name(name): column for name, column in self.reading.columns.items() if column}
 
     def refuse(self, column: str, bad: pd.Series, cause: str) -> None:
         """Raise an error that names the first bad row, if there is one."""
@@ -134,9 +161,63 @@ class Table:
             self.refuse(column, np.isinf(numbers), "is not a finite number.")
         return numbers
 
-    def float32(self, column: str) -> pd.Series:
+    def range_of(self, column: str) -> Range:
+        """As the user declared it, under the column's own name or the one that it was given for."""
+        ranges = self.reading.ranges
+        own = normal_name(column)
+        names = {own, *(name for name, given in self._given.items() if normal_name(given) == own)}
+        declared = (
+            ends for name, ends in ranges.items() if name != EVERY_COLUMN and normal_name(name) in names
+        )
+        return next(declared, ranges.get(EVERY_COLUMN, (None, None)))
+
+    def measures(self, column: str, missing: tuple[str, ...] = MISSING, beside: ArrayLike = ()) -> pd.Series:
+        """A feature, label or score. A value outside the declared range is missing; a likely code is refused.
+
+        `beside` are values of the same measure from elsewhere, which show what is ordinary.
+        """
+        numbers, (low, high) = self.numbers(column, missing), self.range_of(column)
+        if (low, high) != (None, None):
+            numbers = self._within(
+                column, numbers, -np.inf if low is None else low, np.inf if high is None else high
+            )
+        values, beside = numbers.to_numpy(), np.asarray(beside, dtype=float)
+        if not len(codes := missing_value_codes(np.append(values, beside) if len(beside) else values)):
+            return numbers
+        if self.head is not None and column in self.head.cells:
+            # A few rows of a long file could stand apart by chance.
+            values = np.append(values, self.head.numbers(column, missing))
+            codes = missing_value_codes(np.append(values, beside))
+        codes = codes[np.where(codes < 0, low is None, high is None) & ~np.isin(codes, beside)]
+        if (coded := numbers.isin(codes)).any():
+            self._refuse_codes(column, coded, np.append(values[~np.isin(values, codes)], beside), codes)
+        return numbers
+
+    def _within(self, column: str, numbers: pd.Series, low: float, high: float) -> pd.Series:
+        outside = (numbers < low) | (numbers > high)
+        # Codes are few. Many different values are measurements, on another scale.
+        if outside.any() and numbers[outside].nunique() > max(_MOST_CODES, numbers[~outside].nunique() / 2):
+            cause = (
+                f"is one of many values outside the declared range, {low:g} to {high:g}. Correct the range."
+            )
+            self.refuse(column, outside, cause)
+        return numbers.mask(outside)
+
+    def _refuse_codes(self, column: str, coded: pd.Series, others: Floats, codes: Floats) -> None:
+        least, most = np.nanmin(others), np.nanmax(others)
+        low, high = outcome_range(others)
+        ends = [low if np.isfinite(low) else least, high if np.isfinite(high) else most]
+        example = f"{column}={ends[0]:g}.." + (f"{ends[1]:g}" if np.isfinite(high) or codes.max() > 0 else "")
+        self.refuse(
+            column,
+            coded,
+            f"looks like a code for no value, beside values from {least:g} to {most:g}. Empty such cells, or "
+            f"give the possible range, outside which a value is missing: --range {shlex.quote(example)}",
+        )
+
+    def float32(self, column: str, beside: ArrayLike = ()) -> pd.Series:
         """A feature, as models hold it."""
-        numbers = self.numbers(column)
+        numbers = self.measures(column, beside=beside)
         if (too_large := np.abs(numbers.to_numpy()) > np.finfo(np.float32).max).any():
             cause = "is too large for a feature. If it stands for no value, leave the cell empty."
             self.refuse(column, pd.Series(too_large, index=numbers.index), cause)
@@ -195,7 +276,13 @@ class TableFile:
     """
 
     def __init__(
-        self, path: Path, header: list[str] | None = None, *, ragged: bool = False, whole: bool = False
+        self,
+        path: Path,
+        header: list[str] | None = None,
+        *,
+        ragged: bool = False,
+        whole: bool = False,
+        reading: Reading = AS_SAVED,
     ) -> None:
         if not path.is_file():
             raise UserError(f"{path} is not a file.")
@@ -205,14 +292,14 @@ class TableFile:
         if self._format.head.empty:
             raise UserError(f"{path} has no data rows.")
         # The first rows, with every column.
-        self.head = Table(path, self._format.head)
+        self.head = Table(path, self._format.head, reading=reading)
 
     def batches(self, columns: Sequence[str], wanted: RowNumbers | None = None) -> Iterator[Table]:
         """A row that is empty in all of `columns` may be left out, and so may one that is not `wanted`."""
         with _explained(self.path):
             for frame in _one_ahead(self._format.frames(list(dict.fromkeys(columns)), wanted)):
                 limits.check_shape(self.path, frame.index[-1], frame.shape[1])
-                yield Table(self.path, frame, self.head)
+                yield Table(self.path, frame, self.head, self.head.reading)
 
     def numeric(self, columns: Sequence[str]) -> list[str]:
         """Those of `columns` that hold numbers. One that starts with a long gap is judged further down."""
@@ -224,11 +311,13 @@ class TableFile:
         return [name for name in columns if name in numeric]
 
 
-def read_table(path: Path, header: list[str] | None = None, *, ragged: bool = False) -> Table:
+def read_table(
+    path: Path, header: list[str] | None = None, *, ragged: bool = False, reading: Reading = AS_SAVED
+) -> Table:
     """The whole table at once."""
     file = TableFile(path, header, ragged=ragged, whole=True)
     cells = pd.concat(batch.cells for batch in file.batches(file.head.columns))
-    return Table(path, cells.set_axis(pd.RangeIndex(1, len(cells) + 1)))
+    return Table(path, cells.set_axis(pd.RangeIndex(1, len(cells) + 1)), reading=reading)
 
 
 def respelt_classes(labels: pd.Series) -> pd.Index:

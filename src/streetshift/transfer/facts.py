@@ -57,7 +57,7 @@ def _labelled_at_source(settings: TransferSettings, dataset: Dataset) -> tuple[I
     for setting in settings.partition.active():
         more = read_parquet(layout.rows_path(setting), columns=["image_id"])["image_id"]
         ids = pd.concat([ids, more[~repeated_ids(more) & (IdIndex(ids).find(more) < 0)]])
-    index, source = IdIndex(ids), open_descriptors(settings.source.path, settings.source.columns)
+    index, source = IdIndex(ids), open_descriptors(settings.source.path, settings.source)
     labelled = {name: np.zeros(len(index), dtype=bool) for name in dataset.tasks}
     for name, found in labelled.items():
         if name == COMPOSITE:

@@ -10,7 +10,7 @@ import pandas as pd
 from streetshift.errors import UserError
 from streetshift.evaluation.bootstrap import Floats, cluster_intervals
 from streetshift.evaluation.equity import decile_of, disparity, mean_wasserstein
-from streetshift.sources.locations import SPELLINGS
+from streetshift.sources.roles import SPELLINGS
 from streetshift.sources.synthetic import is_synthetic, synthetic_mark
 from streetshift.sources.tables import Table
 from streetshift.spatial.blocks import block_numbers

@@ -8,7 +8,7 @@ import shapely
 from scipy.special import stdtrit
 
 from streetshift.errors import UserError
-from streetshift.sources.locations import SPELLINGS
+from streetshift.sources.roles import SPELLINGS
 from streetshift.sources.tables import Table
 from streetshift.spatial.blocks import block_numbers
 from streetshift.use.areas import Areas, assign_areas, open_areas, refuse_name_without_areas

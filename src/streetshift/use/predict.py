@@ -7,8 +7,8 @@ import pandas as pd
 
 from streetshift.errors import UserError
 from streetshift.runtime.progress import track
-from streetshift.sources.locations import SPELLINGS
 from streetshift.sources.plain import refuse_pixel_counts
+from streetshift.sources.roles import SPELLINGS
 from streetshift.sources.synthetic import synthetic_mark
 from streetshift.sources.tables import Table
 from streetshift.transfer.deployed import Deployed

@@ -10,9 +10,9 @@ import pandas as pd
 
 from streetshift.errors import UserError
 from streetshift.runtime.files import write_csv, write_parquet
-from streetshift.settings.columns import Columns
-from streetshift.sources.locations import SPELLINGS, read_locations
+from streetshift.sources.locations import read_locations
 from streetshift.sources.polygons_output import DRIVERS, write_features
+from streetshift.sources.roles import SPELLINGS
 from streetshift.sources.streetscapes import StreetscapesFolder
 from streetshift.sources.table_formats import points_as_columns
 from streetshift.sources.tables import Table, TableFile, read_table
@@ -20,7 +20,6 @@ from streetshift.sources.tables import Table, TableFile, read_table
 # A file, or a table that is already in memory.
 Rows: TypeAlias = str | Path | pd.DataFrame
 
-_USUAL_NAMES = Columns(**dict.fromkeys(Columns.model_fields))
 _ELSEWHERE = "Choose another --out."
 _POINT_SUFFIXES = (*DRIVERS, ".shp")
 
@@ -71,7 +70,7 @@ def locations(table: Table, *, need_positions: bool = False) -> pd.DataFrame:
     stand_ins = {"image_id": table.cells.index.astype("str"), "city": "all"}
     absent = {name: value for name, value in stand_ins.items() if not found[name]}
     cells = table.cells[list(filter(None, found.values()))].assign(**absent)
-    return read_locations(Table(table.path, cells), _USUAL_NAMES, need_positions=False)
+    return read_locations(Table(table.path, cells), need_positions=False)
 
 
 def with_points(rows: pd.DataFrame, given: Rows) -> gpd.GeoDataFrame:

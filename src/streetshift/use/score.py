@@ -14,7 +14,7 @@ from streetshift.runtime.environment import cache_root
 from streetshift.runtime.hashing import PACKAGE, digest, files_under, package_digest
 from streetshift.runtime.jobs import run_jobs
 from streetshift.settings.compute import Compute
-from streetshift.sources.locations import SPELLINGS
+from streetshift.sources.roles import SPELLINGS
 from streetshift.sources.synthetic import synthetic_mark
 from streetshift.use.rows import Rows, as_path, locations, open_table, with_points
 from streetshift.use.score_part import PartScorer, identity_of, settled

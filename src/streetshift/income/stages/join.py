@@ -20,7 +20,7 @@ def run() -> None:
     census = read_census(settings.source, settings.areas, settings.outcomes)
     settlements = read_settlements(settings.source, census.tracts)
     with _images(settings.source, settings.demo, census, settings.outcomes[0]) as path:
-        images = open_descriptors(path, settings.source.columns)
+        images = open_descriptors(path, settings.source)
         left_out = [*settings.outcomes, settings.source.key_column]
         features = choose_features(images, settings.features.columns, left_out)
         joined, image_counts = join_images(census, settlements, images, features)

@@ -38,9 +38,11 @@ def run() -> None:
 def _preparation() -> dict[str, object]:
     """How this data was rated and split, so that `absorb` treats a new city alike."""
     settings = PhotoSettings.load().model_dump(mode="json")
-    own_data = {
+    own_data: dict[str, object] = {
         "source": "",
-        "columns": dict.fromkeys(settings["columns"]),
+        "columns": {},
+        "ranges": {},
+        "outcomes": {},
         "indicator": None,
         "exact_counts": {},
     }

@@ -46,7 +46,7 @@ def configure(data: Path, request: Request, params: Mapping[str, Any]) -> dict[s
     chosen: dict[str, object] = {
         **{
             f"source.{field}": value
-            for field, value in source.model_dump(exclude={"path", "columns"}).items()
+            for field, value in source.model_dump(exclude={"path", "columns", "ranges"}).items()
         },
         "outcomes": outcomes,
         **_outcome_settings(listed, source, outcomes),
@@ -109,7 +109,7 @@ def _image_settings(source: Source, reserved: Sequence[str], exclude: Sequence[s
         if exclude:
             raise UserError("--exclude names columns of your own images, and these are generated.")
         return {}
-    images = open_descriptors(source.path / source.images, source.columns)
+    images = open_descriptors(source.path / source.images, source)
     if unknown := [n for n in exclude if not (images.has(n) or matching([n], images.numeric_columns()))]:
         raise UserError(f"--exclude {unknown[0]}: {images.path} has no such column.")
     features = choose_features(images, "all", [*reserved, *ibge.INCOME_VARIABLES, *exclude])
@@ -137,7 +137,7 @@ def snapshot(data: Path, folder: Path, params: Mapping[str, Any]) -> None:
     # Reading the copy refuses a bad file before it replaces a good one.
     census = read_census(source.model_copy(update={"path": folder}), settings.areas, settings.outcomes)
     if source.images in present:
-        images = open_descriptors(present[source.images], source.columns)
+        images = open_descriptors(present[source.images], source)
         if images.path.is_dir():
             rows = images.rows({})
             cities = rows["city"][locate_points(rows["lat"], rows["lon"], census.tracts["shape"]) != OUTSIDE]

@@ -24,7 +24,7 @@ _PROTOCOL_SOURCE_CITIES = 7
 
 def configure(data: Path, request: Request, params: Mapping[str, Any]) -> dict[str, object]:
     settings = TransferSettings.from_params(params)
-    source = open_descriptors(data, settings.source.columns)
+    source = open_descriptors(data, settings.source)
     tasks = _tasks(source, request.targets or _known_targets(source))
     numeric = source.numeric_columns()
     if unknown := [name for name in request.exclude if not (source.has(name) or matching([name], numeric))]:
@@ -57,14 +57,14 @@ def configure(data: Path, request: Request, params: Mapping[str, Any]) -> dict[s
 
 def snapshot(data: Path, folder: Path, params: Mapping[str, Any]) -> None:
     settings = TransferSettings.from_params(params)
-    source = open_descriptors(data, settings.source.columns)
-    if any(folder.iterdir()) and type(open_descriptors(folder, settings.source.columns)) is not type(source):
+    source = open_descriptors(data, settings.source)
+    if any(folder.iterdir()) and type(open_descriptors(folder, settings.source)) is not type(source):
         raise UserError("Plain tables and Global Streetscapes tables cannot share a project.")
     # A role that is left open is filled from all cities.
     chosen = settings.cities
     source.snapshot(folder, (*chosen.source, *chosen.target) if chosen.source and chosen.target else ())
     # Refuse now what would stop the next run, such as one id in two tables or a table without a feature.
-    combined = open_descriptors(folder, settings.source.columns)
+    combined = open_descriptors(folder, settings.source)
     roles = resolve_columns(combined.numeric_columns(), settings.features, settings.tasks)
     targets = {task.column: task.kind == "regression" for task in settings.tasks.values()}
     rows = combined.rows({name: numeric for name, numeric in targets.items() if combined.has(name)})

@@ -1,12 +1,14 @@
 """What every reader of rated photos is asked for, and what it returns."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pandas as pd
 
 from streetshift.errors import UserError
-from streetshift.settings.photos import PhotoColumns, PhotoSettings
+from streetshift.settings.columns import Reading
+from streetshift.settings.photos import PhotoSettings
 from streetshift.sources.perception.dimensions import sd_column
 from streetshift.sources.tables import Table
 
@@ -46,15 +48,17 @@ def no_votes() -> pd.DataFrame:
 class Wanted:
     """No `dimensions` means every one that the source has, less `exclude`."""
 
-    columns: PhotoColumns
+    reading: Reading
     dimensions: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     indicator: str | None = None
+    # The words of a vote file, each with its outcome.
+    outcomes: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def by(cls, settings: PhotoSettings) -> "Wanted":
         column = settings.indicator if isinstance(settings.indicator, str) else None
-        return cls(settings.columns, tuple(settings.bounds), indicator=column)
+        return cls(settings, tuple(settings.bounds), indicator=column, outcomes=settings.outcomes)
 
     def includes(self, dimension: str) -> bool:
         return dimension not in self.exclude and (not self.dimensions or dimension in self.dimensions)

@@ -9,9 +9,9 @@ from streetshift.sources.locations import find_columns, read_locations
 from streetshift.sources.perception.collection import RESERVED, Collection, Wanted, no_votes
 from streetshift.sources.perception.dimensions import dimension_name, sd_column
 from streetshift.sources.perception.votes import UNNAMED, read_vote_table, read_votes
+from streetshift.sources.roles import PATH
 from streetshift.sources.tables import Table
 
-_PATH = ("path", "image_path", "file_path", "file", "filename")
 # Numbers that describe a photo and do not rate it. Naming one with --target still works.
 _METADATA = {
     *("index", "no", "row", "fid", "id", "votes", "num_votes", "x", "y", "altitude", "width", "height"),
@@ -20,14 +20,14 @@ _METADATA = {
 
 
 def read_manifest(table: Table, wanted: Wanted, votes: Path | None = None) -> Collection:
-    images = read_locations(table, wanted.columns, need_positions=False)
-    fix = "If it has another name, set photos.columns.path."
-    path = table.require(wanted.columns.path) if wanted.columns.path else table.require(*_PATH, fix=fix)
+    table = table.read_with(wanted.reading)
+    images = read_locations(table, need_positions=False)
+    path = table.require(*PATH)
     names = table.text(path).str.replace("\\", "/")
     images["path"] = names.map(lambda name: (table.path.parent / name).as_posix(), na_action="ignore")
     images["indicator"] = wanted.read_indicator(table)
 
-    taken = {path, *find_columns(table, wanted.columns, ()).values()}
+    taken = {path, *find_columns(table, ()).values()}
     if wanted.indicator:
         taken.add(table.require(wanted.indicator))
     scores = _read_scores(table, [name for name in table.columns if name not in taken], wanted)

@@ -16,7 +16,7 @@ def is_score_table(table: Table) -> bool:
 
 
 def read_score_table(table: Table, wanted: Wanted) -> Collection:
-    images = read_locations(table, wanted.columns)
+    images = read_locations(table.read_with(wanted.reading))
     # File_Location is a path on the survey's web server, so only its last part means anything here.
     stems = table.text(table.require("File_Location")).map(
         lambda location: PureWindowsPath(location).stem, na_action="ignore"

@@ -20,7 +20,7 @@ VOTES = "labels/processed/global_mapped_cleaned.csv"
 
 def read_specs(folder: Path, wanted: Wanted) -> Collection:
     metadata = read_table(folder / METADATA)
-    images = read_locations(metadata, wanted.columns, need_positions=False)
+    images = read_locations(metadata.read_with(wanted.reading), need_positions=False)
     images["path"] = images["image_id"].map(photos_by_stem(folder / "svi"))
     images["indicator"] = wanted.read_indicator(metadata)
     # The labels know an image by its number in the survey.

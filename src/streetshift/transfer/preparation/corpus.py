@@ -7,7 +7,7 @@ import pandas as pd
 from streetshift.errors import UserError
 from streetshift.settings.transfer import Composite, Source, Task
 from streetshift.sources.descriptors import Descriptors
-from streetshift.sources.locations import SPELLINGS
+from streetshift.sources.roles import SPELLINGS
 from streetshift.transfer.dataset import COMPOSITE
 from streetshift.transfer.preparation.typology import read_crosswalk, to_typology
 

@@ -55,7 +55,7 @@ def run() -> None:
 
 
 def _prepare(settings: TransferSettings, folder: Path, background: _Background) -> None:
-    source = open_descriptors(settings.source.path, settings.source.columns)
+    source = open_descriptors(settings.source.path, settings.source)
     roles = resolve_columns(source.numeric_columns(), settings.features, settings.tasks)
     corpus = read_corpus(source, settings.source, settings.tasks, settings.composite)
     tasks = {
