@@ -54,7 +54,9 @@ stages:
         - expectations/forbidden_features.json
         - expectations/preprocessing.json
         - expectations/linear_probe.json
+        - expectations/determining_features.json
         - expectations/fixed_held_out_ids.json
+        - expectations/city_overlap.json
         - .streetshift/code/transfer_gate
       params:
         - transfer.source.path
@@ -238,6 +240,7 @@ stages:
         - .streetshift/code/lifelong_prepare
       params:
         - photos.bounds
+        - photos.ratings
         - photos.split
         - photos.minimums
         - photos.caps
@@ -259,11 +262,14 @@ stages:
         - expectations/split_leakage.json
         - expectations/photos.json
         - expectations/photo_accounts.json
+        - expectations/photo_leakage.json
         - .streetshift/code/lifelong_gate
       params:
         - photos.bounds
         - photos.split.method
         - photos.split.buffer_m
+        - photos.split.rate_first
+        - photos.ratings
         - photos.minimums
         - photos.caps
         - photos.exact_counts
@@ -502,6 +508,7 @@ stages:
         - expectations/forbidden_features.json
         - expectations/image_tracts.json
         - expectations/linear_probe.json
+        - expectations/determining_features.json
         - expectations/missing_targets.json
         - expectations/partition_counts.json
         - expectations/preprocessing.json

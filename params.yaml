@@ -210,7 +210,7 @@ lifelong:
     analytic:
       penalty: auto
       worst_city_weight: 1
-      blending: 0.25  # how far related dimensions borrow from each other; 0 suits many or precise labels
+      blending: 0  # how far related dimensions borrow from each other, which makes their scores more alike
       mirror: false  # average with the mirror image: a little better, for a second backbone pass
   experiment:
     ablations: {seeds: 2}
