@@ -28,5 +28,6 @@ def pick_dtype(device: torch.device, precision: Precision) -> torch.dtype:
 
 
 def autocast(device: torch.device, precision: Precision) -> torch.autocast:
+    """Weights are cast at every use: autocast's cache would keep a copy after the weight has changed."""
     reduced = pick_dtype(device, precision) == torch.bfloat16
-    return torch.autocast(device.type, dtype=torch.bfloat16, enabled=reduced)
+    return torch.autocast(device.type, dtype=torch.bfloat16, enabled=reduced, cache_enabled=False)

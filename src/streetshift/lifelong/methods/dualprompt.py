@@ -20,6 +20,7 @@ from streetshift.settings.lifelong import DualPromptOptions
 
 
 class PromptedNetwork(Network):
+    # For each city, the sum of its photos' queries. Only the direction is matched.
     keys: Tensor
 
     def __init__(self, backbone: str, options: DualPromptOptions, regressor: Regressor) -> None:
@@ -34,11 +35,12 @@ class PromptedNetwork(Network):
         self.shared = nn.Parameter(torch.empty(len(options.shared_blocks), *shape).uniform_(-1, 1))
         self.by_city = nn.ParameterList()
         self.register_buffer("keys", torch.empty(0, found.width))
+        self.training_city = 0
 
     def add_city(self) -> None:
-        """The new city's prompt starts from the last one, which trains no further."""
+        """The new city's prompt starts from the last one."""
         if self.by_city:
-            start = self.by_city[-1].requires_grad_(False).clone()
+            start = self.by_city[-1].detach().clone()
         else:
             start = self.shared.new_empty(len(self.options.city_blocks), *self.shared.shape[1:]).uniform_(
                 -1, 1
@@ -51,12 +53,14 @@ class PromptedNetwork(Network):
         return functional.normalize(self.summaries(photos)[:, 0], dim=1)
 
     def matching_city(self, photos: Sequence[Photo]) -> Tensor:
-        return (self.queries(photos)[:, None] * self.keys).sum(dim=2).argmax(dim=1)
+        return (
+            (self.queries(photos)[:, None] * functional.normalize(self.keys, dim=1)).sum(dim=2).argmax(dim=1)
+        )
 
     def features(self, photos: Sequence[Photo]) -> Tensor:
         # In training the city is known. Afterwards each photo finds its prompt by the keys alone.
         if self.training:
-            prompts = self.by_city[-1].expand(len(photos), -1, -1, -1, -1)
+            prompts = self.by_city[self.training_city].expand(len(photos), -1, -1, -1, -1)
         else:
             prompts = torch.stack(list(self.by_city))[self.matching_city(photos)]
         return self.over_tokens(photos, lambda tokens, rows: self._encode(tokens, prompts[rows]))
@@ -90,13 +94,15 @@ class DualPrompt(GradientLearner[DualPromptOptions]):
         self.network.add_city()
 
     def begin(self, turn: Turn) -> Examples:
-        # The matching loss, 1 - cos(query, key), involves nothing else, and this is its minimum.
-        mean_query = self.infer(self.network.queries, turn.train.photos).mean(dim=0)
-        self.network.keys[-1] = functional.normalize(mean_query, dim=0)
+        network = self.network
+        network.training_city = self.cities.index(turn.city)
+        # The matching loss, 1 - cos(query, key), involves nothing else, and the sum is its minimum.
+        queries = self.infer(network.queries, turn.train.photos)
+        network.keys[network.training_city] += queries.sum(dim=0).to(network.device)
         return turn.train
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        prompts = [self.network.shared, self.network.by_city[-1]]
+        prompts = [self.network.shared, self.network.by_city[self.network.training_city]]
         return [
             {"params": list(self.network.regressor.parameters())},
             {"params": prompts, "lr": self.options.prompt_learning_rate},

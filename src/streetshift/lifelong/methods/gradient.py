@@ -30,7 +30,7 @@ class GradientLearner(Learner[Options]):
         return Regressor(width, self.loop.hidden, self.dimensions, self.loop.dropout)
 
     def begin(self, turn: Turn) -> Examples:
-        """Prepare for a city, and return the examples that an epoch runs over."""
+        """Prepare for a city, new or known, and return the examples that an epoch runs over."""
         return turn.train
 
     def begin_epoch(self) -> None:
@@ -112,8 +112,6 @@ class GradientLearner(Learner[Options]):
         with torch.autocast(loss.device.type, enabled=False):
             torch.autograd.backward(loss)
             optimiser.step()
-        # The stream's autocast outlives a step, and would go on using its copies of the old weights.
-        torch.clear_autocast_cache()
 
     def _validation_loss(self, validation: Examples) -> float:
         """Every city counts equally. A loss, since a Spearman on a few kept photos is mostly noise."""

@@ -41,7 +41,7 @@ class HvspLL(GradientLearner[HvspOptions]):
         self.worst_city: str | None = None
 
     def begin(self, turn: Turn) -> Examples:
-        if len(self.cities) > 1:
+        if self.photos_seen:
             return turn.train + self.rehearsal
         rows = torch.randperm(len(turn.train)).tolist()
         reserved = min(math.ceil(self.options.anchor_share * len(rows)), _MOST_RESERVED_PHOTOS)

@@ -17,7 +17,7 @@ class Icarl(Finetune[IcarlOptions]):
 
     def begin(self, turn: Turn) -> Examples:
         examples = turn.train + self.rehearsal
-        if len(self.cities) == 1:
+        if not self.rehearsal:
             return examples
         # The previous model is needed only for its outputs on these photos, so it runs once, now.
         return examples.with_recorded(self.infer(self.network, examples.photos))
@@ -25,14 +25,20 @@ class Icarl(Finetune[IcarlOptions]):
     def loss(self, batch: Examples) -> Tensor:
         logits = self.network(batch.photos)
         loss = self.fit_loss(logits, batch)
-        if len(self.cities) == 1:
+        if not self.rehearsal:
             return loss
         distillation = functional.mse_loss(logits.sigmoid(), send(batch.recorded, logits.device).sigmoid())
         return loss + self.options.distillation_weight * distillation
 
     def finish(self, turn: Turn) -> None:
         order = herd(self.infer(self._representation, turn.train.photos), self.rehearsal_size)
-        self.rehearsal = cut_tails(self.rehearsal + turn.train[order], self.rehearsal_size)
+        candidates = self.rehearsal + turn.train[order]
+        # A known city's two herds alternate, so that cutting its tail leaves the head of each.
+        places = {
+            row: place for rows in self.rehearsal.rows_by_city().values() for place, row in enumerate(rows)
+        }
+        places |= {len(self.rehearsal) + place: place for place in range(len(order))}
+        self.rehearsal = cut_tails(candidates[sorted(places, key=places.__getitem__)], self.rehearsal_size)
 
     def _representation(self, photos: Sequence[Photo]) -> Tensor:
         hidden: Tensor = self.network.regressor.project(self.network.features(photos))

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from streetshift.lifelong.backbones.base import Tail
 from streetshift.lifelong.backbones.load import trainable_tail
-from streetshift.lifelong.examples import Photo
+from streetshift.lifelong.examples import Examples, Photo, Turn
 from streetshift.lifelong.methods.finetune import Finetune
 from streetshift.lifelong.networks import Regressor, TunedNetwork
 from streetshift.settings.lifelong import OwnBackboneTuning
@@ -22,9 +22,13 @@ class HeadPerCity(TunedNetwork):
         self.cities = cities
         self.earlier = nn.ModuleList()
 
+    @property
+    def heads(self) -> list[nn.Module]:
+        return [*self.earlier, self.regressor]
+
     def forward(self, photos: Sequence[Photo]) -> Tensor:
         features = self.features(photos)
-        by_head = torch.stack([head(features) for head in [*self.earlier, self.regressor]], dim=1)
+        by_head = torch.stack([head(features) for head in self.heads], dim=1)
         own = torch.tensor([[photo.city == city for city in self.cities] for photo in photos])
         used = (own | ~own.any(dim=1, keepdim=True)).to(by_head)[..., None]
         return (by_head * used).sum(dim=1) / used.sum(dim=1)
@@ -41,5 +45,10 @@ class SwinB(Finetune[OwnBackboneTuning]):
     def add_city(self, city: str) -> None:
         if self.cities:
             # The last head is set aside as it is, and the new one starts from it.
-            self.network.earlier.append(copy.deepcopy(self.network.regressor).requires_grad_(False))
+            self.network.earlier.append(copy.deepcopy(self.network.regressor))
         super().add_city(city)
+
+    def begin(self, turn: Turn) -> Examples:
+        for city, head in zip(self.cities, self.network.heads, strict=True):
+            head.requires_grad_(city == turn.city)
+        return turn.train
