@@ -24,7 +24,7 @@ TABLE = pd.DataFrame(
         "city": ["Lund"] * (ROWS - 5) + ["Zürich"] * 5,
         "lat": 50.0,
         "lon": 10.0,
-        "cars": np.arange(ROWS, dtype=float) % 50,
+        "cars": np.arange(ROWS, dtype=float) * 3 % 50,
         "score": [np.nan] * (ROWS - 50) + [0.5] * 50,
         "kind": "park",
     }

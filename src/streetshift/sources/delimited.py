@@ -1,7 +1,7 @@
 """Delimited text to grids of cells, a block at a time."""
 
 import csv
-import math
+import io
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +9,7 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-import charset_normalizer
+import chardet
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
@@ -18,8 +18,14 @@ from streetshift.errors import UserError
 from streetshift.sources import limits
 from streetshift.sources.lines import RowNumbers, count_lines, pick_lines
 
-# Each accepts more than the one before, so the first that fits is the likeliest.
-_ENCODINGS = ["utf_16", "utf_8", "cp1252", "utf_16_le"]
+# What spreadsheets save text in. Among all the encodings there are, a few names are too little to go by.
+_ENCODINGS = [
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "gb18030", "big5hkscs", "cp932", "cp949", "cp874"),
+    *(f"cp{page}" for page in range(1250, 1257)),
+]
+# The csv module takes no longer cell, and its limit belongs to the whole process.
+_LONGEST_CELL = csv.field_size_limit()
+_NOT_ASCII_CELL = re.compile(rb'[^,;\t\r\n"\x80-\xff]{0,40}[\x80-\xff][^,;\t\r\n"]*')
 # On a tie the comma comes last, since it is also a decimal mark.
 _SEPARATORS = "\t;|,"
 _SAMPLE_LINES = 200
@@ -38,8 +44,8 @@ class DelimitedFile:
         with path.open(encoding=self._encoding, errors="replace", newline="") as text:
             lines = list(islice(iter(partial(text.readline, _BLOCK_BYTES), ""), _SAMPLE_LINES))
         self._is_blank = len(lines) < _SAMPLE_LINES and not "".join(lines).strip("\ufeff \t\r\n")
-        self._separator, self.width = _dialect(lines)
-        self.odd_header = _odd_header(list(csv.reader(lines, delimiter=self._separator)), self.width)
+        self.separator, self.width = _dialect(lines)
+        self.odd_header = _odd_header(_rows(lines, self.separator), self.width)
         sampled = len("".join(lines).encode(self._encoding, errors="replace"))
         self._estimated_rows = path.stat().st_size * len(lines) // max(sampled, 1)
         # Known once the file has been parsed to its end.
@@ -68,7 +74,7 @@ class DelimitedFile:
 
     def _is_row_a_line(self) -> bool:
         """An empty line, or a line break inside a cell, makes more lines than rows."""
-        if self._rows is None or self._ragged or self._encoding.startswith("utf_16"):
+        if self._rows is None or self._ragged or self._encoding.startswith("utf-16"):
             return False
         return count_lines(self.path) == self._rows
 
@@ -131,7 +137,7 @@ class DelimitedFile:
                 column_names=names, use_threads=False, block_size=_BLOCK_BYTES, encoding=self._encoding
             ),
             pyarrow.csv.ParseOptions(
-                delimiter=self._separator, newlines_in_values=True, invalid_row_handler=on_odd_row
+                delimiter=self.separator, newlines_in_values=True, invalid_row_handler=on_odd_row
             ),
             pyarrow.csv.ConvertOptions(
                 include_columns=read,
@@ -142,7 +148,7 @@ class DelimitedFile:
         )
 
     def _junk(self, odd: dict[int, str], columns: Sequence[int]) -> pd.DataFrame:
-        odd = {row: line for row, line in odd.items() if line.strip(f"{self._separator} \t")}
+        odd = {row: line for row, line in odd.items() if line.strip(f"{self.separator} \t")}
         for row, line in odd.items():
             if "\n" in line.strip() and line.count('"') % 2:
                 raise UserError(f"{self.path}, row {row}: a quotation mark is never closed.")
@@ -173,14 +179,26 @@ def _encoding(path: Path) -> str:
             if not first.isascii()
             else next((more for more in islice(stretches, _SAMPLES_SEARCHED) if not more.isascii()), first)
         )
-    # In UTF-16 the line's end is half of a character.
-    sample = sample.removesuffix(b"\n") if len(sample) % 2 else sample
-    # Its threshold and ranking measure likeness to prose, which tables of ids and units lack.
-    readings = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=math.inf)
-    possible = [reading.encoding for reading in readings if "\0" not in str(reading)]
-    if not possible:
-        raise UserError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8 CSV.")
-    return min(possible, key=_ENCODINGS.index).replace("utf_8", "utf8")
+    # The library judges language, and ids and numbers would drown the few words.
+    words = sample if b"\0" in sample else b" ".join(dict.fromkeys(_NOT_ASCII_CELL.findall(sample)))
+    encoding = chardet.detect(words, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
+    if encoding is None:
+        raise UserError(f"{path} is not text. Save it as UTF-8 CSV.")
+    # Arrow reads UTF-8, with or without its mark, directly under this name alone.
+    return "utf8" if encoding.startswith("utf-8") else encoding
+
+
+def _rows(lines: list[str], separator: str) -> list[list[str]]:
+    """For a look at the file's layout, so very long cells are cut short."""
+    if len(text := "".join(lines)) > _LONGEST_CELL:
+        text = re.sub(r'"[^"]*"', lambda cell: cell[0] if len(cell[0]) < _LONGEST_CELL // 8 else '"x"', text)
+        text = re.sub(rf"([^{re.escape(separator)}\r\n]+)", lambda cell: _shortened(cell[0]), text)
+    return list(csv.reader(io.StringIO(text, newline=""), delimiter=separator))
+
+
+def _shortened(cell: str) -> str:
+    """An odd quotation mark still opens or closes its cell."""
+    return cell if len(cell) < 1000 else cell[0] + '"' * (cell[1:].count('"') % 2)
 
 
 def _odd_header(rows: list[list[str]], width: int) -> list[str] | None:
@@ -204,7 +222,7 @@ def _dialect(lines: list[str]) -> tuple[str, int]:
     """
     best = (0, ",", 1)
     for separator in _SEPARATORS:
-        widths = Counter(len(row) for row in csv.reader(lines, delimiter=separator) if len(row) > 1)
+        widths = Counter(len(row) for row in _rows(lines, separator) if len(row) > 1)
         for width, rows in widths.most_common(1):
             if rows > best[0]:
                 best = (rows, separator, width)

@@ -26,11 +26,13 @@ def find_columns(table: Table, required: tuple[str, ...]) -> dict[str, str]:
 
 
 def read_locations(table: Table, *, need_positions: bool = True) -> pd.DataFrame:
-    """`image_id`, `city`, `lat`, `lon`, `sequence_id` and `year`; absent optional ones are all missing.
-
-    Photos of one place count as a sequence, so that no split divides them.
-    """
+    """`image_id`, `city`, `lat`, `lon`, `sequence_id` and `year`; absent optional ones are all missing."""
     found = find_columns(table, ("image_id", "city", *(("lat", "lon") if need_positions else ())))
+    return read_found(table, found)
+
+
+def read_found(table: Table, found: dict[str, str]) -> pd.DataFrame:
+    """Photos of one place count as a sequence, so that no split divides them."""
     rows = parse_locations(table, found)
     check_locations(table, found, rows)
     rows = rows.astype({"city": "str", "sequence_id": "str"})

@@ -7,12 +7,13 @@ from typing import Any
 import geopandas as gpd
 import numpy as np
 import pandas as pd
-import pyogrio
 import shapely
 from numpy.typing import NDArray
 from pyogrio.errors import DataLayerError, DataSourceError
+from shapely.affinity import translate
 
 from streetshift.errors import UserError
+from streetshift.sources.points import only_layer
 from streetshift.sources.polygons_archive import only_member
 from streetshift.sources.tables import PARQUET_SUFFIXES, Table
 
@@ -44,10 +45,20 @@ def layer_of(frame: gpd.GeoDataFrame, path: Path) -> Layer:
     if frame.crs is None:
         raise UserError(f"{path} does not say its coordinate system. Assign one (for a shapefile, a .prj).")
     shapes = frame.geometry.to_crs("EPSG:4326").force_2d()
-    if not (np.abs(shapes.total_bounds) <= [180, 90, 180, 90]).all():
+    if not (np.abs(shapes.total_bounds) <= [360, 90, 360, 90]).all():
         raise UserError(f"{path} says it is in {frame.crs.name}, but its coordinates are not. Correct that.")
     attributes = pd.DataFrame(frame.select_dtypes(exclude="geometry"))
-    return Layer(Table(path, attributes), pd.Series(shapes.to_numpy(), index=frame.index))
+    return Layer(Table(path, attributes), pd.Series(_within_180(shapes.to_numpy()), index=frame.index))
+
+
+def _within_180(shapes: Shapes) -> Shapes:
+    """A shape that runs on past the antimeridian is cut there, and its far part moved round the globe."""
+    shapes = shapes.copy()
+    for place in np.flatnonzero(np.abs(shapely.bounds(shapes)[:, ::2]).max(axis=1) > 180):
+        whole = shapely.make_valid(shapes[place], method="structure")
+        turned = [translate(whole, turn) for turn in (-360, 0, 360)]
+        shapes[place] = shapely.union_all(shapely.intersection(turned, shapely.box(-180, -90, 180, 90)))
+    return shapes
 
 
 def _read_frame(path: Path) -> gpd.GeoDataFrame:
@@ -58,10 +69,7 @@ def _read_frame(path: Path) -> gpd.GeoDataFrame:
             return gpd.read_parquet(path)
         zipped = path.suffix.lower() == ".zip"
         location = f"/vsizip/{path.as_posix()}/{only_member(path, '.shp').filename}" if zipped else path
-        layers = [name for name, kind in pyogrio.list_layers(location) if kind]
-        if len(layers) != 1:
-            raise UserError(f"{path} has {len(layers)} layers of shapes. Save the one you mean on its own.")
-        return gpd.read_file(location, layer=layers[0], on_invalid="fix")
+        return gpd.read_file(location, layer=only_layer(location, "polygon", path), on_invalid="fix")
     except (DataSourceError, DataLayerError, ValueError) as error:
         raise UserError(f"{path} cannot be read as polygons: {str(error).splitlines()[0]}") from error
 

@@ -1,4 +1,4 @@
-"""Which values a measure can take: codes for no value, an outcome's range, and labels on another scale."""
+"""What a column's numbers are: measures within a range, codes for no value, or codes for classes."""
 
 import math
 import re
@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from streetshift.errors import UserError
 from streetshift.settings.columns import Range
+from streetshift.sources.names import name_words
 
 Floats = NDArray[np.float64]
 Scale = tuple[float, float]
@@ -23,6 +24,10 @@ _RAREST_SHORT_CODE = 0.001
 # So many distinct values show where a column ends.
 _MANY = 20
 _FEWEST_TO_SHOW_A_SCALE = 10
+_MOST_CLASSES = 100
+_NAMES_CLASSES = re.compile(
+    r"((?<!upper)class|code|type|kind|category|typology|cluster|zone|zoning|land(use|cover)|lulc|nlcd|clc|lcz)\d*$"
+)
 
 
 def missing_value_codes(values: Floats) -> Floats:
@@ -70,6 +75,20 @@ def _nines_among_ratings(distinct: Floats, values: Floats) -> Floats:
     """Surveys that rate from 1 to 5 write 9 for no answer."""
     is_survey = np.array_equal(distinct, [1, 2, 3, 4, 5, 9]) and (values == 9).sum() > 2
     return distinct[-1:] if is_survey else distinct[:0]
+
+
+def are_class_codes(values: ArrayLike, name: str) -> bool:
+    """Whether whole numbers name classes: by their column's name, or as a few scattered values that recur."""
+    known = _known(values)
+    if not len(known) or (known % 1).any() or len(distinct := np.unique(known)) > _MOST_CLASSES:
+        return False
+    parts = [word for word in name_words(name) if word not in ("id", "true", "pred", "predicted", "truth")]
+    if _NAMES_CLASSES.search("".join(parts)):
+        return True
+    # Ratings and counts are consecutive, and limits and rounded shares go in fives.
+    scattered = np.ptp(distinct) > 2 * len(distinct) and (distinct % 5).any()
+    few = 3 <= len(distinct) <= min(_MANY, len(known) / 3)
+    return bool(few and scattered and distinct[0] >= 10 and distinct[-1] < 1000)
 
 
 class _Usual(NamedTuple):

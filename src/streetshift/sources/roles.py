@@ -6,16 +6,21 @@ from collections.abc import Collection, Iterable
 import numpy as np
 import pandas as pd
 
-from streetshift.sources.names import name_words, normal_name
+from streetshift.errors import UserError
+from streetshift.settings.columns import Reading
+from streetshift.sources.names import matching, name_words, normal_name
 from streetshift.sources.tables import Table
 from streetshift.sources.vocabulary import GREEN_VIEW, PERCEPTION
 
+_LONGITUDE = ("lon", "longitude", "lng", "long")
+# Such as GPSLatitude or Mapillary's MAPLatitude. `city_lat` is not the photo's own.
+_WHOSE = ("gps", "map", "pano", "image", "photo", "point", "computed")
 # The standard columns of every table of rows.
 SPELLINGS = {
     "image_id": ("image_id", "uuid", "photo_id", "id"),
     "city": ("city", "city_name"),
-    "lat": ("lat", "latitude"),
-    "lon": ("lon", "longitude", "lng", "long"),
+    "lat": ("lat", "latitude", *(f"{whose}_{name}" for whose in _WHOSE for name in ("lat", "latitude"))),
+    "lon": (*_LONGITUDE, *(f"{whose}_{name}" for whose in _WHOSE for name in _LONGITUDE)),
     "sequence_id": ("sequence_id", "sequence"),
     "year": ("year",),
 }
@@ -55,6 +60,17 @@ _CAPTURE_ALONE = {
 _INDEX_OF_PANDAS_OR_R = re.compile(r"Unnamed: \d+|\.\.\.\d+|X\.\d+|#")
 _FEWEST_TO_SHOW_A_KEY = 10
 _MOST_PHOTOS_OF_A_PLACE = 24
+
+
+def refuse_unknown_roles(reading: Reading, known: Iterable[str]) -> None:
+    """A misspelt name in --columns would otherwise do nothing."""
+    names = list(known)
+    for name, column in reading.columns.items():
+        if column and not matching([name], names):
+            shown = ", ".join(names[:12]) + ", ..." * (len(names) > 12)
+            raise UserError(
+                f"--columns {name}={column}: nothing is called {name!r} here. Choose from {shown}."
+            )
 
 
 def describes_the_record(name: str) -> bool:

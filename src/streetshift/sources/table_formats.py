@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
@@ -10,13 +10,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streetshift.errors import UserError
-from streetshift.sources import limits
+from streetshift.sources import limits, points
 from streetshift.sources.delimited import DelimitedFile
 from streetshift.sources.lines import RowNumbers, places_among
+from streetshift.sources.names import normal_name
 from streetshift.sources.workbooks import Workbook
-
-if TYPE_CHECKING:
-    import geopandas as gpd
 
 PARQUET_SUFFIXES = (".parquet", ".geoparquet", ".pq")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", *PARQUET_SUFFIXES)
@@ -31,30 +29,34 @@ _LONG_NUMBERS = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
 class Format(Protocol):
     # The first rows, with every column.
     head: pd.DataFrame
+    # Of delimited text.
+    separator: str | None
 
     def frames(self, columns: Sequence[str], wanted: RowNumbers | None) -> Iterator[pd.DataFrame]:
         """Rows that are not `wanted` are skipped where that saves work."""
 
 
 def open_format(path: Path, header: list[str] | None, *, ragged: bool, whole: bool) -> Format:
+    stored = _open(path, header, ragged=ragged, whole=whole)
+    located = {"lat", "latitude"}.intersection(map(normal_name, stored.head.columns))
+    column = None if located else points.written_points_column(stored.head)
+    return _WithWrittenPoints(stored, column, path) if column else stored
+
+
+def _open(path: Path, header: list[str] | None, *, ragged: bool, whole: bool) -> Format:
     suffix = path.suffix.lower()
+    if suffix in (*points.GIS_SUFFIXES, ".json"):
+        return _Whole(points.read_records(path) if suffix == ".json" else points.read_gis(path))
     if suffix in (".xls", ".ods", ".numbers", ".zip", ".gz"):
         raise UserError(f"{path} is not read as it is. Save or unpack it as CSV, xlsx or Parquet.")
     if suffix in PARQUET_SUFFIXES:
         stored = pq.read_metadata(path)
         is_spatial = b"geo" in (stored.metadata or {})
         limits.check_shape(path, stored.num_rows, stored.num_columns, whole=whole or is_spatial)
-        return _GeoParquet(path) if is_spatial else _Parquet(path)
+        return _Whole(points.read_geoparquet(path)) if is_spatial else _Parquet(path)
     grids = Workbook(path) if suffix == ".xlsx" else DelimitedFile(path, ragged=ragged)
     grids.check_size(whole=whole)
     return _Sheet(grids, header)
-
-
-def points_as_columns(places: "gpd.GeoDataFrame", origin: Path) -> pd.DataFrame:
-    if not (places.geom_type.dropna() == "Point").all():
-        raise UserError(f"{origin} holds shapes other than points; each row needs one position.")
-    points = places.geometry.to_crs(4326) if places.crs else places.geometry
-    return pd.DataFrame(places.select_dtypes(exclude="geometry")).assign(lat=points.y, lon=points.x)
 
 
 def _rows_at_once(columns: Sequence[str]) -> int:
@@ -65,7 +67,7 @@ class _Sheet:
     """A grid of text, less its titles, empty rows and unnamed (index) columns."""
 
     def __init__(self, grids: DelimitedFile | Workbook, header: list[str] | None) -> None:
-        self._grids = grids
+        self._grids, self.separator = grids, grids.separator
         filled = (_filled_rows(grid) for grid in grids.grids(range(grids.width), _HEAD_ROWS, None))
         top = next((grid for grid in filled if len(grid)), None)
         if top is None:
@@ -117,6 +119,8 @@ def _filled_rows(grid: pd.DataFrame) -> pd.DataFrame:
 
 
 class _Parquet:
+    separator: str | None = None
+
     def __init__(self, path: Path) -> None:
         self._path = path
         schema = pq.read_schema(path)
@@ -145,16 +149,27 @@ class _Parquet:
                     yield frame[list(columns)]
 
 
-class _GeoParquet:
-    def __init__(self, path: Path) -> None:
-        import geopandas as gpd  # Slow to import, and only GeoParquet needs it.
+class _Whole:
+    separator: str | None = None
 
-        try:
-            cells = points_as_columns(gpd.read_parquet(path), path)
-        except ValueError as error:
-            raise UserError(f"{path} cannot be read as GeoParquet: {str(error).splitlines()[0]}") from error
-        self.head = cells.reset_index(drop=not any(cells.index.names))
-        self.head.index += 1
+    def __init__(self, cells: pd.DataFrame) -> None:
+        self.head = cells.set_axis(pd.RangeIndex(1, len(cells) + 1))
 
     def frames(self, columns: Sequence[str], wanted: RowNumbers | None) -> Iterator[pd.DataFrame]:
         yield self.head[list(columns)]
+
+
+class _WithWrittenPoints:
+    """A table with a column of points such as POINT (4 52), which also gives `lat` and `lon`."""
+
+    def __init__(self, stored: Format, column: str, path: Path) -> None:
+        self._stored, self._column, self._path = stored, column, path
+        self.head, self.separator = self._located(stored.head), stored.separator
+
+    def frames(self, columns: Sequence[str], wanted: RowNumbers | None) -> Iterator[pd.DataFrame]:
+        own = list(dict.fromkeys(self._column if name in ("lat", "lon") else name for name in columns))
+        for frame in self._stored.frames(own, wanted):
+            yield (self._located(frame) if self._column in own else frame)[list(columns)]
+
+    def _located(self, frame: pd.DataFrame) -> pd.DataFrame:
+        return frame.assign(**points.read_written_points(frame[self._column], self._path))

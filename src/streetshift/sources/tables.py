@@ -1,4 +1,4 @@
-"""The one reader of users' tables: delimited text, Excel, Parquet and GeoParquet."""
+"""The one reader of users' tables: delimited text, Excel, Parquet, JSON records and GIS files of points."""
 
 import csv
 import shlex
@@ -6,17 +6,16 @@ import unicodedata
 import zlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Literal, NoReturn
+from typing import NoReturn
 from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 from python_calamine import CalamineError
 
@@ -25,7 +24,8 @@ from streetshift.settings.columns import AS_SAVED, EVERY_COLUMN, Range, Reading
 from streetshift.sources import limits
 from streetshift.sources.lines import RowNumbers
 from streetshift.sources.names import normal_name
-from streetshift.sources.ranges import missing_value_codes, outcome_range
+from streetshift.sources.numbers import Floats, NumberReader, look_like_numbers
+from streetshift.sources.ranges import are_class_codes, missing_value_codes, outcome_range
 from streetshift.sources.table_formats import PARQUET_SUFFIXES as PARQUET_SUFFIXES
 from streetshift.sources.table_formats import TABLE_SUFFIXES as TABLE_SUFFIXES
 from streetshift.sources.table_formats import open_format
@@ -37,14 +37,8 @@ MISSING_CLASS = MISSING[:6]
 RESPELT = "differs from another class only in case or form. Spell it one way."
 
 _MOST_CODES = 8
-
-Floats = np.typing.NDArray[np.float64]
-DecimalMark = Literal[".", ","]
-_NUMBER = r"[+-]?(([1-9]\d{{0,2}}({group}\d{{3}})+|\d+)({mark}\d*)?|{mark}\d+)([eE][+-]?\d+)?"
-_SPELLINGS: dict[DecimalMark, str] = {
-    ".": _NUMBER.format(mark=r"\.", group=","),
-    ",": _NUMBER.format(mark=",", group=r"\."),
-}
+# A column that identifies the rows can be something else too, such as their paths.
+_KEY = normal_name("image_id")
 
 
 @dataclass(frozen=True)
@@ -56,6 +50,8 @@ class Table:
     # For a batch of a longer file, that file's first rows: all batches must read numbers alike.
     head: "Table | None" = None
     reading: Reading = field(default_factory=lambda: AS_SAVED)
+    # Of delimited text, where it hints at the decimal mark.
+    separator: str | None = None
 
     @property
     def columns(self) -> list[str]:
@@ -70,7 +66,8 @@ class Table:
                 column, f"It was given for {spellings[0]}."
             )
         # Asked for by its own name, a column is found whatever it was given for.
-        taken = set(map(normal_name, given.values())) - {normal_name(name) for name in spellings[:1]}
+        taken = {normal_name(column) for name, column in given.items() if name != _KEY}
+        taken -= set(map(normal_name, spellings[:1]))
         return self._spelt(spellings, [name for name in self.columns if normal_name(name) not in taken])
 
     def _spelt(self, spellings: Sequence[str], columns: list[str]) -> str | None:
@@ -148,8 +145,7 @@ class Table:
         values = self.cells[column].dropna()
         if values.dtype.kind in "iufb":
             return not values.empty
-        values = _number_text(_labels(values, MISSING).dropna().head(1000))
-        return bool(values.str.fullmatch("|".join(_SPELLINGS.values())).mean() >= 0.5)
+        return look_like_numbers(_labels(values, MISSING).dropna().head(1000))
 
     def numbers(self, column: str, missing: tuple[str, ...] = MISSING) -> pd.Series:
         values = self.cells[column]
@@ -193,6 +189,13 @@ class Table:
             self._refuse_codes(column, coded, np.append(values[~np.isin(values, codes)], beside), codes)
         return numbers
 
+    def holds_classes(self, column: str) -> bool:
+        """Text, or numbers that are codes, such as land uses 11 and 21, unless given a range."""
+        if not self.looks_numeric(column):
+            return bool(self.labels(column).count())
+        is_measure = self.range_of(column) not in ((None, None), self.reading.ranges.get(EVERY_COLUMN))
+        return not is_measure and are_class_codes(self.numbers(column), column)
+
     def _within(self, column: str, numbers: pd.Series, low: float, high: float) -> pd.Series:
         outside = (numbers < low) | (numbers > high)
         # Codes are few. Many different values are measurements, on another scale.
@@ -224,49 +227,16 @@ class Table:
         return numbers.astype(np.float32)
 
     def _read_numbers(self, column: str, missing: tuple[str, ...]) -> Floats:
-        values, file = self.cells[column], self.head or self
-        # 1.234 is a thousand and more in a file that writes decimal commas.
-        plain = "," not in file._decimal_marks and file._marks_read.get(column) != ","
-        numbers = _plain_numbers(values) if plain and values.dtype == "str" else None
-        if numbers is None:
-            values = _labels(values, missing)
-            numbers = _plain_numbers(values) if plain else None
-        if numbers is None:
-            return self._parse_numbers(column, _number_text(values))
-        if column not in file._marks_read and (np.abs(numbers) > np.floor(np.abs(numbers))).any():
-            file._marks_read[column] = "."
-        return numbers
-
-    def _parse_numbers(self, column: str, values: pd.Series) -> Floats:
-        file = self.head or self
-        fits = {mark: values.str.fullmatch(rule) | values.isna() for mark, rule in _SPELLINGS.items()}
-        self.refuse(column, ~(fits["."] | fits[","]), "is not a number. Correct it, or leave it empty.")
-        marks = [mark for mark, fit in fits.items() if fit.all()]
-        if (earlier := file._marks_read.get(column)) or not marks:
-            marks = [earlier or max(fits, key=lambda mark: fits[mark].sum())]
-            self.refuse(column, ~fits[marks[0]], "has another decimal mark than the rest of its column.")
-        if len(marks) == 2 and len(file._decimal_marks) == 1:
-            marks = list(file._decimal_marks)
-        elif len(marks) == 2:
-            ambiguous = values.str.contains("[.,]" if file._decimal_marks else ",")
-            self.refuse(column, ambiguous, "may hold decimals or thousands. Save it without separators.")
-        if values.str.contains("[.,]").any():
-            file._marks_read[column] = marks[0]
-        values = values.str.replace("," if marks[0] == "." else ".", "").str.replace(",", ".")
-        return np.asarray(values.astype("double[pyarrow]").astype(float))
+        values, reader = self.cells[column], (self.head or self)._number_reader
+        if values.dtype == "str" and (numbers := reader.read_plain(column, values)) is not None:
+            return numbers
+        labels = _labels(values, missing)
+        numbers = reader.read_plain(column, labels)
+        return reader.read(column, labels, partial(self.refuse, column)) if numbers is None else numbers
 
     @cached_property
-    def _decimal_marks(self) -> set[DecimalMark]:
-        """The marks of the values in the first rows that can be read in only one way."""
-        sample = pd.Series(self.cells.head(200).select_dtypes("str").to_numpy().ravel(), dtype="str")
-        point, comma = (sample.str.strip().str.fullmatch(rule) for rule in _SPELLINGS.values())
-        proof: dict[DecimalMark, pd.Series] = {".": point & ~comma, ",": comma & ~point}
-        return {mark for mark, found in proof.items() if found.any()}
-
-    @cached_property
-    def _marks_read(self) -> dict[str, DecimalMark]:
-        """The mark that each column has been read with so far."""
-        return {}
+    def _number_reader(self) -> NumberReader:
+        return NumberReader(self.cells, self.separator)
 
 
 class TableFile:
@@ -292,7 +262,7 @@ class TableFile:
         if self._format.head.empty:
             raise UserError(f"{path} has no data rows.")
         # The first rows, with every column.
-        self.head = Table(path, self._format.head, reading=reading)
+        self.head = Table(path, self._format.head, reading=reading, separator=self._format.separator)
 
     def batches(self, columns: Sequence[str], wanted: RowNumbers | None = None) -> Iterator[Table]:
         """A row that is empty in all of `columns` may be left out, and so may one that is not `wanted`."""
@@ -315,9 +285,9 @@ def read_table(
     path: Path, header: list[str] | None = None, *, ragged: bool = False, reading: Reading = AS_SAVED
 ) -> Table:
     """The whole table at once."""
-    file = TableFile(path, header, ragged=ragged, whole=True)
+    file = TableFile(path, header, ragged=ragged, whole=True, reading=reading)
     cells = pd.concat(batch.cells for batch in file.batches(file.head.columns))
-    return Table(path, cells.set_axis(pd.RangeIndex(1, len(cells) + 1)), reading=reading)
+    return replace(file.head, cells=cells.set_axis(pd.RangeIndex(1, len(cells) + 1)))
 
 
 def respelt_classes(labels: pd.Series) -> pd.Index:
@@ -360,6 +330,9 @@ def _text(values: pd.Series) -> pd.Series:
             lambda cell: cell.decode(errors="backslashreplace") if type(cell) is bytes else cell
         )
     values = values.astype("str").str.strip()
+    if values.str.startswith("'").any():
+        # The guard that keeps a spreadsheet from running a cell is no part of its text.
+        values = values.str.replace("^'+([=+@-])", r"\1", regex=True)
     return values.mask(empty) if (empty := values == "").any() else values
 
 
@@ -368,15 +341,3 @@ def _labels(values: pd.Series, missing: tuple[str, ...]) -> pd.Series:
     short = values[values.str.len() <= max(map(len, missing), default=0)]
     found = short.index[short.str.lower().isin(missing)]
     return values.mask(values.index.isin(found)) if len(found) else values
-
-
-def _number_text(labels: pd.Series) -> pd.Series:
-    values = labels.str.lower().replace({"true": "1", "false": "0"})
-    return values.str.replace("\u2212", "-").str.replace("[ \u00a0\u202f](\\d{3})", r"\1", regex=True)
-
-
-def _plain_numbers(text: pd.Series) -> Floats | None:
-    """None unless every value is written as programs write numbers."""
-    with suppress(pa.ArrowInvalid):
-        return np.asarray(pc.cast(pa.array(text.array), pa.float64()).to_numpy(zero_copy_only=False))
-    return None

@@ -18,6 +18,7 @@ class Workbook:
     """The first sheet that holds a table. Notes, with nothing beside them, are not one."""
 
     odd_header = None
+    separator: str | None = None
 
     def __init__(self, path: Path) -> None:
         self.path = path

@@ -1,7 +1,8 @@
 """Tables in and out of the commands that use a model."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
@@ -10,36 +11,34 @@ import pandas as pd
 
 from streetshift.errors import UserError
 from streetshift.runtime.files import write_csv, write_parquet
-from streetshift.sources.locations import read_locations
+from streetshift.settings.columns import AS_SAVED, Reading
+from streetshift.sources.locations import read_found
+from streetshift.sources.points import points_as_columns
 from streetshift.sources.polygons_output import DRIVERS, write_features
-from streetshift.sources.roles import SPELLINGS
+from streetshift.sources.roles import SPELLINGS, find_key, invented_ids
 from streetshift.sources.streetscapes import StreetscapesFolder
-from streetshift.sources.table_formats import points_as_columns
 from streetshift.sources.tables import Table, TableFile, read_table
 
 # A file, or a table that is already in memory.
 Rows: TypeAlias = str | Path | pd.DataFrame
 
 _ELSEWHERE = "Choose another --out."
-_POINT_SUFFIXES = (*DRIVERS, ".shp")
 
 
 def as_path(rows: Rows) -> Path | pd.DataFrame:
     return Path(rows) if isinstance(rows, str) else rows
 
 
-def open_table(rows: Rows, outcomes: Sequence[str] = ()) -> Table:
+def open_table(rows: Rows, outcomes: Sequence[str] = (), reading: Reading = AS_SAVED) -> Table:
     """`outcomes` are the columns to read, besides features, if `rows` is a Global Streetscapes folder."""
     rows = as_path(rows)
     name = rows if isinstance(rows, Path) else Path("The table")
     if isinstance(rows, Path) and rows.is_dir():
-        folder = StreetscapesFolder(rows)
+        folder = StreetscapesFolder(rows, reading)
         rows = folder.rows({outcome: folder.is_numeric(outcome) for outcome in outcomes}).query("described")
         rows = rows.join(folder.features(rows["image_id"], folder.numeric_columns()))
-    elif isinstance(rows, Path) and rows.suffix.lower() in _POINT_SUFFIXES and rows.is_file():
-        rows = _read_points(rows)
     elif isinstance(rows, Path):
-        return read_table(rows)
+        return read_table(rows, reading=reading)
     elif levels := [level for level in rows.index.names if level and level not in rows]:
         # An index may hold the ids, or the cities. The copy spares a warning about a fragmented frame.
         rows = rows.copy().reset_index(levels)
@@ -49,28 +48,25 @@ def open_table(rows: Rows, outcomes: Sequence[str] = ()) -> Table:
         rows = points_as_columns(rows, name)
     if rows.empty:
         raise UserError(f"{name} has no data rows.")
-    return Table(name, rows.rename(columns=str).set_axis(pd.RangeIndex(1, len(rows) + 1)))
+    return Table(name, rows.rename(columns=str).set_axis(pd.RangeIndex(1, len(rows) + 1)), reading=reading)
 
 
-def _read_points(path: Path) -> gpd.GeoDataFrame:
-    try:
-        layers = gpd.list_layers(path).dropna()["name"]
-        if len(layers) != 1:
-            raise UserError(f"{path} has {len(layers)} layers of shapes. Save the one you mean on its own.")
-        return gpd.read_file(path, layer=layers.iloc[0], use_arrow=True)
-    except RuntimeError as error:
-        raise UserError(f"{path} cannot be read: {error}") from error
+def locations(
+    table: Table, *, need_positions: bool = False, keyed: bool = True, measures: Collection[str] = ()
+) -> pd.DataFrame:
+    """The standard columns. Rows without cities are in one. `measures` are columns that are no key.
 
-
-def locations(table: Table, *, need_positions: bool = False) -> pd.DataFrame:
-    """The standard columns. Without ids, rows are numbered; without cities, they are in one."""
+    Without a key, or unless `keyed`, the ids are invented.
+    """
     found = {name: table.find(*spellings) for name, spellings in SPELLINGS.items() if name != "year"}
+    found["image_id"] = find_key(table, measures) if keyed else None
     if need_positions:
         found |= {name: table.require(*SPELLINGS[name]) for name in ("lat", "lon")}
-    stand_ins = {"image_id": table.cells.index.astype("str"), "city": "all"}
+    stand_ins = {"image_id": invented_ids(table.cells.index), "city": "all"}
     absent = {name: value for name, value in stand_ins.items() if not found[name]}
-    cells = table.cells[list(filter(None, found.values()))].assign(**absent)
-    return read_locations(Table(table.path, cells), need_positions=False)
+    cells = table.cells.drop(columns=[name for name in measures if name not in found.values()])
+    own = {name: column or name for name, column in found.items() if column or name in absent}
+    return read_found(replace(table, cells=cells.assign(**absent)), own)
 
 
 def with_points(rows: pd.DataFrame, given: Rows) -> gpd.GeoDataFrame:
