@@ -14,7 +14,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from streetshift.errors import UserError
 from streetshift.evaluation.applicability import Applicability
@@ -70,16 +70,21 @@ class Deployed:
         radii = np.array([conformal_radius(misses) for misses in np.abs(scores - sample.labels.numpy()).T])
         return cls(learner, sample, facts, applicability_of(sample, learner.family), radii, scores)
 
-    def score(self, photos: Sequence[Photo], compute: Compute) -> pd.DataFrame:
-        """Each dimension and its interval, on the scale of the labels, and `applicable`."""
+    def score(self, photos: Sequence[Photo], compute: Compute, legible: ArrayLike = True) -> pd.DataFrame:
+        """Each dimension and its interval, on the scale of the labels, and `applicable`.
+
+        `legible` is `exposure.is_legible` of each photo's frame.
+        """
         scores, columns = predict(self.learner, photos, compute).astype(float), {}
         for name, values, radius in zip(self.facts["dimensions"], scores.T, self.radii, strict=True):
             low, high = self.facts["bounds"][name]
             for suffix, shift in (("", 0), ("_low", -radius), ("_high", radius)):
                 columns[name + suffix] = low + (high - low) * np.clip(values + shift, 0, 1)
-        return pd.DataFrame(columns).assign(
-            applicable=self.applicability.applies(describe(photos, self.learner.family))
-        )
+        return pd.DataFrame(columns).assign(applicable=self.applies(photos, legible))
+
+    def applies(self, photos: Sequence[Photo], legible: ArrayLike) -> NDArray[np.bool_]:
+        familiar = self.applicability.applies(describe(photos, self.learner.family))
+        return familiar & np.asarray(legible, dtype=bool)
 
     def without_city(self, city: str, compute: Compute) -> Self:
         """A ridge model as if it had never seen `city`, with that city's sample gone too."""
