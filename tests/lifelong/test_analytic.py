@@ -76,6 +76,60 @@ def test_removing_a_city_leaves_no_trace(method, recipe):
         learner.remove_city("B")
 
 
+@both_learners
+@pytest.mark.parametrize("photos", [10, 120], ids=["fewer photos than features", "more"])
+def test_a_city_that_is_topped_up_equals_one_learnt_at_once(method, photos, recipe):
+    turns = cities(photos)
+    first = turns[0]
+    parts = [Turn("A", first.train[rows], first.validation) for rows in (range(7), [7], range(8, photos))]
+    at_once, topped_up = (
+        taught(recipe(method), stream) for stream in (turns, [parts[0], *turns[1:], *parts[1:]])
+    )
+    assert topped_up.cities == ["A", "B", "C"]
+    assert topped_up.by_city[0].factor.shape == at_once.by_city[0].factor.shape
+    unseen = cities(50)[0].train.photos
+    torch.testing.assert_close(topped_up.predict(unseen), at_once.predict(unseen), atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("again", ["repeated", "upweighted"])
+def test_photos_that_count_twice_do_not_make_the_automatic_penalty_interpolate(again):
+    torch.manual_seed(0)
+    x = torch.randn(1100, 5) @ torch.randn(5, 120) + torch.randn(1100, 120)
+    y = x[:, :1] / x[:, 0].std() + torch.randn(1100, 1)
+    first, second = Statistics.of(x[:50], y[:50]), Statistics.of(x[50:100], y[50:100])
+    twice = first + second + second if again == "repeated" else Statistics.pooled([first, second], [1, 3])
+
+    def error(statistics, penalty):
+        weights, intercepts = solve(statistics, penalty)
+        return (x[100:].double() @ weights + intercepts - y[100:]).abs().mean()
+
+    assert error(twice, None) < 1.1 * error(first + second, None)
+    assert error(twice, 1e-3) > 1.5 * error(first + second, None)
+
+
+def test_the_sums_of_a_small_city_tell_which_photos_they_hold():
+    torch.manual_seed(0)
+    x, y = 3 + torch.randn(300, 8) @ torch.randn(8, 100) + torch.randn(300, 100), torch.rand(300, 2)
+    y[::4, 1] = torch.nan
+    # As another precision would embed them.
+    rounded = x.bfloat16().float()
+    assert Statistics.of(x[:60], y[:60]).holds(rounded).tolist() == [True] * 60 + [False] * 240
+    assert not Statistics.of(x[:200], y[:200]).holds(x[200:]).any()
+
+
+def test_default_scores_of_two_dimensions_are_about_as_alike_as_their_labels(recipe):
+    torch.manual_seed(0)
+    pooled = torch.randn(900, 2 * WIDTH)
+    truth = torch.stack([pooled[:, 0], 0.7 * pooled[:, 0] + 0.71 * pooled[:, 1]], dim=1)
+    examples = made_up("A", 0.5 + 0.1 * truth + 0.03 * torch.randn(900, 2), pooled)
+    turn, unseen = Turn("A", examples[range(400)], Examples.none(2)), examples[range(400, 900)]
+    default, blended = (
+        taught(recipe("analytic", changes), [turn]).predict(unseen.photos).T.corrcoef()[0, 1]
+        for changes in ({}, {"method.analytic.blending": 0.5})
+    )
+    assert default < unseen.labels.T.corrcoef()[0, 1] + 0.1 < blended - 0.1
+
+
 def test_keeps_only_sums():
     """Other photos with the same sums of products leave the same statistics, however many they are."""
     x, y = torch.randn(500, 4), torch.rand(500, 1)

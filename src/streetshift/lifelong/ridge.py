@@ -12,6 +12,10 @@ from torch import Tensor
 _PENALTIES = torch.logspace(-3, 3, 49, dtype=torch.float64)
 # Cached features have three digits, so a smaller relative spread is rounding, not signal.
 _LEAST_SPREAD = 1e-5
+# Of the largest eigenvalue. Roots are stored in float32, whose rounding leaves less in an empty direction.
+_EMPTY_DIRECTION = 1e-11
+# Photos that span less than this share of the features' directions have one direction each.
+_SPARSE = 0.9
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,15 @@ class Statistics:
     @classmethod
     def of(cls, features: Tensor, labels: Tensor) -> Self:
         rows = torch.cat([torch.ones(len(labels), 1), features, labels.nan_to_num()], dim=1).double()
-        patterns, pattern_of_row = torch.unique(~labels.isnan(), dim=0, return_inverse=True)
+        return cls._reduced(rows, ~labels.isnan())
+
+    def __add__(self, other: "Statistics") -> Self:
+        rows = torch.cat([self.factor, other.factor]).double()
+        return self._reduced(rows, torch.cat([self.labelled, other.labelled]))
+
+    @classmethod
+    def _reduced(cls, rows: Tensor, labelled: Tensor) -> Self:
+        patterns, pattern_of_row = torch.unique(labelled, dim=0, return_inverse=True)
         roots = [torch.linalg.qr(rows[pattern_of_row == i], mode="r").R for i in range(len(patterns))]
         labelled = patterns.repeat_interleave(torch.tensor([len(root) for root in roots]), dim=0)
         return cls(torch.cat(roots).float(), labelled)
@@ -47,6 +59,23 @@ class Statistics:
         count = float(ones @ ones)
         means = ones @ values / count
         return values - ones[:, None] * means, means, count
+
+    def holds(self, features: Tensor) -> Tensor:
+        """Which rows are among those summed. None can be told once the photos span nearly all directions.
+
+        A summed row lies in their span. Any other lies about as far from it as each summed row does from
+        the span of the rest, which is at least the least singular value.
+        """
+        width = features.shape[1]
+        root, means, _ = self.centred()
+        scale = torch.nan_to_num(1 / root[:, :width].norm(dim=0), posinf=0)
+        _, values, directions = torch.linalg.svd(root[:, :width] * scale, full_matrices=False)
+        spanned = values.square() > _EMPTY_DIRECTION * values[0].square()
+        if not 0 < spanned.sum() < _SPARSE * scale.count_nonzero():
+            return torch.zeros(len(features), dtype=torch.bool)
+        rows, basis = (features.double() - means[:width]) * scale, directions[spanned]
+        distances: Tensor = (rows - rows @ basis.T @ basis).norm(dim=1)
+        return distances < values[spanned][-1] / 2
 
     def correlation(self, weights: Tensor) -> float:
         """Pearson correlation of a linear model with the labels, averaged over dimensions."""
@@ -110,8 +139,14 @@ def _ridge(features: Tensor, labels: Tensor, count: float, penalty: float | None
     rotated = vectors.T @ (labels if wide else features.T @ labels)
     if penalty is None:
         signal = rotated.square() * (values[:, None] if wide else 1)
+        total, spanned = labels.square().sum(dim=0), values > _EMPTY_DIRECTION * values[-1]
+        if spanned.sum() < _SPARSE * features.any(dim=0).sum():
+            # A repeated or upweighted photo adds to the count, but no direction. Counted again, it would pass
+            # for a held-out photo that an interpolating fit predicts exactly, and the least penalty would win.
+            count = min(count, float(spanned.sum()) + 1)
+            total = (signal[spanned] / values[spanned, None]).sum(dim=0)
         shifted = values + _PENALTIES[:, None]
-        residuals = labels.square().sum(dim=0) - ((shifted + _PENALTIES[:, None]) / shifted.square()) @ signal
+        residuals = total - ((shifted + _PENALTIES[:, None]) / shifted.square()) @ signal
         # The extra degree of freedom is the intercept's. An interpolating fit has none left, and is out.
         freedom = count - 1 - (values / shifted).sum(dim=1, keepdim=True)
         errors = torch.where(freedom > 1, residuals / freedom.square(), torch.inf)

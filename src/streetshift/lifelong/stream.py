@@ -35,10 +35,13 @@ def new_learner(recipe: Recipe[Any], dimensions: int, seed: int) -> Learner[Any]
 
 
 def absorb(learner: Learner[Any], turn: Turn, seed: int, compute: Compute) -> None:
-    """Teach one city. Its random stream is its own, so nothing depends on when it was resumed."""
+    """Teach a new city, or more photos of a known one.
+
+    A city's random stream is its own, so nothing depends on when it was resumed.
+    """
     torch.manual_seed(derive_seed("city", turn.city, seed))
     device = pick_device(compute.device)
-    learner.add_city(turn.city)
+    learner.begin_turn(turn.city)
     with autocast(device, compute.precision):
         learner.to(device).learn(turn)
     learner.require_finite(learner.state_dict().values())

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Generic, TypeVar
 
+import torch
 from torch import Tensor, nn
 
 from streetshift.errors import UserError
@@ -46,6 +47,7 @@ class Learner(nn.Module, ABC, Generic[Options]):
         self.options = recipe.options
         self.dimensions = dimensions
         self.cities: list[str] = []
+        self.latest_city = ""
         self.rehearsal = Examples.none(dimensions)
         self.validation = Examples.none(dimensions)
 
@@ -61,18 +63,29 @@ class Learner(nn.Module, ABC, Generic[Options]):
     def add_city(self, city: str) -> None:
         """Make room for a city, before it is learnt or its saved state is loaded."""
         self.cities.append(city)
+        self.latest_city = city
+
+    def begin_turn(self, city: str) -> None:
+        if city not in self.cities:
+            self.add_city(city)
+        self.latest_city = city
 
     @abstractmethod
     def learn(self, turn: Turn) -> None:
-        """Absorb the city that was added last."""
+        """Absorb photos of one of `cities`. A city may come again, with other photos."""
 
     @abstractmethod
     def predict(self, photos: Sequence[Photo]) -> Tensor:
         """Scores in [0, 1], photos x dimensions, on the CPU."""
 
+    def has_learnt(self, city: str, photos: Sequence[Photo]) -> Tensor:
+        """The photos that the learner itself can tell were among that city's training photos."""
+        kept = {photo.sha256 for photo in self.rehearsal.photos if photo.city == city}
+        return torch.tensor([photo.sha256 in kept for photo in photos], dtype=torch.bool)
+
     def require_finite(self, tensors: Iterable[Tensor]) -> None:
         if not all(tensor.isfinite().all() for tensor in tensors):
-            fit = f"{self.recipe.method} diverged on {self.cities[-1]}"
+            fit = f"{self.recipe.method} diverged on {self.latest_city}"
             raise UserError(f"{fit}. Lower lifelong.training.learning_rate.")
 
     def trained_parameters(self) -> int:

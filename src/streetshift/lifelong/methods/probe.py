@@ -56,9 +56,18 @@ class Probe(Learner[RidgeOptions]):
         self.refit()
 
     def remember(self, features: Tensor, labels: Tensor) -> None:
-        """Reduce the city that was added last to its statistics."""
-        statistics = Statistics.of(features, labels)
-        self.by_city[-1].put(factor=statistics.factor, labelled=statistics.labelled)
+        """Add to the statistics of the latest city."""
+        statistics, kept = Statistics.of(features, labels), self._statistics(self.latest_city)
+        if len(kept.factor):
+            statistics = kept + statistics
+        arrays = self.by_city[self.cities.index(self.latest_city)]
+        arrays.put(factor=statistics.factor, labelled=statistics.labelled)
+
+    def has_learnt(self, city: str, photos: Sequence[Photo]) -> Tensor:
+        return self._statistics(city).holds(self.features(photos))
+
+    def _statistics(self, city: str) -> Statistics:
+        return Statistics(*self.by_city[self.cities.index(city)].get())
 
     def remove_city(self, city: str) -> None:
         """Leave the model exactly as if it had never seen `city`."""
@@ -70,7 +79,7 @@ class Probe(Learner[RidgeOptions]):
 
     def refit(self) -> None:
         # By name, so that not even rounding depends on the order of arrival.
-        cities = [Statistics(*self.by_city[self.cities.index(city)].get()) for city in sorted(self.cities)]
+        cities = [self._statistics(city) for city in sorted(self.cities)]
         weights, intercepts = self.solve(Statistics.pooled(cities, [1.0] * len(cities)))
         if self.options.worst_city_weight > 1 and len(cities) > 1:
             worst = min(cities, key=lambda city: city.correlation(weights))
