@@ -1,58 +1,110 @@
 """Adding a collection to a project's snapshot."""
 
 import shutil
-from functools import partial
+from collections.abc import Collection as Names
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from streetshift.errors import UserError
 from streetshift.lifelong.data.inspection import for_each_file
+from streetshift.lifelong.data.labels import check_within_bounds
 from streetshift.lifelong.data.layout import VOTE_FIELDS
 from streetshift.runtime.files import write_parquet
 from streetshift.runtime.hashing import file_sha256, files_under
-from streetshift.sources.locations import check_city_spellings
+from streetshift.runtime.progress import track
+from streetshift.settings.photos import PhotoSettings
+from streetshift.sources.identity import describe_renamed, stored_ids
+from streetshift.sources.intake import AS_CONFIGURED, Intake, Receipt, Tally, check_reading, column_names
 from streetshift.sources.perception import snapshot
-from streetshift.sources.perception.collection import Collection
+from streetshift.sources.perception.collection import Collection, Wanted
 from streetshift.sources.perception.dimensions import sd_column
+from streetshift.sources.ranges import Scale, rescaled
+
+# A file that shares this much of its votes with another is a version of it.
+_SHARED_BY_VERSIONS = 0.9
+# And so many votes in a row are not alike by chance.
+_RUN = 4
 
 
-def add_to_snapshot(new: Collection, folder: Path) -> None:
-    """Rows replace those with the same id; nothing else that the snapshot holds is dropped."""
+def wanted_of(source: Path, settings: PhotoSettings, intake: Intake, roles: Names[str]) -> Wanted:
+    """What to read of new data, whose columns and words may be other than the project's first."""
+    columns = column_names(source)
+    check_reading(intake.reading, [*roles, *settings.bounds], columns, source)
+    reading = intake.reading_beside(settings, columns, settings.bounds)
+    return replace(Wanted.by(settings), reading=reading, outcomes={**settings.outcomes, **intake.outcomes})
+
+
+def add_to_snapshot(
+    new: Collection,
+    folder: Path,
+    origin: Path = Path(),
+    bounds: Mapping[str, Scale] = {},
+    intake: Intake = AS_CONFIGURED,
+) -> Receipt:
+    """New values replace those of the same image; nothing else that the snapshot holds is dropped."""
     new = new.in_id_order()
-    is_first = not (folder / snapshot.IMAGES).is_file()
-    old = Collection("nothing", new.images.head(0)) if is_first else snapshot.read_stored(folder)
-    _check_compatible(old, new)
+    nothing = Collection("nothing", new.images.head(0))
+    held = snapshot.read_stored(folder) if (folder / snapshot.IMAGES).is_file() else nothing
+    new, notes = _on_the_projects_scale(new, held, origin, bounds, intake)
+    old = nothing if intake.replace else held
+    _check_same_form(old, new)
 
-    copies = for_each_file(partial(_copy_photo, folder=folder), new.images["path"], "Copying photos")
-    # A newer table may come without the photos, or some of the dimensions, that an earlier one brought.
-    earlier = old.images.set_index("image_id").reindex(new.images["image_id"]).reset_index()
-    paths = pd.Series(copies, dtype="str").fillna(earlier["path"])
-    _report_absent(new, paths.isna())
-    # An old score's uncertainty goes with it.
-    replaced = [*new.images.columns, *map(sd_column, new.scored)]
-    fresh = new.images.assign(path=paths).join(earlier.drop(columns=replaced, errors="ignore"))
+    originals = new.images["path"]
+    names = pd.Series(for_each_file(_stored_name, originals, "Reading photos"), dtype="str")
+    fresh = new.images.assign(path=names)
+    ids = stored_ids(_signs(old.images, new.scored), _signs(fresh, new.scored), origin)
+    notes += describe_renamed(fresh["image_id"], ids)
+    votes = _with_ids(new.votes, ids.set_axis(fresh["image_id"]))
+    fresh = _completed(fresh.assign(image_id=ids), old.images, new.scored)
+    notes += _describe_absent(new, fresh["path"].isna())
 
     both = pd.concat([old.images, fresh], ignore_index=True)
     # A refreshed row keeps its place, so that cities stream in the order in which they were added.
     images = both.drop_duplicates("image_id", keep="last").set_index("image_id")
     images = images.loc[both["image_id"].unique()].reset_index()
+    repeated = _held_already(old.votes, votes)
+    _copy_photos(originals[names.notna()].set_axis(names.dropna()), folder)
     write_parquet(folder / snapshot.IMAGES, images)
-    write_parquet(folder / snapshot.VOTES, _union(old.votes, new.votes))
+    write_parquet(
+        folder / snapshot.VOTES, pd.concat([old.votes, votes[~repeated]]) if len(old.votes) else votes
+    )
     in_use = {folder / path for path in images["path"].dropna()}
     for photo in set(files_under([folder / snapshot.PHOTOS])) - in_use:
         photo.unlink()
 
-
-def _check_compatible(old: Collection, new: Collection) -> None:
-    check_city_spellings(pd.concat([old.images["city"], new.images["city"]]).dropna(), "The old and new data")
-    shared = old.images.dropna(subset="city").merge(new.images, on="image_id", suffixes=("_old", ""))
-    if len(moved := shared[shared["city_old"] != shared["city"]]):
-        image_id, before, after = moved.iloc[0][["image_id", "city_old", "city"]]
-        raise UserError(
-            f"Image id {image_id} is in {before} in the snapshot, and in {after} in the new data. "
-            "Ids must be unique across cities: give the new ones a prefix."
+    shared = int(ids.isin(held.images["image_id"]).sum())
+    tallies = {"Photos": Tally.of(held=len(held.images), new=len(ids), shared=shared, replace=intake.replace)}
+    if len(votes) or len(held.votes):
+        usable = votes["reason"].isna()
+        tallies["Votes"] = Tally.of(
+            held=int(held.votes["reason"].isna().sum()),
+            new=int(usable.sum()),
+            shared=int((_held_already(held.votes, votes) if intake.replace else repeated)[usable].sum()),
+            replace=intake.replace,
         )
+    return Receipt(tallies, notes)
+
+
+def _on_the_projects_scale(
+    new: Collection, held: Collection, origin: Path, bounds: Mapping[str, Scale], intake: Intake
+) -> tuple[Collection, list[str]]:
+    images, notes = new.images.copy(), []
+    for name in intake.to_rescale(images, held.images, bounds, origin) if len(held.images) else ():
+        given, wanted = intake.scale or bounds[name], bounds[name]
+        images[name] = rescaled(images[name], given, wanted)
+        if sd_column(name) in images:
+            images[sd_column(name)] *= np.ptp(wanted) / np.ptp(given)
+        notes.append(f"{name} was put on the project's scale, {wanted[0]:g} to {wanted[1]:g}.")
+    for name in bounds.keys() & set(new.scored):
+        check_within_bounds(images, name, bounds[name])
+    return replace(new, images=images), notes
+
+
+def _check_same_form(old: Collection, new: Collection) -> None:
     if mixed := {*old.scored} & {*new.only_voted} | {*old.only_voted} & {*new.scored}:
         raise UserError(
             f"{min(mixed)!r} would have scores for some images and only votes for others, and the two are "
@@ -60,20 +112,48 @@ def _check_compatible(old: Collection, new: Collection) -> None:
         )
 
 
-def _copy_photo(path: Path | None, folder: Path) -> str | None:
+def _stored_name(path: Path | None) -> str | None:
     if path is None:
         return None
     sha256 = file_sha256(path)
-    name = f"{snapshot.PHOTOS}/{sha256[:2]}/{sha256[2:]}{path.suffix.lower()}"
-    if not (folder / name).exists():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(path, folder / name)
-    return name
+    return f"{snapshot.PHOTOS}/{sha256[:2]}/{sha256[2:]}{path.suffix.lower()}"
 
 
-def _report_absent(new: Collection, absent: pd.Series) -> None:
+def _copy_photos(originals: pd.Series, folder: Path) -> None:
+    """`originals` are paths, by stored name."""
+    for name, path in track(originals.items(), "Copying photos", len(originals)):
+        if not (copy := folder / str(name)).exists():
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, copy)
+
+
+def _signs(images: pd.DataFrame, scored: list[str]) -> pd.DataFrame:
+    score = images.reindex(columns=scored[:1]).mean(axis=1)
+    return images[["image_id", "city", "lat", "lon"]].assign(photo=images["path"], score=score)
+
+
+def _with_ids(votes: pd.DataFrame, ids: pd.Series) -> pd.DataFrame:
+    renamed = ids[ids != ids.index].to_dict()
+    sides = {side: votes[side].map(renamed).astype("str").fillna(votes[side]) for side in ("left", "right")}
+    return votes.assign(**sides).reset_index(drop=True)
+
+
+def _completed(fresh: pd.DataFrame, old: pd.DataFrame, scored: list[str]) -> pd.DataFrame:
+    """A newer table may lack photos, positions or scores that an earlier one brought."""
+    earlier = old.set_index("image_id", drop=False).reindex(fresh["image_id"]).set_axis(fresh.index)
+    columns = list(dict.fromkeys([*fresh, *earlier]))
+    fresh, earlier = fresh.reindex(columns=columns), earlier.reindex(columns=columns)
+    # An old score's uncertainty goes with it, and an indicator keeps its name.
+    leads = {sd_column(name): name for name in scored} | {"indicator_name": "indicator"}
+    gaps = {name: fresh[leads.get(name, name)].isna() & earlier[name].notna() for name in columns}
+    return fresh.assign(
+        **{name: fresh[name].mask(gap, earlier[name]) for name, gap in gaps.items() if gap.any()}
+    )
+
+
+def _describe_absent(new: Collection, absent: pd.Series) -> list[str]:
     if not absent.any():
-        return
+        return []
     image = new.images[absent].iloc[0]
     example = image["path"] if pd.notna(image["path"]) else f"that of image {image['image_id']}"
     if absent.all():
@@ -81,18 +161,32 @@ def _report_absent(new: Collection, absent: pd.Series) -> None:
             f"None of the {len(absent):,} photos was found, such as {example}. A manifest's paths start from "
             "its own folder; a public data set's photos belong in a folder beside its tables."
         )
-    print(
+    return [
         f"{absent.sum():,} of {len(absent):,} photos were not found, such as {example}. Their rows are kept."
+    ]
+
+
+def _held_already(old: pd.DataFrame, new: pd.DataFrame) -> pd.Series:
+    """Which new votes are old ones, exported again. In another round, other people may well vote alike."""
+    if old.empty or new.empty:
+        return pd.Series(False, index=new.index)
+    before, after = (
+        pd.util.hash_pandas_object(votes[[*VOTE_FIELDS, "reason"]], index=False) for votes in (old, new)
+    )
+    alike = after.groupby(after).cumcount() < after.map(before.value_counts()).fillna(0)
+    images = pd.concat([new["left"], new["right"]]).dropna().unique()
+    comparable = old["left"].isin(images) & old["right"].isin(images)
+    found_again = before.groupby(before).cumcount() < before.map(after.value_counts()).fillna(0)
+    shares = [alike.mean(), *found_again[comparable].groupby(old["file"][comparable]).mean()]
+    if max(shares) >= _SHARED_BY_VERSIONS:
+        return alike
+    ends_a_run = _runs(after).isin(_runs(before))
+    return alike & pd.concat([ends_a_run.shift(-n, fill_value=False) for n in range(_RUN)], axis=1).any(
+        axis=1
     )
 
 
-def _union(old: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
-    """Each distinct vote as often as the table that has it more often, so that none counts twice."""
-    if old.empty:
-        return new
-
-    def numbered(votes: pd.DataFrame) -> pd.DataFrame:
-        return votes.assign(repeat=votes.groupby([*VOTE_FIELDS, "reason"], dropna=False).cumcount())
-
-    both = pd.concat([numbered(old), numbered(new)])
-    return both.drop_duplicates([*VOTE_FIELDS, "reason", "repeat"]).drop(columns="repeat")
+def _runs(votes: pd.Series) -> pd.Series:
+    """A hash of each vote with those just before it."""
+    recent = pd.concat([votes.shift(n, fill_value=0) for n in range(_RUN)], axis=1, ignore_index=True)
+    return pd.util.hash_pandas_object(recent, index=False)
