@@ -1,0 +1,292 @@
+"""Finding photos that are edited copies of one another: resized, cropped, mirrored, retoned or marked.
+
+Each photo is reduced to a signature: a thumbnail, and a code for the surroundings of each of its clearest
+blobs. Codes that share a hash bucket propose a pair, the blobs align it, and the thumbnails decide.
+"""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from scipy.cluster.hierarchy import DisjointSet
+
+from streetshift.sources.photos import open_photo
+
+Bytes = NDArray[np.uint8]
+Floats = NDArray[np.float32]
+Indices = NDArray[np.intp]
+Record = NDArray[np.void]
+
+# Ask `open_photo` for this size: a larger one adds nothing to a signature.
+DECODED_SIDE = 128
+
+_THUMBNAIL = 32
+# Blobs are sought in a view of about this many pixels a side, at these scales in its pixels.
+_VIEW = 72
+_SCALES = 1.2 * 1.26 ** np.arange(7)
+_BLOBS_A_VIEW = 32
+# In grey levels. Anything fainter is noise.
+_FAINTEST = 0.4
+# A code describes a square that reaches this many times a blob's scale from its centre.
+_REACH = 5.0
+_PATCH = 16
+
+# Pairs are (y, x). `centre` and `size` are in 255ths of the frame, and a slot without a blob has no size.
+_BLOB = np.dtype(
+    [("code", "<u8"), ("centre", "u1", 2), ("size", "u1", 2), ("flipped", "?", 2), ("transposed", "?")]
+)
+_SIGNATURE = np.dtype([("thumbnail", "u1", (_THUMBNAIL, _THUMBNAIL)), ("blobs", _BLOB, 2 * _BLOBS_A_VIEW)])
+SIGNATURE_BYTES = _SIGNATURE.itemsize
+
+# Each table is keyed by some of a code's coarsest bits, which edits change least.
+_TABLES, _KEY_BITS, _COARSE_BITS = 32, 26, 48
+# An odd multiplier that spreads a key into a word's high bits.
+_SCATTER = np.uint64(0x9E3779B97F4A7C15)
+# These two bound the work for one photo, however many others look like it.
+_BUCKET_NEIGHBOURS, _PROPOSALS = 4, 6
+# Of the 64 bits of two codes, how many may differ to propose a pair, and to align it.
+_PROPOSING_BITS, _ALIGNING_BITS = 11, 18
+# How many blobs must then match.
+_MIN_SUPPORT, _MIN_ALIGNED = 2, 4
+# The most that one side of a frame may be magnified by cropping.
+_MAX_ZOOM = 2.0
+
+# The shared part of two frames is compared in _BLOCKS x _BLOCKS blocks of _BLOCK x _BLOCK samples.
+_BLOCKS, _BLOCK = 5, 6
+# At the rim, one thumbnail has blurred in what the other lacks.
+_MARGIN = 0.05
+_MIN_CORRELATION = 0.85
+_MIN_SHARE = 0.7
+_MIN_BLOCKS = 9
+
+
+def read_signature(path: Path) -> Bytes:
+    return signature(open_photo(path, DECODED_SIDE))
+
+
+def signature(photo: Image.Image) -> Bytes:
+    """SIGNATURE_BYTES bytes. Saved models store them, so their meaning must not change."""
+    grey = photo.convert("L")
+    grey = grey.reduce(max(1, min(grey.size) // (2 * _VIEW))).convert("F")
+    record = np.zeros(1, _SIGNATURE)
+    record["thumbnail"] = _resized(grey, _THUMBNAIL, _THUMBNAIL).round().clip(0, 255)
+    # A crop keeps shapes in the view with the photo's proportions, and a stretch keeps them in the square.
+    stretch = np.clip(np.sqrt(grey.width / grey.height), 0.5, 2)
+    for view, factor in enumerate((stretch, 1)):
+        blobs = _blobs(_resized(grey, round(_VIEW * factor), round(_VIEW / factor)))
+        record["blobs"][0, view * _BLOBS_A_VIEW :][: len(blobs)] = blobs
+    return record.view(np.uint8)
+
+
+def copy_groups(signatures: Bytes) -> Indices:
+    """For each row of signatures, the first row that it is a copy of, directly or through others, or itself.
+
+    A picture with next to no detail is a copy of nothing.
+    """
+    records = np.ascontiguousarray(signatures).reshape(-1).view(_SIGNATURE)
+    groups = DisjointSet(range(len(records)))
+    for first, second in _proposals(records["blobs"]).tolist():
+        if not groups.connected(first, second) and _is_copy(records[first], records[second]):
+            groups.merge(first, second)
+    roots = [groups[row] for row in range(len(records))]
+    _, firsts, group = np.unique(roots, return_index=True, return_inverse=True)
+    return np.asarray(firsts[group])
+
+
+def _resized(grey: Image.Image, width: int, height: int) -> Floats:
+    return np.asarray(grey.resize((width, height), Image.Resampling.BICUBIC))
+
+
+def _sampler(positions: NDArray[np.floating], blur: float | NDArray[np.floating], length: int) -> Floats:
+    """Gaussian weights that read a line of pixels at `positions`, in pixels from its edge."""
+    positions = np.clip(positions, 0.5, length - 0.5).astype(np.float32)
+    distances = (positions[..., None] - np.arange(0.5, length, dtype=np.float32)) / np.float32(blur)
+    # The floor keeps clear of subnormal numbers, which are many times slower.
+    weights = np.exp(np.maximum(-0.5 * distances * distances, -20))
+    return np.asarray(weights / weights.sum(axis=-1, keepdims=True))
+
+
+@lru_cache(maxsize=128)
+def _blurs(length: int) -> Floats:
+    return np.stack([_sampler(np.arange(0.5, length), scale, length) for scale in _SCALES])
+
+
+def _blobs(view: Floats) -> Record:
+    """The strongest peaks of the Hessian's determinant over position and scale, each with its code."""
+    height, width = view.shape
+    smooth = _blurs(height) @ view @ _blurs(width).transpose(0, 2, 1)
+    down, across = np.diff(smooth[:, :, 1:-1], 2, axis=1), np.diff(smooth[:, 1:-1], 2, axis=2)
+    slope = smooth[:, 2:] - smooth[:, :-2]
+    twist = (slope[:, :, 2:] - slope[:, :, :-2]) / 4
+    response = (down * across - twist * twist) * (_SCALES**4).astype(np.float32)[:, None, None]
+
+    highest = response
+    for _ in range(3):
+        highest = np.moveaxis(np.maximum(np.maximum(highest[:-2], highest[2:]), highest[1:-1]), 0, -1)
+    inner = response[1:-1, 1:-1, 1:-1]
+    peaks = np.argwhere((inner == highest) & (inner > _FAINTEST**2)) + 1
+    at = response[tuple(peaks.T)]
+    # Taking the best of each ninth of the frame in turn keeps a caption or a dashboard from using every slot.
+    ninth = 3 * (3 * peaks[:, 1] // height) + 3 * peaks[:, 2] // width
+    rank = ((ninth[:, None] == ninth) & (at[:, None] < at)).sum(axis=1)
+    chosen = np.lexsort((-at, rank))[:_BLOBS_A_VIEW]
+    peaks, at = peaks[chosen], at[chosen, None]
+
+    # The top of a parabola through each peak and its two neighbours.
+    before, after = (response[tuple((peaks[:, None] + step * np.eye(3, dtype=int)).T)].T for step in (-1, 1))
+    exact = peaks + (after - before) / (2 * np.maximum(2 * at - before - after, 1e-6))
+    scales = _SCALES[0] * (_SCALES[1] / _SCALES[0]) ** exact[:, 0]
+    centres = exact[:, 1:] + 1.5
+    blobs = np.zeros(len(peaks), _BLOB)
+    blobs["code"], blobs["flipped"], blobs["transposed"] = _codes(view, centres, _REACH * scales)
+    blobs["centre"] = (255 * centres / view.shape).round()
+    blobs["size"] = (255 * _REACH * scales[:, None] / view.shape).round().clip(1, 255)
+    return blobs
+
+
+_OFFSETS = np.linspace(-1, 1, _PATCH)
+_WAVES = np.cos(np.pi * np.arange(10)[:, None] * (np.arange(_PATCH) + 0.5) / _PATCH).astype(np.float32)
+# The lowest frequencies first. Three are left out: the mean, and the two slopes that orient a patch.
+_DOWN, _ACROSS = np.array(sorted(np.ndindex(10, 10), key=lambda wave: np.hypot(*wave))[3:67]).T
+
+
+def _codes(
+    view: Floats, centres: NDArray[np.floating], reaches: NDArray[np.floating]
+) -> tuple[NDArray[np.uint64], NDArray[np.bool_], NDArray[np.bool_]]:
+    """The signs of each patch's cosine transform, and how it was flipped and transposed beforehand.
+
+    A patch is first made to darken downwards and, more steeply, rightwards. Its code is then the same in
+    a mirrored photo, and in one that has lost its EXIF rotation.
+    """
+    blur = reaches[:, None, None] / _PATCH
+    rows, columns = (
+        _WAVES @ _sampler(centres[:, [axis]] + reaches[:, None] * _OFFSETS, blur, view.shape[axis])
+        for axis in (0, 1)
+    )
+    spectra = rows @ view @ columns.transpose(0, 2, 1)
+    slopes = spectra[:, [1, 0], [0, 1]]
+    flipped, transposed = slopes < 0, np.abs(slopes[:, 0]) > np.abs(slopes[:, 1])
+    signs = np.where(flipped[:, :, None], -1, 1) ** np.arange(len(_WAVES))
+    spectra = spectra * signs[:, 0, :, None] * signs[:, 1, None, :]
+    bits = np.where(transposed[:, None], spectra[:, _ACROSS, _DOWN], spectra[:, _DOWN, _ACROSS]) > 0
+    codes = np.ascontiguousarray(np.packbits(bits, axis=1, bitorder="little")).view("<u8")[:, 0]
+    return codes, flipped, transposed
+
+
+def _matching_codes(codes: NDArray[np.uint64]) -> Iterator[tuple[Indices, Indices]]:
+    """Batches of the positions of two nearly equal codes, the lower first. A match can come many times."""
+    positions = np.arange(len(codes), dtype=np.uint64)
+    position_bits = np.uint64((1 << len(codes).bit_length()) - 1)
+    # The legacy generator's stream is frozen, so every version of NumPy finds the same copies.
+    random = np.random.RandomState(0)
+    for _ in range(_TABLES):
+        mask = np.uint64(sum(1 << int(bit) for bit in random.permutation(_COARSE_BITS)[:_KEY_BITS]))
+        # Sorting keys that carry their positions is many times quicker than `argsort`.
+        keys = np.sort((codes & mask) * _SCATTER & ~position_bits | positions)
+        order = (keys & position_bits).view(np.int64)
+        ordered = codes[order]
+        for step in range(1, _BUCKET_NEIGHBOURS + 1):
+            unlike = ordered[step:] ^ ordered[:-step]
+            near = np.flatnonzero((unlike & mask == 0) & (np.bitwise_count(unlike) <= _PROPOSING_BITS))
+            yield order[near], order[near + step]
+
+
+def _proposals(blobs: Record) -> Indices:
+    """Pairs of photos in which several blobs have nearly the same code, the best supported first."""
+    photo, slot = np.nonzero(blobs["size"][..., 0])
+    matches = [
+        (first * len(photo) + second)[photo[first] != photo[second]]
+        for first, second in _matching_codes(blobs["code"][photo, slot])
+    ]
+    first, second = np.divmod(np.unique(np.concatenate(matches)), max(len(photo), 1))
+    keys, support = np.unique(photo[first] * len(blobs) + photo[second], return_counts=True)
+    keys = keys[np.argsort(-support, kind="stable")][: np.count_nonzero(support >= _MIN_SUPPORT)]
+    pairs = np.column_stack(np.divmod(keys, max(len(blobs), 1)))
+    # A pair stands if it is among the best supported of either photo.
+    order = np.argsort(pairs.ravel(), kind="stable")
+    photos = pairs.ravel()[order]
+    rank = np.empty_like(order)
+    rank[order] = np.arange(len(order)) - np.searchsorted(photos, photos)
+    return np.asarray(pairs[rank.reshape(-1, 2).min(axis=1) < _PROPOSALS])
+
+
+def _is_copy(first: Record, second: Record) -> bool:
+    for turned in (second, _transposed(second)):
+        if alignment := _align(first["blobs"], turned["blobs"]):
+            correlations = _block_correlations(first["thumbnail"], turned["thumbnail"], *alignment)
+            alike = np.count_nonzero(correlations >= _MIN_CORRELATION)
+            if alike >= max(_MIN_BLOCKS, _MIN_SHARE * len(correlations)):
+                return True
+    return False
+
+
+def _transposed(record: Record) -> Record:
+    turned = np.zeros((), _SIGNATURE)
+    turned["blobs"] = record["blobs"]
+    turned["thumbnail"] = record["thumbnail"].T
+    for field in ("centre", "size", "flipped"):
+        turned["blobs"][field] = record["blobs"][field][:, ::-1]
+    turned["blobs"]["transposed"] ^= True
+    return turned
+
+
+def _align(first: Record, second: Record) -> tuple[NDArray[np.floating], NDArray[np.floating]] | None:
+    """The zoom and shift, as (y, x), that take the first frame to the second. A mirror's zoom is negative."""
+    distances = np.bitwise_count(first["code"][:, None] ^ second["code"])
+    comparable = first["transposed"][:, None] == second["transposed"]
+    distances[~comparable | (first["size"][:, :1] == 0) | (second["size"][:, 0] == 0)] = 64
+    near = np.flatnonzero(distances.min(axis=1) <= _ALIGNING_BITS)
+    if len(near) < _MIN_ALIGNED:
+        return None
+    first, second = first[near], second[distances.argmin(axis=1)[near]]
+    source, target = first["centre"] / 255, second["centre"] / 255
+    # Each matched blob suggests a whole alignment. The one that most others agree with is refined.
+    zooms = second["size"] / first["size"] * np.where(first["flipped"] == second["flipped"], 1, -1)
+    steps = source - source[:, None]
+    errors = np.abs(target - target[:, None] - zooms[:, None] * steps)
+    agree = ((errors < 0.03 + 0.2 * np.abs(steps)) & (zooms[:, None] * zooms > 0)).all(axis=2)
+    best = agree.sum(axis=1).argmax()
+    kept = agree[best]
+    for tolerance in (0.04, 0.02, 0.012):
+        if np.count_nonzero(kept) < _MIN_ALIGNED:
+            return None
+        middle, target_middle = source[kept].mean(axis=0), target[kept].mean(axis=0)
+        spread = source[kept] - middle
+        # The suggested zoom settles an axis along which the blobs do not spread.
+        zoom = ((spread * target[kept]).sum(axis=0) + 1e-3 * zooms[best]) / ((spread**2).sum(axis=0) + 1e-3)
+        shift = target_middle - zoom * middle
+        kept = (np.abs(zoom * source + shift - target) < tolerance).all(axis=1)
+    return zoom, shift
+
+
+_GRID = np.arange(0.5, _BLOCKS * _BLOCK)
+_SURROUNDINGS = _sampler(_GRID, 2.0, len(_GRID))
+
+
+def _block_correlations(
+    first: Bytes, second: Bytes, zoom: NDArray[np.floating], shift: NDArray[np.floating]
+) -> Floats:
+    """How well the detail of two thumbnails agrees, in each block of their shared part that has any."""
+    low, high = np.sort([-shift / zoom, (1 - shift) / zoom], axis=0).clip(0, 1)
+    if min(*(high - low), *((high - low) * np.abs(zoom))) < 1 / _MAX_ZOOM:
+        return np.zeros(0, np.float32)
+    positions = low[:, None] + (high - low)[:, None] * (_MARGIN + (1 - 2 * _MARGIN) * _GRID / len(_GRID))
+    blur = 0.7 / np.minimum(np.abs(zoom), 1)
+    details = []
+    for thumbnail, at, width in (
+        (first, positions, blur),
+        (second, zoom[:, None] * positions + shift[:, None], blur * np.abs(zoom)),
+    ):
+        rows, columns = _sampler(_THUMBNAIL * at, width[:, None, None], _THUMBNAIL)
+        shared = rows @ thumbnail @ columns.T
+        detail = shared - _SURROUNDINGS @ shared @ _SURROUNDINGS.T
+        blocks = detail.reshape(_BLOCKS, _BLOCK, _BLOCKS, _BLOCK).swapaxes(1, 2).reshape(_BLOCKS**2, -1)
+        details.append(blocks - blocks.mean(axis=1, keepdims=True))
+    contrasts = np.std(details, axis=2)
+    floors = np.maximum(_FAINTEST, 0.15 * contrasts.mean(axis=1, keepdims=True))
+    detailed = (contrasts > floors).any(axis=0)
+    products = (details[0] * details[1]).mean(axis=1) / np.maximum(contrasts.prod(axis=0), 1e-6)
+    return np.asarray(products[detailed])
