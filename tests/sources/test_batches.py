@@ -77,7 +77,7 @@ def test_a_fault_far_down_is_named_by_its_row(tmp_path, column, value, cause):
 def test_batches_cannot_read_one_column_with_two_decimal_marks(tmp_path, monkeypatch):
     monkeypatch.setattr(table_formats, "_MOST_ROWS_AT_ONCE", 1)
     # Blocks end between the two kinds of row, so that no one batch holds both.
-    rows = ["a;bbbbb\n", *["x;1.234\n"] * 255, *["x;123,5\n"] * 256]
+    rows = ["a;bbbbb\n", *["x;1.23\n"] * 255, *["x;123,5\n"] * 256]
     (tmp_path / "t.csv").write_text("".join(rows))
     monkeypatch.setattr(table_formats, "_HEAD_ROWS", 2)
     with pytest.raises(UserError, match=r"data row 256 .*another decimal mark"):

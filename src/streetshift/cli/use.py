@@ -1,12 +1,26 @@
 """Commands that use a saved model or its scores. They need no project."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from streetshift.cli.compute import CLUSTER, DEVICE, PRECISION, THREADS, Precision
+from streetshift.cli.options import (
+    ColumnsOption,
+    ForceOption,
+    OutcomesOption,
+    RangeOption,
+    ScaleOption,
+    parse_columns,
+    parse_outcomes,
+    parse_ranges,
+)
 from streetshift.runtime.imports import importing
+from streetshift.runtime.outputs import Outputs
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 app = typer.Typer()
 
@@ -19,8 +33,13 @@ Areas = Annotated[Path | None, typer.Option(help="Your own polygons.")]
 AreaName = Annotated[str | None, typer.Option(help="Their column of names.")]
 
 
-def _report_rows(count: int, flagged: int, out: Path) -> None:
-    print(f"Wrote {count:,} rows to {out}. {flagged:,} are unlike anything that the model was trained on.")
+def _report_rows(rows: "pd.DataFrame", out: Path) -> None:
+    flagged, unplaced = int((~rows["applicable"]).sum()), int(rows["lat"].isna().sum())
+    print(
+        f"Wrote {len(rows):,} rows to {out}. {flagged:,} are unlike anything that the model was trained on."
+    )
+    if unplaced:
+        print(f"{unplaced:,} have no position, and so cannot be mapped.")
 
 
 def _import_method_of(model: Path) -> None:
@@ -41,38 +60,57 @@ def score(
     precision: Annotated[Precision, PRECISION] = Precision.auto,
     threads: Annotated[int, THREADS] = 0,
     cluster: Annotated[str | None, CLUSTER] = None,
+    columns: ColumnsOption = None,
+    force: ForceOption = False,
 ) -> None:
     """Perception scores for photos, with 90% intervals. A stopped run resumes."""
     with importing():
         from streetshift.runtime.files import write_csv
         from streetshift.settings.compute import Compute
-        from streetshift.use.rows import check_output, write_rows
+        from streetshift.use.rows import check_format, write_rows
+        from streetshift.use.score import Scored
         from streetshift.use.score import score as score_photos
 
-    check_output(out, photos)
+    check_format(out)
+    outputs, skipped = Outputs("score", [photos], force), out.with_suffix(".skipped.csv")
+    outputs.check(out, skipped)
+
+    def save(result: Scored) -> None:
+        with outputs.writing(out):
+            write_rows(out, result.scores)
+        outputs.remove(skipped)
+        if len(result.skipped):
+            with outputs.writing(skipped):
+                write_csv(skipped, result.skipped)
+
     compute = Compute(device=device, precision=precision.value, workers=threads, cluster=cluster)
-    result = score_photos(photos, model, compute)
-    write_rows(out, result.scores)
-    _report_rows(len(result.scores), int((~result.scores["applicable"]).sum()), out)
-    skipped = out.with_suffix(".skipped.csv")
-    skipped.unlink(missing_ok=True)
+    result = score_photos(photos, model, compute, columns=parse_columns(columns), save=save)
+    _report_rows(result.scores, out)
     if len(result.skipped):
-        write_csv(skipped, result.skipped)
         print(f"Skipped {len(result.skipped):,}; {skipped} gives the reasons.")
 
 
 @app.command()
-def predict(table: Descriptors, model: TransferModel, out: OutFile) -> None:
+def predict(
+    table: Descriptors,
+    model: TransferModel,
+    out: OutFile,
+    columns: ColumnsOption = None,
+    ranges: RangeOption = None,
+    force: ForceOption = False,
+) -> None:
     """Outcomes for a descriptor table, with 90% intervals or sets."""
     with importing():
         from streetshift.use.predict import predict as predict_rows
-        from streetshift.use.rows import check_output, write_rows
+        from streetshift.use.rows import check_format, write_rows
 
-    check_output(out, table)
+    check_format(out)
+    (outputs := Outputs("predict", [table], force)).check(out)
     _import_method_of(model)
-    rows = predict_rows(table, model)
-    write_rows(out, rows)
-    _report_rows(len(rows), int((~rows["applicable"]).sum()), out)
+    rows = predict_rows(table, model, columns=parse_columns(columns), ranges=parse_ranges(ranges))
+    with outputs.writing(out):
+        write_rows(out, rows)
+    _report_rows(rows, out)
 
 
 @app.command()
@@ -86,14 +124,30 @@ def absorb(
     device: Annotated[str, DEVICE] = "auto",
     precision: Annotated[Precision, PRECISION] = Precision.auto,
     threads: Annotated[int, THREADS] = 0,
+    columns: ColumnsOption = None,
+    ranges: RangeOption = None,
+    outcomes: OutcomesOption = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Write the model even if it got worse, or over another.")
+    ] = False,
 ) -> None:
-    """Teach a lifelong model a new city. The earlier cities' photos are not needed."""
+    """Teach a lifelong model a city, or more of one. The earlier cities' photos are not needed."""
     with importing():
         from streetshift.settings.compute import Compute
         from streetshift.use.absorb import absorb as absorb_cities
 
     compute = Compute(device=device, precision=precision.value, workers=threads)
-    scores = absorb_cities(manifest, model, out, compute, scale)
+    scores = absorb_cities(
+        manifest,
+        model,
+        out,
+        compute,
+        scale,
+        columns=parse_columns(columns),
+        ranges=parse_ranges(ranges),
+        outcomes=parse_outcomes(outcomes),
+        force=force,
+    )
     print("Spearman correlation on each city's kept validation photos:")
     print(scores.to_string(index=False, float_format="{:.3f}".format), f"\nWrote {out}.")
 
@@ -105,13 +159,28 @@ def calibrate(
     out: NewModel,
     target: Annotated[str | None, typer.Option(help="The column of labels. Default: as in training.")] = None,
     method: Annotated[str | None, typer.Option(help="Adapt without labels, such as by dann.")] = None,
+    columns: ColumnsOption = None,
+    ranges: RangeOption = None,
+    scale: ScaleOption = None,
+    force: ForceOption = False,
 ) -> None:
     """Adapt a transfer model to your city, with a few labels or with none."""
     with importing():
         from streetshift.use.calibrate import calibrate as calibrate_model
 
     _import_method_of(model)
-    print(calibrate_model(table, model, out, target, method).summary, f"\nWrote {out}.")
+    result = calibrate_model(
+        table,
+        model,
+        out,
+        target,
+        method,
+        columns=parse_columns(columns),
+        ranges=parse_ranges(ranges),
+        scale=scale,
+        force=force,
+    )
+    print(result.summary, f"\nWrote {out}.")
 
 
 @app.command()
@@ -121,17 +190,28 @@ def suggest(
     out: OutFile,
     count: Annotated[int, typer.Option(help="How many images you can label.")] = 50,
     strategy: Annotated[str | None, typer.Option(help="random, typical or unfamiliar.")] = None,
+    columns: ColumnsOption = None,
+    ranges: RangeOption = None,
+    force: ForceOption = False,
 ) -> None:
     """Choose the images of a new city to label first."""
     with importing():
-        from streetshift.use.rows import check_new, check_output, write_rows
+        from streetshift.use.rows import check_format, write_rows
         from streetshift.use.suggest import DEFAULT_STRATEGY
         from streetshift.use.suggest import suggest as suggest_rows
 
-    # It may hold labels by now.
-    check_new(out)
-    check_output(out, table)
-    write_rows(out, suggest_rows(table, model, count, strategy or DEFAULT_STRATEGY))
+    check_format(out)
+    # The list is never recorded as this command's own, since people may be labelling from it.
+    Outputs("suggest", [table], force).check(out)
+    chosen = suggest_rows(
+        table,
+        model,
+        count,
+        strategy or DEFAULT_STRATEGY,
+        columns=parse_columns(columns),
+        ranges=parse_ranges(ranges),
+    )
+    write_rows(out, chosen)
     print(
         f"Wrote {count} images to {out}. Fill in its empty column, then give it to `streetshift calibrate`."
     )
@@ -150,20 +230,40 @@ def audit(
     ] = None,
     block_m: Annotated[float, typer.Option(min=1, help="The size of the blocks that are resampled.")] = 250,
     out: Annotated[Path | None, typer.Option(help="A folder for the tables.")] = None,
+    columns: ColumnsOption = None,
+    ranges: RangeOption = None,
+    scale: ScaleOption = None,
+    force: ForceOption = False,
 ) -> None:
     """Find who a model serves worst, and whether the gap is more than noise."""
     with importing():
         from streetshift.runtime.files import write_csv
         from streetshift.use.audit import audit as audit_rows
 
-    result = audit_rows(table, truth, prediction, areas, area_name, indicator, block_m, labels)
-    tables = {"groups": result.groups, "deciles": result.deciles, "gaps": result.gaps}
-    for name, rows in tables.items():
-        if out and rows.empty:
-            (out / f"audit_{name}.csv").unlink(missing_ok=True)
-        elif out:
-            write_csv(out / f"audit_{name}.csv", rows)
-        if name != "gaps" and not rows.empty:
+    outputs = Outputs("audit", [table, labels, areas], force)
+    paths = [out / f"audit_{name}.csv" for name in ("groups", "deciles", "gaps")] if out else []
+    outputs.check(*paths)
+    result = audit_rows(
+        table,
+        truth,
+        prediction,
+        areas,
+        area_name,
+        indicator,
+        block_m,
+        labels,
+        columns=parse_columns(columns),
+        ranges=parse_ranges(ranges),
+        scale=scale,
+    )
+    for path, rows in zip(paths, (result.groups, result.deciles, result.gaps), strict=False):
+        if rows.empty:
+            outputs.remove(path)
+        else:
+            with outputs.writing(path):
+                write_csv(path, rows)
+    for rows in (result.groups, result.deciles):
+        if not rows.empty:
             print(rows.to_string(index=False, float_format="{:.3f}".format, max_rows=40), end="\n\n")
     print("\n".join(result.findings))
 
@@ -179,15 +279,27 @@ def draw_map(
     resolution: Annotated[
         int, typer.Option(help="Of H3 hexagons: 9 is about 350 m across, 8 about 900.")
     ] = 9,
+    columns: ColumnsOption = None,
+    ranges: RangeOption = None,
+    force: ForceOption = False,
 ) -> None:
     """Map mean scores by hexagon or by your own polygons."""
     with importing():
         from streetshift.use.map import map_means
         from streetshift.use.map_files import check_map_folder, write_map
 
-    check_map_folder(out, table, *([areas] if areas else []))
-    means = map_means(table, column, areas, area_name, resolution, share_of)
-    write_map(out, means)
+    check_map_folder(out, Outputs("map", [table, areas], force))
+    means = map_means(
+        table,
+        column,
+        areas,
+        area_name,
+        resolution,
+        share_of,
+        columns=parse_columns(columns),
+        ranges=parse_ranges(ranges),
+    )
+    write_map(out, means, force=force)
     print(f"Mapped {means['images'].sum():,} images in {len(means):,} areas. Open {out / 'map.html'}.")
     if left_out := means.attrs["left_out"]:
         print(f"Left out {left_out:,} that lack a position, a value or an area.")

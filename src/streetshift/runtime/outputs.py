@@ -35,7 +35,7 @@ class Outputs:
             if path.exists() and path.stat().st_size and not self.force and not self._is_ours(path):
                 if _recorded(path)[:1] == [self.command]:
                     raise UserError(f"{path} has been changed since `{self.command}` wrote it. {_REMEDY}")
-                raise UserError(f"{path} was not written by `{self.command}`, and would be lost. {_REMEDY}")
+                raise UserError(f"{path} already exists, and would be lost. {_REMEDY}")
 
     def check_model(self, folder: Path) -> None:
         """A model is hours of work, so it is kept whoever wrote it. No other folder is ever replaced."""

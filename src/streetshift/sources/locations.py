@@ -1,13 +1,11 @@
 """The standard columns of a plain table: what an image is called, and where and when it was taken."""
 
-import unicodedata
-
 import numpy as np
 import pandas as pd
 
 from streetshift.errors import UserError
 from streetshift.sources.ids import repeated_ids
-from streetshift.sources.names import normal_name
+from streetshift.sources.names import place_key
 from streetshift.sources.roles import PATH, SPELLINGS, find_key, find_place
 from streetshift.sources.tables import MISSING, Table
 
@@ -99,8 +97,7 @@ def check_positions(table: Table, lat_column: str, lon_column: str, lat: pd.Seri
 def _one_city_twice(cities: pd.Series) -> tuple[str, str] | None:
     seen: dict[str, str] = {}
     for city in cities.unique():
-        letters = "".join(c for c in unicodedata.normalize("NFKD", city) if not "\u0300" <= c <= "\u036f")
-        if (other := seen.setdefault(normal_name(letters) or city, city)) != city:
+        if (other := seen.setdefault(place_key(city), city)) != city:
             return other, city
     return None
 

@@ -25,6 +25,12 @@ def normal_name(name: str) -> str:
     return "".join(words(name)).casefold()
 
 
+def place_key(name: str) -> str:
+    """The same for a city's name with and without its Latin accents."""
+    letters = "".join(c for c in unicodedata.normalize("NFKD", name) if not "\u0300" <= c <= "\u036f")
+    return normal_name(letters) or name
+
+
 def matching(names: Iterable[str], columns: Iterable[str]) -> list[str]:
     """The columns that `names` mean, whatever their case; names that match none are dropped."""
     exact = list(columns)

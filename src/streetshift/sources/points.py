@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 
 GIS_SUFFIXES = (".gpkg", ".geojson", ".shp")
 # As GIS programs write a point, and as R does.
-_WRITTEN_POINT = r"^\s*(?:SRID=4326;)?\s*(?:POINT\s*Z?M?|c)\s*\(\s*(?P<lon>[-+.\deE]+)[\s,]+(?P<lat>[-+.\deE]+)[^()]*\)\s*$"
+_WRITTEN_POINT = (
+    r"^\s*(?:SRID=4326;)?\s*(?:POINT\s*Z?M?|c)\s*"
+    r"\(\s*(?P<lon>[-+.\deE]+)[\s,]+(?P<lat>[-+.\deE]+)[^()]*\)\s*$"
+)
 
 
 def points_as_columns(places: "gpd.GeoDataFrame", origin: Path) -> pd.DataFrame:

@@ -106,14 +106,13 @@ _SCALES = (
     _Usual(0, 50, must_fill=True),
     _Usual(0, 100, must_fill=False),
 )
-_FILLED = 0.75
 
 
-def usual_scale(values: ArrayLike) -> Scale | None:
+def usual_scale(values: ArrayLike, filled: float = 0.75) -> Scale | None:
     """The narrowest scale of shares, ratings or percentages that holds the values, if there is one."""
     known = _known(values)
     for low, high, must_fill in _SCALES if len(known) else ():
-        fills = np.ptp(known) >= _FILLED * (high - low)
+        fills = np.ptp(known) >= filled * (high - low)
         if low <= known.min() and known.max() <= high and (fills or not must_fill):
             return low, high
     return None

@@ -21,7 +21,7 @@ SPELLINGS = {
     "city": ("city", "city_name"),
     "lat": ("lat", "latitude", *(f"{whose}_{name}" for whose in _WHOSE for name in ("lat", "latitude"))),
     "lon": (*_LONGITUDE, *(f"{whose}_{name}" for whose in _WHOSE for name in _LONGITUDE)),
-    "sequence_id": ("sequence_id", "sequence"),
+    "sequence_id": ("sequence_id", "sequence", "sequence_key", "map_sequence_uuid"),
     "year": ("year",),
 }
 PATH = ("path", "image_path", "file_path", "file", "filename")
@@ -55,9 +55,24 @@ _CAPTURE_WORDS = {
 # These are so only as a whole name, or after a word for the photo: `street_width` describes the street.
 _CAPTURE_ALONE = {
     *("pitch", "roll", "tilt", "zoom", "iso", "exposure", "aperture", "speed", "orientation", "rotation"),
-    *("width", "height", "size", "quality", "angle", "direction", "alt", "no", "nr", "number", "index"),
+    *(
+        "width",
+        "height",
+        "size",
+        "filesize",
+        "quality",
+        "angle",
+        "direction",
+        "alt",
+        "no",
+        "nr",
+        "number",
+        "index",
+    ),
 }
 _INDEX_OF_PANDAS_OR_R = re.compile(r"Unnamed: \d+|\.\.\.\d+|X\.\d+|#")
+# Its tools put this before every field of the camera, as in MAPOrientation.
+_MAPILLARY = re.compile("MAP[A-Z]+[a-z]")
 _FEWEST_TO_SHOW_A_KEY = 10
 _MOST_PHOTOS_OF_A_PLACE = 24
 
@@ -82,6 +97,7 @@ def describes_the_record(name: str) -> bool:
     return (
         bool(_CAPTURE_WORDS.intersection(parts))
         or parts[0] in ("camera", "cam")
+        or bool(_MAPILLARY.match(name))
         or last in ("time", "year")
         or (last in _CAPTURE_ALONE and set(before) <= {*_PHOTO_WORDS, "computed"})
     )

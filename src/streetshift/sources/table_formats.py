@@ -80,6 +80,8 @@ class _Sheet:
             counts = np.array([sum(map(bool, row)) for row in rows])
             first = int(np.argmax(counts > counts.max() / 2))
             header, self._header_row = rows[first], top.index[first]
+        elif not header:
+            header = [f"column {number}" for number in range(1, grids.width + 1)]
         elif len(header) != grids.width:
             raise UserError(
                 f"{grids.path} has {grids.width} columns, not {len(header)} ({', '.join(header)})."

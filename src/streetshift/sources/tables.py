@@ -242,7 +242,8 @@ class Table:
 class TableFile:
     """A table that is read a few columns and a batch of rows at a time, so that it need not fit in memory.
 
-    `header` names the columns of a file that has none; `ragged` keeps malformed lines as junk rows.
+    `header` names the columns of a file that has none, or if it is empty numbers them. `ragged` keeps
+    malformed lines as junk rows.
     """
 
     def __init__(

@@ -4,13 +4,19 @@ from pathlib import Path
 from typing import TypeAlias
 
 import geopandas as gpd
+import numpy as np
 import pandas as pd
+import shapely
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from streetshift.errors import UserError
 from streetshift.sources.polygons import Layer, layer_of, one_shape_a_key, read_layer
 from streetshift.spatial.areas import OUTSIDE, locate_points
 
 Areas: TypeAlias = str | Path | gpd.GeoDataFrame
+# About a kilometre: a river or a railway may lie between the pieces of a district.
+_TOGETHER_DEGREES = 0.01
 
 
 def refuse_name_without_areas(areas: Areas | None, name: str | None) -> None:
@@ -23,7 +29,33 @@ def open_areas(areas: Areas, name: str | None) -> tuple[Layer, pd.Series]:
     layer = read_layer(Path(areas)) if isinstance(areas, str | Path) else layer_of(areas, Path("The areas"))
     column = layer.table.require(name) if name else layer.table.find("name")
     numbers = pd.Series(layer.shapes.index.astype("str"), index=layer.shapes.index)
-    return layer, layer.table.text(column).fillna(numbers) if column else numbers
+    if column is None:
+        return layer, numbers
+    return layer, _told_apart(layer.table.text(column).fillna(numbers), layer, by_attributes=not name)
+
+
+def _told_apart(names: pd.Series, layer: Layer, *, by_attributes: bool) -> pd.Series:
+    """Polygons of one name are pieces of one area if they lie together, and otherwise namesakes.
+
+    A user who chose the column may mean to unite smaller areas, whose own codes differ.
+    """
+    texts = [column for column in layer.table.columns if not layer.table.looks_numeric(column)]
+    details = pd.DataFrame({column: layer.table.text(column).fillna("") for column in texts}, names.index)
+    kinds = details.assign(**{"": names}).groupby([*texts, ""] if by_attributes else "").ngroup().to_numpy()
+    repeated = np.flatnonzero(names.duplicated(keep=False))
+    shapes = layer.shapes.to_numpy()[repeated]
+    first, second = repeated[shapely.STRtree(shapes).query(shapes, "dwithin", _TOGETHER_DEGREES)]
+    alike = kinds[first] == kinds[second]
+    links = coo_array((np.ones(alike.sum()), (first[alike], second[alike])), shape=(len(names),) * 2)
+    area = pd.Series(connected_components(links, directed=False)[1], index=names.index)
+    namesakes = area.groupby(names).transform("nunique") > 1
+    # The first attribute that differs between them says which is which, or else the row of each.
+    suffix = pd.Series(names.index, index=names.index).groupby(area).transform("min").map("row {}".format)
+    for column in reversed(texts):
+        own = details[column].groupby(area).transform("first")
+        distinct = own.groupby(names).transform("nunique") == area.groupby(names).transform("nunique")
+        suffix = own.where(distinct & (own != ""), suffix)
+    return names.mask(namesakes, names + " (" + suffix + ")")
 
 
 def assign_areas(rows: pd.DataFrame, layer: Layer, names: pd.Series) -> tuple[pd.Series, pd.Series]:

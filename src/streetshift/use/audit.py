@@ -1,6 +1,6 @@
 """The equity diagnostics, for any table of predictions and truth."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,12 +10,13 @@ import pandas as pd
 from streetshift.errors import UserError
 from streetshift.evaluation.bootstrap import Floats, cluster_intervals
 from streetshift.evaluation.equity import decile_of, disparity, mean_wasserstein
-from streetshift.sources.roles import SPELLINGS
+from streetshift.settings.columns import Range, Reading
+from streetshift.sources.ranges import Scale
 from streetshift.sources.synthetic import is_synthetic, synthetic_mark
-from streetshift.sources.tables import Table
 from streetshift.spatial.blocks import block_numbers
 from streetshift.use.areas import Areas, assign_areas, open_areas, refuse_name_without_areas
-from streetshift.use.rows import Rows, locations, open_table
+from streetshift.use.rows import Rows
+from streetshift.use.truth import open_both, pair
 
 FEWEST_ROWS = 10
 MOST_GROUPS = 500
@@ -48,35 +49,34 @@ def audit(
     indicator: str | None = None,
     block_m: float = 250,
     labels: Rows | None = None,
+    *,
+    columns: Mapping[str, str] | None = None,
+    ranges: Mapping[str, Range] | None = None,
+    scale: Scale | None = None,
 ) -> Audit:
     """By city, or by `areas`. `indicator` is a socio-economic column of a table or of the areas.
 
-    `labels` is a second table that holds `truth`, for the same ids.
+    `labels` is a second table that holds `truth`, for the same ids. `scale` is the truth's, if the
+    predictions are on another.
     """
     refuse_name_without_areas(areas, area_name)
     if not block_m >= 1:
         raise UserError(f"--block-m must be at least 1, not {block_m}.")
-    cells = open_table(table)
-    labelled = cells if labels is None else open_table(labels, [truth])
-    if labels is None and cells.require(truth) == cells.require(prediction):
-        raise UserError(
-            "--truth and --prediction name one column. Is the truth in a file? Give it as --labels."
-        )
-    rows, label_row = _matched(cells, labelled)
-    rows = rows.join(_outcomes(cells, prediction, labelled, truth, label_row))
+    cells, labelled = open_both(table, labels, truth, columns or {}, ranges or {})
+    rows, label_row = pair(cells, prediction, labelled, truth, scale)
     numeric = rows["truth"].dtype.kind == "f"
     rows["group"] = rows["city"]
     if indicator and cells.find(indicator):
-        rows["indicator"] = cells.numbers(cells.require(indicator))
+        rows["indicator"] = cells.measures(cells.require(indicator))
     elif indicator and (areas is None or labelled.find(indicator)):
-        rows["indicator"] = label_row.map(labelled.numbers(labelled.require(indicator)))
+        rows["indicator"] = label_row.map(labelled.measures(labelled.require(indicator)))
     if areas is not None:
         if rows["lat"].isna().all():
             raise UserError(f"{cells.path} has no lat and lon, so its rows cannot be put in areas.")
         layer, names = open_areas(areas, area_name)
         rows["group"] = assign_areas(rows, layer, names)[0]
         if indicator and "indicator" not in rows:
-            values = layer.table.numbers(layer.table.require(indicator))
+            values = layer.table.read_with(Reading.of(None, ranges)).measures(layer.table.require(indicator))
             rows["indicator"] = rows["group"].map(values.groupby(names).mean())
     given = len(rows)
     rows = rows.dropna(subset=["group", "error"]).sort_values("image_id")
@@ -100,46 +100,10 @@ def audit(
         )
         gaps += more
     findings = _findings(rows, given, groups, gaps, has_deciles=not deciles.empty)
+    if unused := len(labelled.cells) - label_row.count():
+        findings.insert(1, f"{unused:,} of {len(labelled.cells):,} labels have no prediction with their id.")
     mark = synthetic_mark(is_synthetic(rows["city"].unique()))
     return Audit(groups.assign(**mark), deciles.assign(**mark), pd.DataFrame(gaps).assign(**mark), findings)
-
-
-def _matched(predicted: Table, labelled: Table) -> tuple[pd.DataFrame, pd.Series]:
-    """Each prediction's place, from either table, and the number of its row among the labels."""
-    rows = locations(predicted)
-    if labelled is predicted:
-        return rows, rows.index.to_series()
-    predicted.require(*SPELLINGS["image_id"], fix="Labels are matched by it.")
-    known = locations(labelled)
-    if not labelled.find(*SPELLINGS["image_id"]) and (path := labelled.find("path")):
-        # As `score` names the photos of such a manifest.
-        known["image_id"] = labelled.text(path).str.replace("\\", "/")
-        labelled.refuse(path, known["image_id"].duplicated(), "is the path of an earlier row too.")
-    label_row = rows["image_id"].map(pd.Series(known.index, index=known["image_id"]))
-    if label_row.isna().all():
-        raise UserError(f"{labelled.path} has none of the ids in {predicted.path}.")
-    theirs = known.reindex(label_row).set_axis(rows.index)
-    if not predicted.find(*SPELLINGS["city"]):
-        rows["city"] = theirs["city"]
-    return rows.fillna(theirs[["lat", "lon", "sequence_id"]]), label_row
-
-
-def _outcomes(
-    predicted: Table, prediction: str, labelled: Table, truth: str, label_row: pd.Series
-) -> pd.DataFrame:
-    prediction, truth = predicted.require(prediction), labelled.require(truth)
-    if labelled.looks_numeric(truth):
-        guesses, observed = predicted.numbers(prediction), label_row.map(labelled.numbers(truth))
-        errors = (guesses - observed).abs()
-    else:
-        guesses = predicted.classes(prediction).str.casefold()
-        observed = label_row.map(labelled.classes(truth).str.casefold())
-        if observed.notna().any() and not guesses.dropna().isin(observed).any():
-            raise UserError(
-                f"{predicted.path}: no value of {prediction!r} is one of the classes in {truth!r}."
-            )
-        errors = (guesses != observed).astype(float).where(observed.notna() & guesses.notna())
-    return pd.DataFrame({"truth": observed, "prediction": guesses, "error": errors})
 
 
 def _mean_error(sums: Floats) -> Floats:
@@ -217,11 +181,6 @@ def _findings(
         f"The largest error is in {worst['group']}: {_rounded(worst['error'])}, "
         f"against {_rounded(groups['error'].mean())} on average.",
     ]
-    if "spearman" in groups and not rows["truth"].min() <= rows["prediction"].median() <= rows["truth"].max():
-        findings.append(
-            f"The typical prediction, {_rounded(rows['prediction'].median())}, lies outside every true "
-            "value. If the two are on different scales, only Spearman means anything."
-        )
     if sparse := (groups["blocks"] < FEWEST_BLOCKS).sum():
         findings.append(f"Groups with fewer than {FEWEST_BLOCKS} blocks have no interval: {sparse} of them.")
     if "spearman" in groups and groups["spearman"].notna().any():

@@ -1,5 +1,6 @@
 """Adapting a transfer model to one city, with a few local labels or with none."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -7,22 +8,25 @@ import pandas as pd
 
 from streetshift.errors import NotEstimable, UserError
 from streetshift.project.files import TEMPLATE
+from streetshift.runtime.outputs import Outputs
 from streetshift.settings.base import PARAMS
+from streetshift.settings.columns import EVERY_COLUMN, Range, Reading
 from streetshift.settings.training import Architecture, Schedule
 from streetshift.settings.transfer import TransferSettings
 from streetshift.sources.names import normal_name
+from streetshift.sources.ranges import Scale, other_scale, outcome_range, require_scale, rescaled
 from streetshift.sources.tables import Table
 from streetshift.spatial.blocks import block_numbers
 from streetshift.transfer.benchmark import Benchmark
+from streetshift.transfer.calibration_trial import BLOCK_M
 from streetshift.transfer.deployed import Deployed, deploy
 from streetshift.transfer.local_labels import FEWEST_LABELS, Gain, correct_with_labels
 from streetshift.transfer.method import Access, Run
 from streetshift.transfer.methods import METHODS, get_method
 from streetshift.transfer.model import TransferModel
 from streetshift.use.predict import model_columns
-from streetshift.use.rows import Rows, as_path, check_new, open_table
+from streetshift.use.rows import Rows, as_path, open_table
 
-BLOCK_M = 250
 # In widths of the range of the training labels. Another city's values are not this far outside it.
 _FARTHEST_LABEL = 10
 
@@ -35,27 +39,41 @@ class Calibration:
 
 
 def calibrate(
-    table: Rows, model: str | Path, out: str | Path, target: str | None = None, method: str | None = None
+    table: Rows,
+    model: str | Path,
+    out: str | Path,
+    target: str | None = None,
+    method: str | None = None,
+    *,
+    columns: Mapping[str, str] | None = None,
+    ranges: Mapping[str, Range] | None = None,
+    scale: Scale | None = None,
+    force: bool = False,
 ) -> Calibration:
-    """Write a new model to `out`. `method` adapts without labels; otherwise `target` holds them."""
-    check_new(out := Path(out))
-    deployed = Deployed.load(Path(model))
+    """Write a new model to `out`. `method` adapts without labels; otherwise `target` holds them.
+
+    `scale` is the labels' lowest and highest possible value, if they are not on the model's scale.
+    """
+    Outputs("calibrate", [table, model], force).check_model(out := Path(out))
+    deployed, reading = Deployed.load(Path(model)), Reading.of(columns, ranges)
     if method and target:
         raise UserError("--method uses no labels, so give either it or --target.")
     if method:
-        deployed, result = _adapt(deployed, open_table(table), method)
+        deployed, result = _adapt(deployed, open_table(table, reading=reading), method)
     else:
         column = target or deployed.facts["column"]
         source, scenes = as_path(table), deployed.facts["scenes"]
         if scenes and not target and isinstance(source, Path) and source.is_dir():
-            cells = open_table(source, ["place"]).cells
+            cells = open_table(source, ["place"], reading).cells
             source = cells.assign(**{column: cells["place"].astype("str").map(scenes)})
-        deployed, result = _correct(deployed, open_table(source, [column]), column)
+        deployed, result = _correct(deployed, open_table(source, [column], reading), column, scale)
     replace(deployed, facts=deployed.facts | {"calibration": result.summary}).save(out)
     return result
 
 
-def _correct(deployed: Deployed, table: Table, target: str) -> tuple[Deployed, Calibration]:
+def _correct(
+    deployed: Deployed, table: Table, target: str, scale: Scale | None
+) -> tuple[Deployed, Calibration]:
     fix = "Name the labels with --target, or adapt without labels, such as with --method dann."
     column, classes = table.require(target, fix=fix), deployed.model.encoding.classes
     if classes:
@@ -73,13 +91,7 @@ def _correct(deployed: Deployed, table: Table, target: str) -> tuple[Deployed, C
             column, given.notna() & labels.isna(), f"is not one of the model's classes: {', '.join(classes)}."
         )
     else:
-        labels = table.numbers(column)
-        low, high = deployed.source[deployed.task].agg(["min", "max"])
-        table.refuse(
-            column,
-            (labels - labels.clip(low, high)).abs() > _FARTHEST_LABEL * (high - low),
-            f"is far from the training labels, {low:g} to {high:g}. Is it on their scale?",
-        )
+        deployed, labels = _numbers(deployed, table, column, scale)
     if labels.count() > 1 and labels.nunique() == 1:
         raise UserError(f"{table.path}: every label in {column!r} is the same. Leave unlabelled rows empty.")
     rows = model_columns(table, deployed).assign(**{deployed.task: labels})
@@ -93,6 +105,28 @@ def _correct(deployed: Deployed, table: Table, target: str) -> tuple[Deployed, C
         "and the intervals now come from these labels."
     )
     return calibrated, Calibration(summary, gain)
+
+
+def _numbers(
+    deployed: Deployed, table: Table, column: str, scale: Scale | None
+) -> tuple[Deployed, pd.Series]:
+    """The labels on the model's scale, and the model with any range that the user gave for them."""
+    trained, declared = deployed.source[deployed.task], table.range_of(column)
+    if scale:
+        labels = table.measures(column)
+        return deployed, pd.Series(rescaled(labels, scale, deployed.range), index=labels.index)
+    labels = table.measures(column, beside=trained)
+    if declared not in ((None, None), table.reading.ranges.get(EVERY_COLUMN)):
+        given = outcome_range(trained, declared)
+        # It corrects the range that was inferred from the training labels, unless it is another scale's.
+        if trained.between(*given).all() and not other_scale(trained, given, labels):
+            deployed = replace(deployed, facts=deployed.facts | {"range": list(declared)})
+    require_scale(labels, deployed.range, trained, f"The labels in {table.path}", "the model's")
+    reach = _FARTHEST_LABEL * (trained.max() - trained.min())
+    low, high = max(deployed.range[0], trained.min() - reach), min(deployed.range[1], trained.max() + reach)
+    cause = f"lies outside the model's range, {low:g} to {high:g}. Correct it, or give the outcome's --range."
+    table.refuse(column, (labels < low) | (labels > high), cause)
+    return deployed, labels
 
 
 def _adapt(deployed: Deployed, table: Table, name: str) -> tuple[Deployed, Calibration]:
@@ -112,7 +146,7 @@ def _adapt(deployed: Deployed, table: Table, name: str) -> tuple[Deployed, Calib
         rows, deployed.task, deployed.model.encoding.features, context, study["preprocessing"]
     )
     run = Run(study["seed"], Architecture(**study["network"]), Schedule(**study["training"]), "auto", "auto")
-    options = TransferSettings.load(TEMPLATE / PARAMS).options[name]
+    options = study.get("options", {}).get(name) or TransferSettings.load(TEMPLATE / PARAMS).options[name]
     try:
         encoding, data = benchmark.grant(method.access, "local", run.seed)
         fitted = method.fit(data, method.options.parse(options, f"transfer.options.{name}"), run)

@@ -1,5 +1,7 @@
 """Means of a score by hexagon, or by the user's polygons."""
 
+from collections.abc import Mapping
+
 import geopandas as gpd
 import h3
 import numpy as np
@@ -8,11 +10,13 @@ import shapely
 from scipy.special import stdtrit
 
 from streetshift.errors import UserError
-from streetshift.sources.roles import SPELLINGS
+from streetshift.settings.columns import Range, Reading
+from streetshift.sources.ranges import Scale
+from streetshift.sources.roles import ROLES, SPELLINGS, refuse_unknown_roles
 from streetshift.sources.tables import Table
 from streetshift.spatial.blocks import block_numbers
 from streetshift.use.areas import Areas, assign_areas, open_areas, refuse_name_without_areas
-from streetshift.use.rows import Rows, locations, open_table
+from streetshift.use.rows import Rows, locations, open_table, score_range
 
 MOST_CELLS = 50_000
 
@@ -27,6 +31,9 @@ def map_means(
     area_name: str | None = None,
     resolution: int = 9,
     share_of: str | None = None,
+    *,
+    columns: Mapping[str, str] | None = None,
+    ranges: Mapping[str, Range] | None = None,
 ) -> gpd.GeoDataFrame:
     """One row a cell: `area`, `outcome`, `images`, `blocks`, `mean`, and its 95% `low` and `high`.
 
@@ -35,9 +42,11 @@ def map_means(
     `attrs["left_out"]` counts the rows that lack a position, a value or an area.
     """
     refuse_name_without_areas(areas, area_name)
-    cells = open_table(table)
-    outcome, values = _values(cells, cells.require(column) if column else _first_outcome(cells), share_of)
-    rows = locations(cells, need_positions=True).assign(value=values)
+    cells = open_table(table, reading=Reading.of(columns, ranges))
+    refuse_unknown_roles(cells.reading, ROLES)
+    column = cells.require(column, fix="Correct --column.") if column else _first_outcome(cells)
+    outcome, values, possible = _values(cells, column, share_of)
+    rows = locations(cells, need_positions=True, keyed=False, measures=[column]).assign(value=values)
     if flag := cells.find("applicable"):
         rows["applicable"] = cells.numbers(flag)
     rows = rows.dropna(subset=["lat", "lon", "value"])
@@ -58,8 +67,7 @@ def map_means(
     if cells.find(*SPELLINGS["city"]):
         commonest = rows.groupby(["area", "city"]).size().sort_values(kind="stable").reset_index("city")
         means["city"] = commonest["city"].groupby("area").last()
-    if share_of is not None:
-        means[["low", "high"]] = means[["low", "high"]].clip(0, 1)
+    means[["low", "high"]] = means[["low", "high"]].clip(*possible)
     geometry = (
         shapes[means.index].to_numpy() if areas is not None else [_hexagon(cell) for cell in means.index]
     )
@@ -79,16 +87,18 @@ def _first_outcome(table: Table) -> str:
     raise UserError(f"Say which column of {table.path} to map, with --column.")
 
 
-def _values(table: Table, column: str, share_of: str | None) -> tuple[str, pd.Series]:
-    """What to call the outcome, and each row's number."""
-    if share_of is None and (table.looks_numeric(column) or table.labels(column).isna().all()):
-        return column, table.numbers(column)
+def _values(table: Table, column: str, share_of: str | None) -> tuple[str, pd.Series, Scale]:
+    """What to call the outcome, each row's number, and the range that a mean can have."""
+    if share_of is None and not table.holds_classes(column):
+        values = table.measures(column)
+        return column, values, score_range(table, column, values)
     classes = table.classes(column)
     names = {name.casefold(): name for name in sorted(classes.dropna().unique())}
     if (chosen := names.get((share_of or "").casefold())) is None:
         shown = ", ".join(list(names.values())[:12])
-        raise UserError(f"{column!r} holds classes. Choose one to map, with --share-of: {shown}.")
-    return f"share of {chosen} in {column}", (classes == chosen).astype(float).where(classes.notna())
+        measure = " If it is a measure, give its --range." * table.looks_numeric(column)
+        raise UserError(f"{column!r} holds classes. Choose one to map, with --share-of: {shown}.{measure}")
+    return f"share of {chosen} in {column}", (classes == chosen).astype(float).where(classes.notna()), (0, 1)
 
 
 def _means(rows: pd.DataFrame) -> pd.DataFrame:

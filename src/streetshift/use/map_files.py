@@ -17,8 +17,9 @@ from matplotlib.figure import Figure
 
 from streetshift.errors import UserError
 from streetshift.runtime.files import atomic
+from streetshift.runtime.outputs import Outputs
 from streetshift.spatial.areas import locate_points
-from streetshift.use.rows import check_output, write_rows
+from streetshift.use.rows import write_rows
 
 _COLOURS = "viridis"
 _METRES_A_DEGREE = 111_195
@@ -33,26 +34,23 @@ class _Place:
     cells: gpd.GeoDataFrame
 
 
-def check_map_folder(folder: Path, *inputs: Path) -> None:
-    """Only an earlier map may be replaced."""
+def check_map_folder(folder: Path, outputs: Outputs) -> None:
     if folder.is_file():
         raise UserError(f"--out names a folder, but {folder} is a file.")
-    check_output(folder / "map.gpkg", *inputs, mark="outcome")
-    for path in (folder / "map.png", folder / "map.html"):
-        if path.exists() and not (folder / "map.gpkg").exists():
-            raise UserError(f"{path} is not part of an earlier map, and would be lost. Choose another --out.")
+    outputs.check(*(folder / f"map.{suffix}" for suffix in ("gpkg", "png", "html")))
 
 
-def write_map(folder: str | Path, means: gpd.GeoDataFrame) -> None:
+def write_map(folder: str | Path, means: gpd.GeoDataFrame, *, force: bool = False) -> None:
     """Write map.gpkg, map.png and map.html. Distant places, such as cities, are drawn apart on one scale."""
-    check_map_folder(folder := Path(folder))
+    check_map_folder(folder := Path(folder), outputs := Outputs("map", force=force))
     title = f"Mean {means['outcome'].iloc[0]}" + (" (synthetic)" if "data" in means else "")
     places, scale = _places(means), Normalize(means["mean"].min(), means["mean"].max())
-    write_rows(folder / "map.gpkg", means)
-    with atomic(folder / "map.png") as draft:
+    with outputs.writing(folder / "map.gpkg"):
+        write_rows(folder / "map.gpkg", means)
+    with outputs.writing(folder / "map.png"), atomic(folder / "map.png") as draft:
         heading = f"{title}: {means['images'].sum():,} images in {len(means):,} areas"
         _picture(places, scale, heading).savefig(draft, dpi=150)
-    with atomic(folder / "map.html") as draft:
+    with outputs.writing(folder / "map.html"), atomic(folder / "map.html") as draft:
         draft.write_text(_page(places, scale, title), encoding="utf-8")
 
 

@@ -1,5 +1,6 @@
 """Outcomes for a descriptor table."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import geopandas as gpd
@@ -7,8 +8,9 @@ import pandas as pd
 
 from streetshift.errors import UserError
 from streetshift.runtime.progress import track
+from streetshift.settings.columns import Range, Reading
 from streetshift.sources.plain import refuse_pixel_counts
-from streetshift.sources.roles import SPELLINGS
+from streetshift.sources.roles import ROLES, SPELLINGS, find_key, refuse_unknown_roles
 from streetshift.sources.synthetic import synthetic_mark
 from streetshift.sources.tables import Table
 from streetshift.transfer.deployed import Deployed
@@ -21,9 +23,15 @@ _FAR_ABOVE_A_FRACTION = 2
 _ONES_THAT_SHOW_A_FLAG = 20
 
 
-def predict(table: Rows, model: str | Path) -> gpd.GeoDataFrame:
+def predict(
+    table: Rows,
+    model: str | Path,
+    *,
+    columns: Mapping[str, str] | None = None,
+    ranges: Mapping[str, Range] | None = None,
+) -> gpd.GeoDataFrame:
     """`image_id`, the outcome with its 90% interval or set, `applicable`, and the rows' city and position."""
-    deployed, cells = Deployed.load(Path(model)), open_table(table)
+    deployed, cells = Deployed.load(Path(model)), open_table(table, reading=Reading.of(columns, ranges))
     rows = model_columns(cells, deployed)
     starts = range(0, len(rows), _ROWS_AT_ONCE)
     parts = track(starts, "Predicting", len(starts)) if len(starts) > 1 else starts
@@ -36,13 +44,19 @@ def model_columns(table: Table, deployed: Deployed, more: tuple[str, ...] = ()) 
     refuse_pixel_counts(table)
     encoding = deployed.model.encoding
     needed = list(dict.fromkeys([*encoding.features, *encoding.context, *more]))
-    rows = locations(table, need_positions="lat" in needed)
+    refuse_unknown_roles(table.reading, [*ROLES, deployed.facts["column"], *needed, *deployed.source.columns])
     found = {name: table.find(name) for name in needed if name != "lat"}
     if absent := [name for name, column in found.items() if column is None]:
         rest = f", and {len(absent) - 10} more" if len(absent) > 10 else ""
-        raise UserError(f"{table.path} lacks columns that the model needs: {', '.join(absent[:10])}{rest}.")
+        raise UserError(
+            f"{table.path} lacks columns that the model needs: {', '.join(absent[:10])}{rest}. "
+            "If they have other names, give --columns NAME=COLUMN."
+        )
+    rows = locations(table, need_positions="lat" in needed, measures=_measures(table, deployed))
     # float32 as in training, so that a row gives the same answer here as it did there.
-    numbers = {name: table.float32(column) for name, column in found.items() if column}
+    numbers = {
+        name: table.float32(column, deployed.source.get(name, ())) for name, column in found.items() if column
+    }
     for name, values in numbers.items():
         fitted = encoding.preprocessing.get(name, {})
         # A few gaps are imputed, but a column of them would hide a missing input behind confident answers.
@@ -53,6 +67,11 @@ def model_columns(table: Table, deployed: Deployed, more: tuple[str, ...] = ()) 
     rows = rows.join(pd.DataFrame(numbers))
     _refuse_fractions(table, rows, deployed)
     return rows
+
+
+def _measures(table: Table, deployed: Deployed) -> list[str]:
+    names = [deployed.facts["column"], *deployed.source.columns.drop(["city", "partition"])]
+    return [column for name in names if name != "lat" and (column := table.find(name))]
 
 
 def _refuse_fractions(table: Table, rows: pd.DataFrame, deployed: Deployed) -> None:
@@ -78,4 +97,8 @@ def _refuse_fractions(table: Table, rows: pd.DataFrame, deployed: Deployed) -> N
 def label_rows(rows: pd.DataFrame, results: pd.DataFrame, table: Table, deployed: Deployed) -> pd.DataFrame:
     places = [*(["city"] if table.find(*SPELLINGS["city"]) else []), "lat", "lon"]
     labelled = rows[["image_id"]].join(results, how="right").join(rows[places])
+    key = find_key(table, _measures(table, deployed))
+    # Under its own name too, so that the result still joins to the user's other files.
+    if key and not table.find(*SPELLINGS["image_id"]) and key not in (*labelled, "geometry"):
+        labelled.insert(1, key, table.cells[key])
     return labelled.assign(**synthetic_mark(deployed.facts["synthetic"]))

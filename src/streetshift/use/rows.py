@@ -1,12 +1,12 @@
 """Tables in and out of the commands that use a model."""
 
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
 import geopandas as gpd
+import numpy as np
 import pandas as pd
 
 from streetshift.errors import UserError
@@ -15,14 +15,13 @@ from streetshift.settings.columns import AS_SAVED, Reading
 from streetshift.sources.locations import read_found
 from streetshift.sources.points import points_as_columns
 from streetshift.sources.polygons_output import DRIVERS, write_features
+from streetshift.sources.ranges import Scale, outcome_range
 from streetshift.sources.roles import SPELLINGS, find_key, invented_ids
 from streetshift.sources.streetscapes import StreetscapesFolder
-from streetshift.sources.tables import Table, TableFile, read_table
+from streetshift.sources.tables import Table, read_table
 
 # A file, or a table that is already in memory.
 Rows: TypeAlias = str | Path | pd.DataFrame
-
-_ELSEWHERE = "Choose another --out."
 
 
 def as_path(rows: Rows) -> Path | pd.DataFrame:
@@ -80,32 +79,17 @@ def with_points(rows: pd.DataFrame, given: Rows) -> gpd.GeoDataFrame:
     return placed.set_axis(given.index[rows.index - 1].set_names([None] * given.index.nlevels))
 
 
-def check_output(out: Path, *inputs: Path, mark: str = "applicable") -> None:
-    """Called before the work, so that a mistake costs no time. Our own outputs have the column `mark`."""
+def score_range(table: Table, column: str, values: pd.Series) -> Scale:
+    """The range of a column of scores. Their bounds, where the table has them, show more of it."""
+    bounds = [table.numbers(name) for end in ("low", "high") if (name := table.find(f"{column}_{end}"))]
+    own = outcome_range(values, table.range_of(column))
+    wider = outcome_range(pd.concat([values, *bounds]), table.range_of(column))
+    return own[0], wider[1] if np.isfinite(wider[1]) else own[1]
+
+
+def check_format(out: Path) -> None:
     if out.suffix.lower() not in (".csv", ".parquet", *DRIVERS):
         raise UserError(f"--out must end in .csv, .parquet, .gpkg or .geojson, not {out.name!r}.")
-    if out.is_dir() or any(out.resolve() == path.resolve() for path in inputs):
-        raise UserError(f"--out {out} would replace an input or a folder. Choose another name.")
-    if not out.exists() or not out.stat().st_size:
-        return
-    if mark not in _columns_of(out):
-        raise UserError(f"{out} is not an earlier output of this command, and would be lost. {_ELSEWHERE}")
-    # People keep whole projects in one GeoPackage.
-    if out.suffix.lower() == ".gpkg" and len(gpd.list_layers(out)) > 1:
-        raise UserError(f"{out} holds other layers, which would be lost. {_ELSEWHERE}")
-
-
-def _columns_of(path: Path) -> list[str]:
-    with suppress(UserError, RuntimeError):
-        if path.suffix.lower() in DRIVERS:
-            return list(gpd.read_file(path, layer=0, rows=1))
-        return TableFile(path).head.columns
-    return []
-
-
-def check_new(out: Path) -> None:
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise UserError(f"{out} already exists, and is never overwritten. {_ELSEWHERE}")
 
 
 def write_rows(out: Path, rows: gpd.GeoDataFrame) -> None:

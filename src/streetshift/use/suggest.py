@@ -1,6 +1,6 @@
 """Which images of a new city to label first."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import geopandas as gpd
@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from streetshift.errors import UserError
+from streetshift.settings.columns import Range, Reading
 from streetshift.spatial.partition import sampling_keys
 from streetshift.transfer.deployed import Deployed
 from streetshift.use.predict import label_rows, model_columns
@@ -50,12 +51,19 @@ DEFAULT_STRATEGY = "random"
 
 
 def suggest(
-    table: Rows, model: str | Path, count: int, strategy: str = DEFAULT_STRATEGY, seed: int = 0
+    table: Rows,
+    model: str | Path,
+    count: int,
+    strategy: str = DEFAULT_STRATEGY,
+    seed: int = 0,
+    *,
+    columns: Mapping[str, str] | None = None,
+    ranges: Mapping[str, Range] | None = None,
 ) -> gpd.GeoDataFrame:
     """`count` rows for `calibrate`, with an empty label and no prediction that could sway the labeller."""
     if strategy not in STRATEGIES:
         raise UserError(f"There is no strategy {strategy}. Choose from {', '.join(STRATEGIES)}.")
-    deployed, cells = Deployed.load(Path(model)), open_table(table)
+    deployed, cells = Deployed.load(Path(model)), open_table(table, reading=Reading.of(columns, ranges))
     rows = model_columns(cells, deployed)
     if not 1 <= count <= min(len(rows), MOST_SUGGESTIONS):
         raise UserError(f"--count must be from 1 to {min(len(rows), MOST_SUGGESTIONS):,}, not {count}.")
