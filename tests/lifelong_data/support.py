@@ -55,6 +55,18 @@ def write_manifest(folder, *streets):
     return folder / "manifest.csv"
 
 
+def write_votes(folder, *streets):
+    """Every image meets the next three of its own city, and the livelier wins."""
+    pairs = [(rows, rows.iloc[np.roll(rows.index, step)]) for rows in streets for step in (1, 2, 3)]
+    votes = [
+        (left.image_id, right.image_id, "left" if left.lively > right.lively else "right", "wealthier")
+        for lefts, rights in pairs
+        for left, right in zip(lefts.itertuples(), rights.itertuples(), strict=True)
+    ]
+    table = pd.DataFrame(votes, columns=["left", "right", "winner", "question"])
+    table.assign(voter="ada-lovelace").to_csv(folder / "votes.csv", index=False)
+
+
 def read(source, **wanted):
     return read_collection(source, Wanted(DEFAULTS, **wanted))
 

@@ -15,7 +15,9 @@ from lifelong_data.support import (
     street,
     write_manifest,
     write_photo,
+    write_votes,
 )
+from PIL import Image
 
 from streetshift.errors import UserError
 from streetshift.gates.receipt import receipt_path, require_passed
@@ -34,7 +36,7 @@ def passed(tmp_path_factory):
     rows = street("Lund").assign(sequence_id=[f"drive-{number}" for number in range(40)])
     rows.loc[UNRATED, "safe"] = np.nan
     manifest = write_manifest(tmp_path_factory.mktemp("originals"), rows)
-    manifest.with_name("votes.csv").write_text("left,right,winner,question\nLund-01,Lund-02,left,safe\n")
+    write_votes(manifest.parent, rows)
     root = tmp_path_factory.mktemp("passed")
     with chdir(root):
         start_project(manifest.parent)
@@ -75,6 +77,18 @@ def copy_a_test_photo_into_training():
     put(TRAIN, "sha256", cell(TEST, "sha256"))
 
 
+def crop_a_test_photo_into_training():
+    Image.open(cell(TEST, "path")).resize((200, 200)).crop((10, 5, 195, 190)).save(cell(TRAIN, "path"))
+
+
+def rate_before_the_split(partition):
+    """Give one partition the labels that all the votes lead to."""
+    rated = pd.read_parquet(layout.RATED_IMAGES).set_index("image_id")["wealthy"] / 50
+    with editing(layout.IMAGES) as images:
+        leaked = (images["partition"] == partition) & images["wealthy"].notna()
+        images.loc[leaked, "wealthy"] = images["image_id"].map(rated)
+
+
 def repeat_a_row():
     images = pd.read_parquet(layout.IMAGES)
     pd.concat([images, images.loc[[TRAIN]]], ignore_index=True).to_parquet(layout.IMAGES)
@@ -94,15 +108,25 @@ FAULTS = {
     "no_identical_image": (copy_a_test_photo_into_training, "Lund-20"),
     "buffer_is_empty": (lambda: put(VAL, "lon", cell(TEST, "lon") + 0.0008), "Lund-00"),
     "file_unchanged": (lambda: write_photo(Path(cell(TRAIN, "path")), look="retaken"), "Lund-20"),
-    "has_a_score": (lambda: put(UNRATED, "lively", np.nan), "Lund-21"),
+    "has_a_score": (lambda: put(UNRATED, ["lively", "wealthy"], np.nan), "Lund-21"),
     "scores_in_range": (lambda: put(TRAIN, "safe", 7.5), "Lund-20"),
     "every_row_has_a_fate": (lambda: put(TRAIN, "reason", "over_cap", layout.MANIFEST), "Lund-20"),
     "matches_manifest": (lambda: put(TRAIN, "partition", "test"), "Lund-20"),
     "votes_name_prepared_images": (lambda: put(0, "left", "stranger", layout.VOTES), "stranger"),
     "votes_are_anonymous": (lambda: put(0, "voter_uniqueid", "ada", layout.VOTES), "voter_uniqueid"),
+    "no_copy_across_split": (crop_a_test_photo_into_training, "Lund-20 in train, with Lund-39"),
+    "no_place_across_split": (
+        lambda: put(TRAIN, "sequence_id", cell(TEST, "sequence_id"), layout.RATED_IMAGES),
+        "Lund-20 in train, with Lund-39",
+    ),
+    "training_labels_ignore_held_out_votes": (lambda: rate_before_the_split("train"), "in train"),
+    "validation_labels_ignore_test_votes": (lambda: rate_before_the_split("val"), "in val"),
 }
-# Filling a label in also changes the count of labels.
-ALSO_BROKEN = {"never_filled": {"counts_reconcile"}}
+# Filling a label in also changes the count of labels, and the votes on a copy are in the labels.
+ALSO_BROKEN = {
+    "never_filled": {"counts_reconcile"},
+    "no_copy_across_split": {"training_labels_ignore_held_out_votes", "validation_labels_ignore_test_votes"},
+}
 
 
 def failure():

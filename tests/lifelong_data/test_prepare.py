@@ -13,6 +13,7 @@ from lifelong_data.support import (
     start_project,
     street,
     write_manifest,
+    write_votes,
 )
 from PIL import Image, PngImagePlugin
 
@@ -26,20 +27,8 @@ from streetshift.runtime.hashing import files_under
 
 
 def split(rows, **settings):
-    rows = rows.reindex(columns=["image_id", "city", "lat", "lon", "sequence_id"])
+    rows = rows.reindex(columns=["image_id", "city", "lat", "lon", "sequence_id", "copy_group"])
     return split_images(rows, DEFAULTS.split.model_copy(update=settings)).tolist()
-
-
-def write_votes(folder, *streets):
-    """Every image meets the next three of its own city, and the livelier wins."""
-    pairs = [(rows, rows.iloc[np.roll(rows.index, step)]) for rows in streets for step in (1, 2, 3)]
-    votes = [
-        (left.image_id, right.image_id, "left" if left.lively > right.lively else "right", "wealthier")
-        for lefts, rights in pairs
-        for left, right in zip(lefts.itertuples(), rights.itertuples(), strict=True)
-    ]
-    table = pd.DataFrame(votes, columns=["left", "right", "winner", "question"])
-    table.assign(voter="ada-lovelace").to_csv(folder / "votes.csv", index=False)
 
 
 def test_the_spatial_split_holds_out_both_ends_behind_a_buffer():

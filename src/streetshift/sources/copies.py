@@ -4,7 +4,7 @@ Each photo is reduced to a signature: a thumbnail, and a code for the surroundin
 blobs. Codes that share a hash bucket propose a pair, the blobs align it, and the thumbnails decide.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 
@@ -79,6 +79,11 @@ def signature(photo: Image.Image) -> Bytes:
         blobs = _blobs(_resized(grey, round(_VIEW * factor), round(_VIEW / factor)))
         record["blobs"][0, view * _BLOBS_A_VIEW :][: len(blobs)] = blobs
     return record.view(np.uint8)
+
+
+def stacked(signatures: Iterable[bytes]) -> Bytes:
+    """Signatures that were stored as bytes, one a row."""
+    return np.frombuffer(b"".join(signatures), np.uint8).reshape(-1, SIGNATURE_BYTES)
 
 
 def copy_groups(signatures: Bytes) -> Indices:

@@ -1,18 +1,19 @@
 """What the gate checks, recomputed from the prepared tables and from the photos themselves."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import get_args
 
+import numpy as np
 import pandas as pd
 
 from streetshift.gates.facts import missing_targets, partition_counts, split_leakage
-from streetshift.lifelong.data.inspection import for_each_file
+from streetshift.lifelong.data.inspection import inspect_photos
+from streetshift.lifelong.data.labels import rate_images, rated_dimensions, with_ratings
 from streetshift.lifelong.data.layout import VOTE_FIELDS
-from streetshift.runtime.hashing import file_sha256
 from streetshift.settings.photos import Partition, PhotoSettings
 
 _SEPARATED = {"train": ("val", "test"), "val": ("test",)}
+_DEPTH = {"train": 0, "val": 1, "test": 2}
 
 
 def gather_facts(
@@ -20,17 +21,21 @@ def gather_facts(
     votes: pd.DataFrame,
     manifest: pd.DataFrame,
     rated: pd.DataFrame,
+    source_votes: pd.DataFrame,
     cities: Sequence[str],
     settings: PhotoSettings,
 ) -> dict[str, pd.DataFrame]:
     """A table of facts for each suite. `rated` is every source row, before any was merged or left out."""
-    on_disk = pd.Series(for_each_file(_hash, images["path"], "Checking photos"), images.index, dtype="str")
+    source = _as_found(rated, images, manifest)
+    on_disk = images["image_id"].map(source.set_index("image_id")["sha256"]).astype("str")
+    if not settings.split.rate_first:
+        source = _rated_fairly(source, source_votes, settings)
     dimensions = list(settings.bounds)
     # A dimension that has gone from the table is one whose every label has gone.
     labels = images.reindex(columns=dimensions)
     return {
         "partition_counts": partition_counts(images, _limits(cities, settings)),
-        "missing_targets": _missing(labels.set_axis(images["image_id"]), manifest, rated),
+        "missing_targets": _missing(labels.set_axis(images["image_id"]), source),
         "split_leakage": _leakage(images.assign(sha256=on_disk), settings),
         "photos": pd.DataFrame(
             {
@@ -41,11 +46,69 @@ def gather_facts(
             }
         ),
         "photo_accounts": _accounts(images, votes, manifest, rated),
+        "photo_leakage": _photo_leakage(images, source, settings),
     }
 
 
-def _hash(path: Path | None) -> str | None:
-    return file_sha256(path) if path else None
+def _as_found(rated: pd.DataFrame, images: pd.DataFrame, manifest: pd.DataFrame) -> pd.DataFrame:
+    """Every source row with what its photo shows, the row that it is `kept_as`, and that row's `depth`.
+
+    Left-out photos are read too: one can be the link between two copies.
+    """
+    used = images.drop_duplicates("image_id").set_index("image_id")["path"]
+    paths = rated["image_id"].map(used).astype("str").fillna(rated["path"])
+    source = rated.join(inspect_photos(paths)[["sha256", "copy_group"]])
+    recorded = (
+        manifest.drop_duplicates("image_id").set_index("image_id").reindex(columns=["merged_into", "side"])
+    )
+    source["kept_as"] = (
+        source["image_id"].map(recorded["merged_into"]).astype("str").fillna(source["image_id"])
+    )
+    depths = images["partition"].map(_DEPTH).astype(float).groupby(images["image_id"]).max()
+    source["depth"] = source["kept_as"].map(depths)
+    # The splitter may withhold more votes than the photos demand, as for a test photo over its cap.
+    claimed = source["image_id"].map(recorded["side"]).map(_DEPTH).astype(float)
+    return source.assign(withheld=np.fmax(claimed, _deepest(source, "copy_group")).fillna(0))
+
+
+def _deepest(source: pd.DataFrame, shared: str) -> pd.Series:
+    return source.groupby(shared)["depth"].transform("max").fillna(source["depth"])
+
+
+def _rated_fairly(source: pd.DataFrame, votes: pd.DataFrame, settings: PhotoSettings) -> pd.DataFrame:
+    """With the training and validation ratings that the votes open to each give."""
+    names = rated_dimensions(source, settings)
+    votes, withheld = votes[votes["dimension"].isin(names)], source.set_index("image_id")["withheld"]
+    depth = np.maximum(votes["left"].map(withheld), votes["right"].map(withheld))
+    train = rate_images(source, votes[depth == _DEPTH["train"]], settings.ratings)
+    val = rate_images(source, votes[depth <= _DEPTH["val"]], settings.ratings, anchors=train)
+    source = with_ratings(source, source["depth"] == _DEPTH["train"], train, names)
+    return with_ratings(source, source["depth"] == _DEPTH["val"], val, names)
+
+
+def _photo_leakage(images: pd.DataFrame, source: pd.DataFrame, settings: PhotoSettings) -> pd.DataFrame:
+    ids = images["image_id"]
+    facts = pd.DataFrame({"subject": ids + " in " + images["partition"]})
+    for fact, shared in (("copy_held_out", "copy_group"), ("place_held_out", "sequence_id")):
+        tied = source[_deepest(source, shared) > source["depth"]]
+        farthest = (
+            source.sort_values("depth", ascending=False, kind="stable").groupby(shared)["image_id"].first()
+        )
+        others = ids.map(tied[shared].map(farthest).groupby(tied["kept_as"]).first()).astype("str")
+        facts[fact] = others.notna()
+        facts["subject"] += (", with " + others).fillna("")
+
+    errors = pd.DataFrame(index=images.index)
+    for name in [] if settings.split.rate_first else rated_dimensions(source, settings):
+        low, high = settings.bounds[name]
+        fair = ids.map(source[name].groupby(source["kept_as"]).mean())
+        errors[name] = (images.reindex(columns=[name])[name] - (fair - low) / (high - low)).abs()
+    # A label that is there and should not be, or the reverse, breaks a rule of `missing_targets`.
+    error = errors.max(axis=1).astype(float).fillna(0)
+    return facts.assign(
+        training_label_error=error.where(images["partition"] == "train", 0),
+        validation_label_error=error.where(images["partition"] == "val", 0),
+    )
 
 
 def _limits(cities: Sequence[str], settings: PhotoSettings) -> pd.DataFrame:
@@ -59,10 +122,8 @@ def _limits(cities: Sequence[str], settings: PhotoSettings) -> pd.DataFrame:
     return table.astype({"cap": float, "exact": float})
 
 
-def _missing(labels: pd.DataFrame, manifest: pd.DataFrame, rated: pd.DataFrame) -> pd.DataFrame:
-    twins = manifest.dropna(subset="merged_into").set_index("image_id")["merged_into"]
-    kept_as = rated["image_id"].map(twins).astype("str").fillna(rated["image_id"])
-    missing = rated[list(labels)].isna().groupby(kept_as).all()
+def _missing(labels: pd.DataFrame, source: pd.DataFrame) -> pd.DataFrame:
+    missing = source[list(labels)].isna().groupby(source["kept_as"]).all()
     return pd.concat([missing_targets(labels[name], missing[name], name) for name in labels])
 
 

@@ -11,12 +11,10 @@ import pandas as pd
 from streetshift.errors import UserError
 from streetshift.runtime.hashing import file_sha256
 from streetshift.runtime.progress import track
+from streetshift.sources.copies import DECODED_SIDE, copy_groups, signature, stacked
 from streetshift.sources.photos import open_photo
 
 Result = TypeVar("Result")
-
-# Large enough that two different photos never decode alike, and small enough to be quick.
-_DECODED_SIDE = 128
 
 
 def for_each_file(
@@ -36,20 +34,27 @@ def for_each_file(
 
 
 def inspect_photos(paths: pd.Series) -> pd.DataFrame:
-    """`sha256` of the file and a hash of its `pixels`, or else a `reason` and `detail`."""
-    found = for_each_file(_inspect, paths, "Reading photos")
-    return pd.DataFrame(
-        found, index=paths.index, columns=["sha256", "pixels", "reason", "detail"], dtype="str"
-    )
+    """A file's `sha256`, a hash of its `pixels`, its `signature` and `copy_group`, or else a `reason`.
+
+    Photos that are identical, or edited copies of one another, share a `copy_group`.
+    """
+    columns = ["sha256", "pixels", "reason", "detail", "signature"]
+    found = pd.DataFrame(for_each_file(_inspect, paths, "Reading photos"), paths.index, columns)
+    # In an order that the photos alone decide, so that the groups do not depend on ids or rows.
+    distinct = found.dropna(subset="pixels").drop_duplicates("pixels").sort_values("pixels")
+    pixels = distinct["pixels"].to_numpy()
+    groups = pd.Series(pixels[copy_groups(stacked(distinct["signature"]))], pixels)
+    found["copy_group"] = found["pixels"].map(groups)
+    return found.astype(dict.fromkeys(found.columns.drop("signature"), "str"))
 
 
-def _inspect(path: Path | None) -> tuple[str | None, ...]:
+def _inspect(path: Path | None) -> tuple[object, ...]:
     if path is None:
-        return None, None, "photo_absent", None
+        return None, None, "photo_absent", None, None
     try:
-        photo = open_photo(path, _DECODED_SIDE)
+        photo = open_photo(path, DECODED_SIDE)
     except UserError as error:
-        return None, None, "photo_unreadable", str(error)
+        return None, None, "photo_unreadable", str(error), None
     # Copies that differ only in their metadata are the same photo.
     pixels = hashlib.sha256(repr(photo.size).encode() + photo.tobytes()).hexdigest()
-    return file_sha256(path), pixels, None, None
+    return file_sha256(path), pixels, None, None, signature(photo).tobytes()

@@ -8,9 +8,11 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from streetshift.errors import UserError
-from streetshift.lifelong.data.ratings import RATING_BOUNDS, rate_votes
-from streetshift.settings.photos import Ratings
+from streetshift.lifelong.data.layout import PARTITIONS
+from streetshift.lifelong.data.ratings import RATING_BOUNDS, rate_votes, votes_column
+from streetshift.settings.photos import PhotoSettings, Ratings
 from streetshift.sources.perception.collection import Collection
+from streetshift.sources.perception.dimensions import sd_column
 
 
 def screen_votes(collection: Collection) -> pd.DataFrame:
@@ -26,20 +28,67 @@ def label_images(collection: Collection, usable_votes: pd.DataFrame, settings: R
     votes = usable_votes[usable_votes["dimension"].isin(collection.only_voted)]
     if votes.empty:
         return collection.images
-    rated = rate_votes(votes, settings, _pools_of_cities(votes, collection.images))
-    # A long unbeaten run can carry a rating past the scale. Such a rating is at its end, and not an error.
+    return collection.images.join(rate_images(collection.images, votes, settings), on="image_id")
+
+
+def rate_images(
+    images: pd.DataFrame, votes: pd.DataFrame, settings: Ratings, anchors: pd.DataFrame | None = None
+) -> pd.DataFrame:
+    """As `rate_votes`, within the scale.
+
+    Votes fix ratings only up to a constant. `anchors`, other ratings of some of the images, settle it:
+    in each group of cities that votes connect, those images keep their mean.
+    """
+    if votes.empty:
+        return pd.DataFrame(index=pd.Index([], dtype="str"))
+    pools = _pools_of_cities(votes, images)
+    rated = rate_votes(votes, settings, votes["left"].map(pools))
     scores = list(votes["dimension"].unique())
+    if anchors is not None:
+        offsets = anchors.reindex(index=rated.index, columns=scores) - rated[scores]
+        rated[scores] += offsets.groupby(pools.reindex(rated.index)).transform("mean").fillna(0)
+    # A long unbeaten run can carry a rating past the scale. Such a rating is at its end, and not an error.
     rated[scores] = rated[scores].clip(*RATING_BOUNDS)
-    return collection.images.join(rated, on="image_id")
+    return rated
 
 
 def _pools_of_cities(votes: pd.DataFrame, images: pd.DataFrame) -> pd.Series:
-    """For each vote, its group of cities that votes connect."""
+    """For each image id, its group of cities that votes connect."""
     city, cities = pd.factorize(images["city"], use_na_sentinel=False)
     ids = pd.Index(images["image_id"])
     left, right = (city[ids.get_indexer(votes[side])] for side in ("left", "right"))
     links = coo_array((np.ones(len(votes)), (left, right)), shape=(len(cities), len(cities)))
-    return pd.Series(connected_components(links, directed=False)[1][left], index=votes.index)
+    return pd.Series(connected_components(links, directed=False)[1][city], index=ids)
+
+
+def rated_dimensions(rated: pd.DataFrame, settings: PhotoSettings) -> list[str]:
+    """Those whose scores come from votes, and not from the source."""
+    return [
+        name for name in settings.bounds if votes_column(name) in rated.columns.difference(settings.bounds)
+    ]
+
+
+def with_ratings(
+    images: pd.DataFrame, which: pd.Series, ratings: pd.DataFrame, names: list[str]
+) -> pd.DataFrame:
+    """`images`, in which those rows have these ratings on the named dimensions, or else none."""
+    columns = [*names, *map(sd_column, names)]
+    replacements = ratings.reindex(index=images["image_id"], columns=columns).set_axis(images.index)
+    return images.assign(**{name: images[name].mask(which, replacements[name]) for name in columns})
+
+
+def rate_by_side(images: pd.DataFrame, votes: pd.DataFrame, settings: PhotoSettings) -> pd.DataFrame:
+    """Rate the images of each `side` again, without the votes on any side that lies farther from training."""
+    names = rated_dimensions(images, settings)
+    votes, anchors = votes[votes["dimension"].isin(names)], None
+    for depth, side in enumerate(PARTITIONS):
+        unseen = images.loc[images["side"].isin(PARTITIONS[depth + 1 :]), "image_id"]
+        allowed = votes[~votes["left"].isin(unseen) & ~votes["right"].isin(unseen)]
+        ratings = rate_images(images, allowed, settings.ratings, anchors)
+        images = with_ratings(images, images["side"] == side, ratings, names)
+        if side == "train":
+            anchors = ratings
+    return images
 
 
 def add_indicator(images: pd.DataFrame, indicator: str | Mapping[str, float] | None) -> pd.DataFrame:

@@ -12,6 +12,7 @@ PREPARED = Path("data/prepared/lifelong")
 IMAGES = PREPARED / "images.parquet"
 VOTES = PREPARED / "votes.parquet"
 MANIFEST = PREPARED / "manifest.parquet"
+SIGNATURES = PREPARED / "signatures.parquet"
 DATASET = PREPARED / "dataset.json"
 
 REPORTS = Path("metrics/photos")

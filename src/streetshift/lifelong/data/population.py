@@ -1,19 +1,21 @@
 """The fate of every row: left out with a reason, merged into its twin, or placed in a partition."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from streetshift.lifelong.data.inspection import inspect_photos
+from streetshift.lifelong.data.labels import rate_by_side
 from streetshift.lifelong.data.layout import PARTITIONS, VOTE_FIELDS
-from streetshift.lifelong.data.split import split_images
-from streetshift.settings.photos import Caps, Minimums, PhotoSettings
+from streetshift.lifelong.data.split import farthest_side, split_at_random, split_images
+from streetshift.settings.photos import Caps, Minimums, PhotoSettings, Split
 from streetshift.sources.perception.dimensions import sd_column
-from streetshift.spatial.partition import sampling_keys, within_cap
+from streetshift.spatial.partition import SHARED, sampling_keys, within_cap
 
 _DESCRIPTION = ["image_id", "city", "path", "sha256", "lat", "lon", "sequence_id", "year", "partition"]
+_TIES = {"copy_group": "copy_of_held_out_photo", "sequence_id": SHARED["sequence_id"]}
 
 
 @dataclass(frozen=True)
@@ -22,9 +24,18 @@ class Prepared:
     votes: pd.DataFrame
     # Every source row, with a `partition` or a `reason`.
     manifest: pd.DataFrame
+    # `sha256` and `signature` of each prepared photo, by which a copy of it can be known later.
+    signatures: pd.DataFrame
+    # The cities that are split at random, each with the cause.
+    at_random: dict[str, str]
 
 
-def prepare_population(rated: pd.DataFrame, votes: pd.DataFrame, settings: PhotoSettings) -> Prepared:
+def prepare_population(
+    rated: pd.DataFrame,
+    votes: pd.DataFrame,
+    settings: PhotoSettings,
+    split: Callable[[pd.DataFrame, Split], pd.Series] = split_images,
+) -> Prepared:
     rows = rated.sort_values("image_id", ignore_index=True)
     rows["year"] = np.floor(rows["year"]).astype("Int64")
     rows = rows.join(inspect_photos(rows["path"]))
@@ -37,9 +48,19 @@ def prepare_population(rated: pd.DataFrame, votes: pd.DataFrame, settings: Photo
     rows["merged_into"] = first_twin.where(first_twin != rows["image_id"])
     _leave_out(rows, rows["merged_into"].notna(), "identical_image")
 
-    fates = split_images(rows[rows["reason"].isna()], settings.split).reindex(rows.index)
+    distinct = rows[rows["reason"].isna()]
+    at_random = split_at_random(distinct, settings.split)
+    fates = split(distinct, settings.split).reindex(rows.index)
     rows["partition"] = fates.where(fates.isin(PARTITIONS))
     _leave_out(rows, rows["partition"].isna(), fates)
+    _keep_apart(rows, first_twin)
+    rows["side"] = farthest_side(rows["partition"], rows["copy_group"]).fillna("train")
+
+    if not settings.split.rate_first:
+        rows = rate_by_side(rows, votes, settings)
+    labels = _merged_labels(rows.loc[usable.index], first_twin, settings.bounds)
+    labelled = labels.index[labels[list(settings.bounds)].notna().any(axis=1)]
+    _leave_out(rows, ~rows["image_id"].isin(labelled), "too_few_votes")
     _leave_out(rows, _over_cap(rows, settings.caps, settings.split.seed), "over_cap")
     shortfalls = rows["city"].map(_shortfalls(rows, settings.minimums)).astype("str")
     rows["detail"] = rows["detail"].mask(rows["reason"].isna(), shortfalls)
@@ -47,13 +68,35 @@ def prepare_population(rated: pd.DataFrame, votes: pd.DataFrame, settings: Photo
     rows["partition"] = rows["partition"].where(rows["reason"].isna())
 
     images = rows.loc[rows["reason"].isna(), _DESCRIPTION]
-    images = images.join(_merged_labels(usable, first_twin, settings.bounds), on="image_id")
+    images = images.assign(copy_group=_named_copy_groups(distinct)).join(labels, on="image_id")
     kept_as = first_twin.where(first_twin.isin(images["image_id"])).set_axis(rows["image_id"])
     return Prepared(
         images.sort_values(["city", "image_id"], ignore_index=True),
         _votes_between_kept(votes, kept_as),
-        rows[[*_DESCRIPTION, "reason", "detail", "merged_into"]],
+        rows[[*_DESCRIPTION, "reason", "detail", "merged_into", "side"]].assign(
+            copy_group=_named_copy_groups(distinct)
+        ),
+        rows.loc[rows["reason"].isna(), ["sha256", "signature"]].sort_values("sha256", ignore_index=True),
+        at_random,
     )
+
+
+def _keep_apart(rows: pd.DataFrame, first_twin: pd.Series) -> None:
+    """Leave out what a copy or a sequence ties to a side farther from training, in any city.
+
+    The splitter has seen neither the sequences of merged twins, nor cities of both kinds together.
+    """
+    for column, reason in _TIES.items():
+        partitions = rows["partition"].groupby(first_twin).transform("first")
+        nearer = partitions.notna() & (partitions != farthest_side(partitions, rows[column]))
+        _leave_out(rows, rows["image_id"].isin(first_twin[nearer.index[nearer]]), reason)
+        rows["partition"] = rows["partition"].where(rows["reason"].isna())
+
+
+def _named_copy_groups(distinct: pd.DataFrame) -> pd.Series:
+    """The lowest id among a photo's edited copies and itself; missing if it has none."""
+    ids = distinct.groupby("copy_group")["image_id"]
+    return ids.transform("min").where(ids.transform("size") > 1)
 
 
 def _leave_out(rows: pd.DataFrame, which: pd.Series, reason: str | pd.Series) -> None:

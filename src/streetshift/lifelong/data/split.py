@@ -5,6 +5,7 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from streetshift.lifelong.data.layout import PARTITIONS
 from streetshift.settings.photos import Split
 from streetshift.spatial.partition import FIT, HELD_OUT, Side, sampling_keys, split_spatially
 
@@ -13,13 +14,26 @@ _OPPOSITE: dict[Side, Side] = {"east": "west", "west": "east", "north": "south",
 
 def split_images(images: pd.DataFrame, settings: Split) -> pd.Series:
     """For distinct images: `train`, `val`, `test`, or the reason for being in none."""
-    located = images[["lat", "lon"]].notna().all(axis=1)
-    spatial = (located.groupby(images["city"]).transform("mean") > 0.5) & (settings.method == "spatial")
+    at_random = images["city"].isin(split_at_random(images, settings))
     fates = pd.Series(None, index=images.index, dtype="str")
-    for members, split in ((spatial, _by_columns), (~spatial, _at_random)):
+    for members, split in ((~at_random, _by_columns), (at_random, _at_random)):
         if members.any():
             fates[members] = split(images[members], settings)
     return fates
+
+
+def split_at_random(images: pd.DataFrame, settings: Split) -> dict[str, str]:
+    """The cities that are not split in space, each with the cause."""
+    located = images[["lat", "lon"]].notna().all(axis=1).groupby(images["city"]).mean()
+    if settings.method == "random":
+        return dict.fromkeys(located.index, "photos.split.method is random")
+    return dict.fromkeys(located.index[located <= 0.5], "most of its photos have no position")
+
+
+def farthest_side(partitions: pd.Series, groups: pd.Series) -> pd.Series:
+    """For each row, the partition farthest from training that it or any row of its group lies in."""
+    depth = partitions.map({name: depth for depth, name in enumerate(PARTITIONS)}).astype(float)
+    return depth.groupby(groups).transform("max").fillna(depth).map(dict(enumerate(PARTITIONS))).astype("str")
 
 
 def _by_columns(images: pd.DataFrame, settings: Split) -> pd.Series:
@@ -53,12 +67,12 @@ def _at_random(images: pd.DataFrame, settings: Split) -> pd.Series:
 
 
 def _related(images: pd.DataFrame) -> pd.Series:
-    """One number for images that a shared location or sequence joins, directly or through others."""
+    """One number for images that a location, a sequence or copying joins, directly or through others."""
     count = len(images)
     # Five decimals are about a metre: the same spot, written by two programs.
-    rows = images[["lat", "lon"]].round(5).assign(sequence=images["sequence_id"], row=np.arange(count))
+    rows = images[["lat", "lon", "sequence_id", "copy_group"]].round(5).assign(row=np.arange(count))
     links = coo_array((count, count))
-    for shared in (["lat", "lon"], ["sequence"]):
+    for shared in (["lat", "lon"], ["sequence_id"], ["copy_group"]):
         first = rows.groupby(shared)["row"].transform("first").fillna(rows["row"]).astype(int)
         links = links + coo_array((np.ones(count), (rows["row"], first)), shape=(count, count))
     return pd.Series(connected_components(links, directed=False)[1], index=images.index)

@@ -14,6 +14,7 @@ def run() -> None:
         votes=read_parquet(layout.VOTES),
         manifest=read_parquet(layout.MANIFEST),
         rated=read_parquet(layout.RATED_IMAGES),
+        source_votes=read_parquet(layout.RATED_VOTES),
         cities=dataset["cities"],
         settings=PhotoSettings.load(),
     )

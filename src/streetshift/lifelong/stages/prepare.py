@@ -1,13 +1,21 @@
-"""Stage: merge identical photos, split each city, and record the fate of every row."""
+"""Stage: merge identical photos, split each city, rate each side, and record the fate of every row."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import pandas as pd
 
 from streetshift.errors import UserError
 from streetshift.lifelong.data import layout
+from streetshift.lifelong.data.labels import rated_dimensions
 from streetshift.lifelong.data.population import prepare_population, stream_order
 from streetshift.runtime.files import atomic, read_parquet, write_csv, write_json, write_parquet
 from streetshift.settings.photos import PhotoSettings
 from streetshift.sources.synthetic import is_synthetic, synthetic_mark
+
+_FEW_VOTES = (
+    " Votes on held-out photos do not count in training: add votes, or lower photos.ratings.min_votes."
+)
 
 
 def run() -> None:
@@ -30,21 +38,46 @@ def run() -> None:
         raise UserError(
             "No city has enough images to train, validate and test on; the counts are above. Add images, "
             "lower photos.minimums, narrow photos.split.buffer_m, or set photos.split.method to random."
+            + (_FEW_VOTES if (manifest["reason"] == "too_few_votes").any() else "")
         )
 
+    copies = manifest["copy_group"]
+    rated_first = rated_dimensions(rated, settings) if settings.split.rate_first else []
+    summary = {
+        "cities": fates,
+        "cities_left_out": left_out,
+        "split_at_random": {city: why for city, why in prepared.at_random.items() if city in cities},
+        "copies": {"photos": int(copies.count()), "groups": copies.nunique()},
+        "rated_before_split": rated_first,
+    }
+    for remark in describe_split(summary):
+        print(remark)
+
     synthetic = is_synthetic(cities)
-    listed = ["image_id", "city", "path", "reason", "detail", "merged_into"]
+    listed = ["image_id", "city", "path", "reason", "detail", "merged_into", "copy_group"]
     dataset = {"dimensions": list(settings.bounds), "bounds": settings.bounds, "cities": cities}
     with atomic(layout.PREPARED) as draft:
         write_parquet(draft / layout.IMAGES.name, prepared.images)
         write_parquet(draft / layout.VOTES.name, prepared.votes)
         write_parquet(draft / layout.MANIFEST.name, manifest)
+        write_parquet(draft / layout.SIGNATURES.name, prepared.signatures)
         write_csv(draft / layout.LEFT_OUT.name, manifest.loc[manifest["reason"].notna(), listed])
         write_json(draft / layout.DATASET.name, dataset | {"synthetic": synthetic})
-    write_json(
-        layout.SPLIT_SUMMARY, synthetic_mark(synthetic) | {"cities": fates, "cities_left_out": left_out}
-    )
+    write_json(layout.SPLIT_SUMMARY, synthetic_mark(synthetic) | summary)
     print(f"{len(prepared.images):,} of {len(manifest):,} images are used; {layout.LEFT_OUT} lists the rest.")
+
+
+def describe_split(summary: Mapping[str, Any]) -> Iterator[str]:
+    """What a reader of the test scores should know of the split."""
+    for city, why in summary["split_at_random"].items():
+        yield f"{city} is split at random, because {why}. Neighbouring photos may lie on both sides."
+    if (copies := summary["copies"])["photos"]:
+        yield (
+            f"{copies['photos']:,} photos, in {copies['groups']:,} groups, are edited copies or near repeats "
+            "of one another. No group lies on two sides of the split."
+        )
+    if summary["rated_before_split"]:
+        yield "photos.split.rate_first is true, so votes on held-out photos inform the training labels."
 
 
 def _why_left_out(manifest: pd.DataFrame, city: str) -> str:
