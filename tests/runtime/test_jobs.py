@@ -2,6 +2,9 @@
 
 import os
 import signal
+import subprocess
+import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -67,8 +70,6 @@ def test_a_worker_forgets_the_files_of_another_project(tmp_path, monkeypatch):
 
 def test_workers_import_while_the_command_does():
     def has_module(_):
-        import sys
-
         return "wave" in sys.modules
 
     assert not any(run_jobs(has_module, range(2), "", TWO))
@@ -104,3 +105,32 @@ def test_shards_do_each_job_once_and_stop_before_the_output(shards):
     assert (sorted(done), outputs) == (list(range(7)), [])
     stage()
     assert (done[7:], outputs) == (list(range(7)), ["written"])
+
+
+KILLED_COMMAND = """
+import os, sys, time
+from streetshift.runtime.jobs import run_jobs
+
+def work(busy):
+    print(os.getpid(), flush=True)
+    while busy:
+        pass
+
+run_jobs(work, [sys.argv[1] == "busy"] * 2, "", 2)
+time.sleep(600)
+"""
+
+
+@pytest.mark.parametrize("state", ["busy", "idle"])
+def test_workers_end_with_a_command_that_is_killed(state):
+    arguments = [sys.executable, "-c", KILLED_COMMAND, state]
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, process_group=0) as command:
+        try:
+            workers = {int(command.stdout.readline()) for _ in range(2)}
+            assert command.pid not in workers
+            command.kill()
+            # The pipe closes only when every process that shares it has ended.
+            command.communicate(timeout=60)
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(command.pid, signal.SIGKILL)

@@ -15,7 +15,7 @@ from joblib.externals.loky.process_executor import TerminatedWorkerError
 from streetshift.errors import UserError
 from streetshift.runtime.imports import preload
 from streetshift.runtime.progress import track
-from streetshift.runtime.worker import IN_WORKER, Assignment, one_thread, serve
+from streetshift.runtime.worker import IN_WORKER, Assignment, end_with, one_thread, serve
 from streetshift.settings.compute import Compute
 
 Job = TypeVar("Job")
@@ -89,7 +89,10 @@ def _here(function: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Re
 def _in_processes(processes: int, calls: Iterable[Any]) -> Generator[Any]:
     """The calls start at once. The processes stay for the next caller."""
     os.environ.setdefault("GLIBC_TUNABLES", ":".join(f"glibc.malloc.{option}" for option in _MALLOC))
-    with parallel_config("loky", inner_max_num_threads=1), _deaf_to_interrupts():
+    with (
+        parallel_config("loky", inner_max_num_threads=1, initializer=end_with, initargs=(os.getpid(),)),
+        _deaf_to_interrupts(),
+    ):
         parallel = Parallel(processes, return_as="generator", batch_size=1, max_nbytes=None)
         results: Generator[Any] = parallel(calls)
     return results

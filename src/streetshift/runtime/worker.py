@@ -4,6 +4,7 @@ import os
 import pickle
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -25,6 +26,20 @@ _THIS_COMMAND = uuid4().hex
 _OUR_VARIABLES = "STREETSHIFT_"
 # For libraries that are not loaded yet, and so are beyond the reach of `one_thread`.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+_SECONDS_BETWEEN_LOOKS = 0.5
+
+
+def end_with(parent: int) -> None:
+    """End this process, idle or busy, once `parent` has ended. A parent that is killed cannot see to that."""
+
+    def watch() -> None:
+        # An orphan is given another parent.
+        while os.getppid() == parent:
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+        os._exit(1)
+
+    if os.name == "posix":
+        threading.Thread(target=watch, daemon=True).start()
 
 
 @contextmanager
