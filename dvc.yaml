@@ -105,6 +105,7 @@ stages:
       params:
         - transfer.tasks
         - transfer.methods
+        - transfer.options
         - transfer.selection
         - transfer.network
         - transfer.training

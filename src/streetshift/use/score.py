@@ -2,6 +2,8 @@
 
 import os
 import shutil
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,20 +13,28 @@ from filelock import FileLock
 
 from streetshift.errors import UserError
 from streetshift.runtime.environment import cache_root
-from streetshift.runtime.hashing import PACKAGE, digest, files_under, package_digest
+from streetshift.runtime.hashing import PACKAGE, digest, package_digest
 from streetshift.runtime.jobs import run_jobs
+from streetshift.settings.columns import Reading
 from streetshift.settings.compute import Compute
-from streetshift.sources.roles import SPELLINGS
+from streetshift.sources.photos import photo_suffixes, stored_photo
+from streetshift.sources.polygons import POLYGON_SUFFIXES
+from streetshift.sources.roles import PATH, SPELLINGS
 from streetshift.sources.synthetic import synthetic_mark
+from streetshift.sources.tables import TABLE_SUFFIXES
 from streetshift.use.rows import Rows, as_path, locations, open_table, with_points
 from streetshift.use.score_part import PartScorer, identity_of, settled
 
 AUTOMATIC = Compute(device="auto", precision="auto", workers=0)
 
-_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".heic", ".heif")
+# What is kept beside photos. Any other file in their folder is scored, or listed as skipped.
+_COMPANIONS = {
+    *TABLE_SUFFIXES,
+    *POLYGON_SUFFIXES,
+    *(".dbf", ".shx", ".prj", ".cpg", ".gpx", ".xmp", ".xml", ".md", ".html", ".yaml", ".log", ".ini", ".db"),
+} - {".zip"}
 # The most that an interruption can lose, and all that is in memory at a time.
 _PHOTOS_A_PART = 32
-_UNNAMEABLE = "Its path is not in UTF-8. Rename it."
 
 
 @dataclass(frozen=True)
@@ -34,59 +44,115 @@ class Scored:
     skipped: pd.DataFrame
 
 
-def score(photos: Rows, model: str | Path, compute: Compute = AUTOMATIC) -> Scored:
+def score(
+    photos: Rows,
+    model: str | Path,
+    compute: Compute = AUTOMATIC,
+    *,
+    columns: Mapping[str, str] | None = None,
+    save: Callable[[Scored], object] | None = None,
+) -> Scored:
     """A row a photo: each dimension with its 90% interval, `applicable`, `panorama` and the position.
 
-    `photos` is a folder, one photo, or a manifest with `path`. A run that was stopped resumes.
+    `photos` is a folder, one photo, or a manifest with `path`; `columns` maps our names to the manifest's.
+    A run that was stopped resumes, and so does one whose `save`, which is given the result, failed.
     """
     photos, model = as_path(photos), Path(model).resolve()
-    identity, listed = identity_of(model), _list_photos(photos)
+    identity, listed = identity_of(model), _list_photos(photos, Reading.of(columns, None))
     # A cluster's machines could each settle on another precision. Local workers agree.
     compute = settled(compute) if compute.cluster else compute
     # In an order of their own, so that not even rounding depends on that of a manifest.
     paths = sorted(set(listed["path"].dropna()))
     if not paths:
-        raise UserError(f"No photo could be scored. The first: {_UNNAMEABLE}")
+        raise _none_scored(listed)
     run = digest(identity, package_digest(PACKAGE), compute.device, paths)
     scorer = PartScorer(model, identity, compute, cache_root().resolve() / "scoring" / run[:32])
     parts = [paths[start : start + _PHOTOS_A_PART] for start in range(0, len(paths), _PHOTOS_A_PART)]
     # The same command, run twice at once, would otherwise delete the other's parts.
     with FileLock(scorer.work.with_suffix(".lock")):
-        by_path = pd.concat(run_jobs(scorer, parts, "Scoring photos", compute))
+        scored = _assemble(listed, pd.concat(run_jobs(scorer, parts, "Scoring photos", compute)), photos)
+        if save:
+            save(scored)
         shutil.rmtree(scorer.work, ignore_errors=True)
+    return scored
+
+
+def _assemble(listed: pd.DataFrame, by_path: pd.DataFrame, given: Rows) -> Scored:
     mark = synthetic_mark(by_path.pop("synthetic").any())
     results = by_path.reindex(listed["path"]).set_axis(listed.index)
-    results.loc[listed["path"].isna(), "reason"] = _UNNAMEABLE
-
-    skipped = listed[["image_id"]].join(results["reason"]).dropna()
+    reasons = results.pop("reason").where(listed["path"].notna(), listed["reason"])
+    skipped = listed[["image_id"]].assign(reason=reasons).dropna()
     if len(skipped) == len(listed):
-        raise UserError(f"No photo could be scored. The first: {skipped['reason'].iloc[0]}")
-    results = results[results["reason"].isna()].drop(columns="reason")
-    rows = listed[["image_id"]].join(results, how="right").astype({"applicable": bool, "panorama": bool})
+        raise _none_scored(skipped)
+    rows = listed[["image_id"]].join(results[reasons.isna()], how="right")
+    rows = rows.astype({"applicable": bool, "panorama": bool})
     # A manifest's position wins over the file's own.
     rows.update(listed[["lat", "lon"]].dropna())
     rows = rows.join(listed.filter(["city"])).assign(**mark)
-    return Scored(with_points(rows, photos), skipped.reset_index(drop=True))
+    return Scored(with_points(rows, given), skipped.reset_index(drop=True))
 
 
-def _list_photos(photos: Rows) -> pd.DataFrame:
-    if isinstance(photos, Path) and (photos.is_dir() or photos.suffix.lower() in _SUFFIXES):
-        files = [path for path in files_under([photos]) if path.suffix.lower() in _SUFFIXES]
-        if not files:
-            raise UserError(f"{photos} holds no photo ({', '.join(_SUFFIXES)}).")
-        ids = [path.name if path == photos else path.relative_to(photos).as_posix() for path in files]
-        paths = [path if path == _legible(path) else None for path in (str(x.absolute()) for x in files)]
-        rows = pd.DataFrame({"image_id": map(_legible, ids), "path": paths})
-        return rows.assign(lat=float("nan"), lon=float("nan"))
-    table = open_table(photos)
-    column = table.require("path", "file", "filename", "image_path")
+def _none_scored(skipped: pd.DataFrame) -> UserError:
+    return UserError(f"No photo could be scored. The first: {skipped['reason'].iloc[0]}")
+
+
+def _list_photos(photos: Rows, reading: Reading) -> pd.DataFrame:
+    """`image_id`, the position, and a `path`, or else the `reason` for skipping the row."""
+    if isinstance(photos, Path) and photos.is_dir():
+        found = [(path.relative_to(photos).as_posix(), path, reason) for path, reason in _walk(photos)]
+        if not found:
+            raise UserError(f"{photos} holds no photo. To score those in a manifest, give the manifest.")
+        return pd.DataFrame([_file_row(*entry) for entry in found])
+    if isinstance(photos, Path) and _is_photo(photos):
+        return pd.DataFrame([_file_row(photos.name, photos, None)])
+    table = open_table(photos, reading=reading)
+    column = table.require(*PATH)
     paths = table.text(column).str.replace("\\", "/")
     table.refuse(column, paths.isna(), "names no photo.")
-    rows = locations(table)[["image_id", *(["city"] if table.find(*SPELLINGS["city"]) else []), "lat", "lon"]]
-    if not table.find(*SPELLINGS["image_id"]):
+    # Paths stand in for ids, but need not be unique.
+    has_ids = bool(table.find(*SPELLINGS["image_id"]))
+    rows = locations(table, keyed=has_ids)
+    rows = rows[["image_id", *(["city"] if table.find(*SPELLINGS["city"]) else []), "lat", "lon"]]
+    if not has_ids:
         rows["image_id"] = paths
     folder = (photos.parent if isinstance(photos, Path) else Path()).absolute()
-    return rows.assign(path=[str(folder / path) for path in paths])
+    return rows.assign(path=[str(folder / path) for path in paths], reason=None)
+
+
+def _is_photo(path: Path) -> bool:
+    if path.suffix.lower() in photo_suffixes():
+        return True
+    if path.suffix.lower() not in _COMPANIONS and path.is_file():
+        with suppress(UserError), stored_photo(path):
+            return True
+    return False
+
+
+def _walk(folder: Path) -> Iterator[tuple[Path, str | None]]:
+    """All that may be or hold a photo, with the reason if it cannot even be tried."""
+    try:
+        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+    except OSError as error:
+        yield folder, f"The folder cannot be read: {error.strerror}."
+        return
+    for entry in (entry for entry in entries if not entry.name.startswith(".")):
+        path = Path(entry.path)
+        if entry.is_dir(follow_symlinks=False):
+            yield from _walk(path)
+        # Unlike pathlib's tests, these do not fail on a link into a forbidden folder.
+        elif os.path.isdir(path):  # noqa: PTH112
+            yield path, "It is a link to a folder, and is not followed. Score that folder by itself."
+        elif path.suffix.lower() not in _COMPANIONS:
+            is_file = os.path.isfile(path)  # noqa: PTH113
+            yield path, None if is_file else "It is not a file, or is a link to one that is missing."
+
+
+def _file_row(name: str, path: Path, reason: str | None) -> dict[str, object]:
+    absolute = str(path.absolute())
+    if absolute != _legible(absolute):
+        reason = "Its path is not in UTF-8. Rename it."
+    place = {"lat": float("nan"), "lon": float("nan")}
+    return {"image_id": _legible(name), "path": None if reason else absolute, "reason": reason, **place}
 
 
 def _legible(name: str) -> str:

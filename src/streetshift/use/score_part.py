@@ -10,6 +10,7 @@ import pandas as pd
 from PIL import Image
 
 from streetshift.errors import UserError
+from streetshift.lifelong.exposure import is_legible
 from streetshift.lifelong.resume import Result, remembered
 from streetshift.runtime.hashing import digest, file_sha256
 from streetshift.runtime.imports import preload
@@ -47,6 +48,7 @@ class PartScorer:
         deployed = _load(self.model, self.identity)
         embedder = Embedder(deployed.learner.encoding(deployed.learner.recipe), compute)
         metadata: dict[str, PhotoMetadata] = {}
+        legible: dict[str, bool] = {}
         reasons: dict[str, str] = {}
 
         def decode(path: str) -> tuple[str, Image.Image] | None:
@@ -54,15 +56,16 @@ class PartScorer:
                 frame, metadata[path] = embedder.frame(Path(path)), read_metadata(Path(path))
             # Given malformed tags, Pillow raises errors of any kind.
             except Exception as error:
-                reasons[path] = _reason(Path(path), error)
+                reasons[path] = str(error).replace(path, Path(path).name)
                 return None
+            legible[path] = is_legible(frame)
             return path, frame
 
         embedded = embedder.embed(filter(None, decoded_ahead(decode, paths)))
         table = pd.DataFrame([asdict(metadata[path]) for path in embedded])
         if embedded:
             photos = [Photo("", "", features) for features in embedded.values()]
-            table = deployed.score(photos, compute).join(table)
+            table = deployed.score(photos, compute, [legible[path] for path in embedded]).join(table)
         described = {
             "scored": list(embedded),
             "columns": list(table),
@@ -87,10 +90,6 @@ def settled(compute: Compute) -> Compute:
 @cache
 def _import_libraries() -> None:
     preload(["streetshift.lifelong.deployed", "streetshift.lifelong.embedding"])
-    with suppress(ImportError):
-        from pillow_heif import register_heif_opener
-
-        register_heif_opener()
 
 
 @lru_cache(maxsize=1)
@@ -108,8 +107,3 @@ def _content(path: str | Path) -> str | None:
     with suppress(OSError):
         return file_sha256(Path(path))
     return None
-
-
-def _reason(path: Path, error: Exception) -> str:
-    hint = " HEIC needs streetshift's `heic` extra." if path.suffix.lower() in (".heic", ".heif") else ""
-    return str(error).replace(str(path), path.name) + hint
