@@ -19,7 +19,7 @@ from streetshift.settings.columns import Reading
 from streetshift.settings.compute import Compute
 from streetshift.sources.photos import photo_suffixes, stored_photo
 from streetshift.sources.polygons import POLYGON_SUFFIXES
-from streetshift.sources.roles import PATH, SPELLINGS
+from streetshift.sources.roles import PATH, ROLES, SPELLINGS, refuse_unknown_roles
 from streetshift.sources.synthetic import synthetic_mark
 from streetshift.sources.tables import TABLE_SUFFIXES
 from streetshift.use.rows import Rows, as_path, locations, open_table, with_points
@@ -105,6 +105,7 @@ def _list_photos(photos: Rows, reading: Reading) -> pd.DataFrame:
         return pd.DataFrame([_file_row(*entry) for entry in found])
     if isinstance(photos, Path) and _is_photo(photos):
         return pd.DataFrame([_file_row(photos.name, photos, None)])
+    refuse_unknown_roles(reading, ROLES)
     table = open_table(photos, reading=reading)
     column = table.require(*PATH)
     paths = table.text(column).str.replace("\\", "/")
