@@ -16,6 +16,10 @@ _ROWS_FOR_THE_UNIT = 1000
 # A familiar row nearly always has a neighbour in this small a sample of the training rows.
 _ONE_IN = 32
 _ROWS_AT_ONCE = 256
+# Failed descriptions are a few percent of a table. A kind of row that is commoner is how the table looks.
+_ORDINARY_SHARE = 0.1
+# Among few features, or sparse ones, a row is all zero or all alike by chance.
+_BY_CHANCE = 0.005
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,42 @@ class Applicability:
     @classmethod
     def from_arrays(cls, arrays: dict[str, NDArray[Any]]) -> Self:
         return cls(arrays["reference"], arrays["scale"], *arrays["limits"].tolist())
+
+
+@dataclass(frozen=True)
+class BlankRows:
+    """Rows that describe nothing, as a failed segmentation leaves: all zero, all one value, or mostly empty.
+
+    Imputed and scaled, they lie amid the training rows, so no distance shows them.
+    """
+
+    # For each kind of blank row, whether it is unusual in training.
+    unusual: NDArray[np.bool_]
+
+    @classmethod
+    def fit(cls, features: Matrix) -> Self:
+        """`features` are the training rows as they were read, with their gaps."""
+        # Shuffling each column by itself leaves only the blank rows that chance makes.
+        shuffled = np.random.default_rng(0).permuted(
+            np.tile(features, (1 + 5000 // len(features), 1)), axis=0
+        )
+        by_chance = _blank_kinds(shuffled).mean(axis=0) >= _BY_CHANCE
+        # Chance does not make a row with gaps any better described.
+        by_chance[2:] = False
+        return cls((_blank_kinds(features).mean(axis=0) < _ORDINARY_SHARE) & ~by_chance)
+
+    def among(self, features: Matrix) -> NDArray[np.bool_]:
+        return np.asarray(_blank_kinds(features)[:, self.unusual].any(axis=1))
+
+
+def _blank_kinds(features: Matrix) -> NDArray[np.bool_]:
+    """Rows x (all zero, all one other value, mostly missing, all missing)."""
+    known = np.isfinite(features).sum(axis=1)
+    least, most = np.fmin.reduce(features, axis=1), np.fmax.reduce(features, axis=1)
+    alike = (least == most) & (known > 1)
+    return np.column_stack(
+        [alike & (most == 0), alike & (most != 0), 2 * known < features.shape[1], known == 0]
+    )
 
 
 def _surely_beyond(rows: Matrix, reference: Matrix, reach: float) -> NDArray[np.bool_]:

@@ -31,7 +31,7 @@ def write_transfer_card(
     folder: Path, model: TransferModel, facts: dict[str, Any], source: pd.DataFrame
 ) -> None:
     encoding = model.encoding
-    outcome = f"one of {literal(', '.join(encoding.classes))}" if encoding.classes else "a number"
+    outcome = f"one of {literal(', '.join(encoding.classes))}" if encoding.classes else _a_number(model)
     rows = pd.crosstab(source["city"], source["partition"]).reset_index()
     sections = {
         "Model": f"Method: {literal(model.method)}. It predicts {outcome} from {len(encoding.features)} "
@@ -50,3 +50,9 @@ def write_transfer_card(
         "What it keeps": _KEEPS,
     }
     write_card(folder, f"Transfer model: {literal(facts['task'])}", sections, synthetic=facts["synthetic"])
+
+
+def _a_number(model: TransferModel) -> str:
+    sides = zip(("at least", "at most"), model.range, strict=True)
+    limits = " and ".join(f"{side} {end:g}" for side, end in sides if end is not None)
+    return f"a number of {limits}" if limits else "a number"

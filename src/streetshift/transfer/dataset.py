@@ -1,10 +1,12 @@
 """What the prepare stage decided, as later stages read it from dataset.json."""
 
+import math
 from typing import Self
 
 from pydantic import BaseModel
 
 from streetshift.runtime.files import read_json
+from streetshift.settings.columns import Range
 from streetshift.transfer.layout import DATASET
 
 COMPOSITE = "perception_composite"
@@ -13,6 +15,8 @@ COMPOSITE = "perception_composite"
 class PreparedTask(BaseModel, frozen=True):
     numeric: bool
     features: list[str]
+    # What a numeric outcome can be: as declared, or as the source cities' labels suggest.
+    range: Range = (None, None)
 
 
 class City(BaseModel, frozen=True):
@@ -43,3 +47,9 @@ class Dataset(BaseModel, frozen=True):
 
     def with_role(self, setting: str, role: str) -> list[str]:
         return [name for name, city in self.cities[setting].items() if city.role == role]
+
+
+def storable(ends: Range) -> Range:
+    """JSON has no infinity, so an open side is None."""
+    low, high = (None if end is None or math.isinf(end) else float(end) for end in ends)
+    return low, high

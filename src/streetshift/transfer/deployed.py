@@ -1,6 +1,8 @@
 """A transfer model as an analyst gets it: with intervals, applicability, and what adapting it needs."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,11 +11,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from streetshift.errors import UserError
-from streetshift.evaluation.applicability import Applicability
+from streetshift.evaluation.applicability import Applicability, BlankRows
 from streetshift.evaluation.intervals import conformal_radius, misses_of, prediction_sets
 from streetshift.runtime.files import atomic
 from streetshift.runtime.store import load_model, save_model
+from streetshift.sources.ranges import Scale, outcome_range
 from streetshift.transfer.card import write_transfer_card
+from streetshift.transfer.dataset import storable
 from streetshift.transfer.model import TransferModel
 
 _KIND = "transfer trust"
@@ -29,7 +33,7 @@ class Deployed:
     radius: float
     # The labelled source rows: `partition`, `city`, the task, and raw features and context.
     source: pd.DataFrame
-    # Plain JSON: the task, the study's settings, scores by city, and any calibration.
+    # Plain JSON: the task, its range, the study's settings, scores by city, and any calibration.
     facts: dict[str, Any]
     # Fitted to local labels: (1 + features) x outputs, added to the model's outputs.
     correction: Floats | None = None
@@ -38,11 +42,30 @@ class Deployed:
     def task(self) -> str:
         return str(self.facts["task"])
 
+    @cached_property
+    def range(self) -> Scale:
+        """What the outcome can be. An open side is infinite, as both are for classes."""
+        if self.model.encoding.classes:
+            return -math.inf, math.inf
+        low, high = self.facts.get("range", (None, None))
+        return outcome_range(self.source[self.task], storable((low, high)))
+
     def outputs(self, rows: pd.DataFrame) -> Floats:
-        outputs: Floats = self.model.outputs(rows)
+        outputs: Floats = replace(self.model, range=self.range).outputs(rows)
         if self.correction is None:
             return outputs
-        return corrected(outputs, self.model.encoding.inputs(rows).features, self.correction)
+        return corrected(outputs, self.model.encoding.inputs(rows).features, self.correction, self.range)
+
+    def applies(self, rows: pd.DataFrame) -> NDArray[np.bool_]:
+        """Whether each row describes a street, and one like those that the model was trained on."""
+        encoding = self.model.encoding
+        familiar = self.applicability.applies(encoding.inputs(rows).features)
+        return familiar & ~self._blank_rows.among(rows[encoding.features].to_numpy(dtype=float))
+
+    @cached_property
+    def _blank_rows(self) -> BlankRows:
+        train = self.source.loc[self.source["partition"] == "source_train", self.model.encoding.features]
+        return BlankRows.fit(train.to_numpy(dtype=float))
 
     def predict(self, rows: pd.DataFrame) -> pd.DataFrame:
         """The task's column, its interval or `_set`, and `applicable`."""
@@ -55,15 +78,13 @@ class Deployed:
             columns = {name: classes[outputs.argmax(axis=1)], f"{name}_set": written[which]}
         else:
             values = outputs[:, 0].astype(float)
-            columns = {
-                name: values,
-                f"{name}_low": values - self.radius,
-                f"{name}_high": values + self.radius,
-            }
-        # Imputation would make a row that lacks most features look perfectly ordinary.
-        described = rows[encoding.features].notna().mean(axis=1) >= 0.5
-        applicable = self.applicability.applies(encoding.inputs(rows).features) & described
-        return pd.DataFrame(columns, index=rows.index).assign(applicable=applicable)
+            low, high = self._interval(values)
+            # Single precision can round a value at the range's end to just beyond it.
+            columns = {name: values.clip(*self.range), f"{name}_low": low, f"{name}_high": high}
+        return pd.DataFrame(columns, index=rows.index).assign(applicable=self.applies(rows))
+
+    def _interval(self, values: Floats) -> tuple[Floats, Floats]:
+        return (values - self.radius).clip(*self.range), (values + self.radius).clip(*self.range)
 
     def judge(self, rows: pd.DataFrame) -> pd.DataFrame:
         """For labelled rows, what `trust_by_city` needs. A set's width is its number of classes."""
@@ -74,10 +95,11 @@ class Deployed:
             facts = {"covered": covered, "width": sets.sum(axis=1), "error": outputs.argmax(axis=1) != labels}
         else:
             errors = misses_of(outputs, labels)
-            covered = errors <= self.radius if np.isfinite(self.radius) else np.full(len(rows), np.nan)
-            facts = {"covered": covered, "width": 2 * self.radius, "error": errors}
-        applicable = self.applicability.applies(self.model.encoding.inputs(rows).features)
-        return rows[["city"]].assign(**facts, applicable=applicable).astype({"error": float})
+            low, high = self._interval(outputs[:, 0].astype(float))
+            inside = (errors <= self.radius) & rows[self.task].between(*self.range).to_numpy()
+            covered = inside if np.isfinite(self.radius) else np.full(len(rows), np.nan)
+            facts = {"covered": covered, "width": high - low, "error": errors}
+        return rows[["city"]].assign(**facts, applicable=self.applies(rows)).astype({"error": float})
 
     def save(self, folder: Path) -> None:
         arrays = self.applicability.to_arrays() | {"radius": np.array([self.radius])}
@@ -87,10 +109,12 @@ class Deployed:
         for index, (name, values) in enumerate(self.source.items()):
             codes, texts = (values.to_numpy(), None) if values.dtype.kind == "f" else pd.factorize(values)
             arrays[f"source/{index}"], columns[name] = codes, None if texts is None else list(texts)
+        model = replace(self.model, range=storable(self.range))
+        facts = self.facts | {"range": model.range}
         with atomic(folder) as draft:
-            self.model.save(draft)
-            save_model(draft / "trust", _KIND, {"facts": self.facts, "source": columns}, arrays)
-            write_transfer_card(draft, self.model, self.facts, self.source)
+            model.save(draft)
+            save_model(draft / "trust", _KIND, {"facts": facts, "source": columns}, arrays)
+            write_transfer_card(draft, model, facts, self.source)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -112,13 +136,14 @@ def deploy(model: TransferModel, source: pd.DataFrame, facts: dict[str, Any]) ->
     """Applicability from the training rows, and intervals from the source cities' held-out areas."""
     train, validation = (source[source["partition"] == name] for name in ("source_train", "source_val"))
     applicability = Applicability.fit(model.encoding.inputs(train).features, train["city"])
-    misses = misses_of(model.outputs(validation), model.encoding.labels(validation[facts["task"]]))
-    return Deployed(model, applicability, conformal_radius(misses), source, facts)
+    deployed = Deployed(model, applicability, math.nan, source, facts)
+    misses = misses_of(deployed.outputs(validation), model.encoding.labels(validation[deployed.task]))
+    return replace(deployed, radius=conformal_radius(misses))
 
 
-def corrected(outputs: Floats, features: Floats, correction: Floats) -> Floats:
+def corrected(outputs: Floats, features: Floats, correction: Floats, ends: Scale) -> Floats:
     shifted: Floats = outputs + correction[0] + features @ correction[1:]
     if outputs.shape[1] == 1:
-        return shifted
+        return shifted.clip(*ends)
     chances = shifted.clip(1e-6)
     return np.asarray(chances / chances.sum(axis=1, keepdims=True))

@@ -42,7 +42,7 @@ def correct_with_labels(
             f"Calibration needs {FEWEST_LABELS} labelled rows in {_FOLDS} places; "
             f"the table has {len(rows)} in {len(set(blocks))}."
         )
-    outputs, features = deployed.model.outputs(rows), encoding.inputs(rows).features
+    outputs, features = replace(deployed, correction=None).outputs(rows), encoding.inputs(rows).features
     truth = np.eye(outputs.shape[1])[labels] if encoding.classes else labels[:, None]
     weights = 1 / np.bincount(labels)[labels] if encoding.classes else np.ones(len(rows))
     weights = weights / weights.mean()
@@ -51,7 +51,7 @@ def correct_with_labels(
     folds = np.random.default_rng(0).permutation(block.max() + 1)[block] % _FOLDS
     for own in (folds == fold for fold in range(_FOLDS)):
         correction = _fit(features[~own], (truth - outputs)[~own], weights[~own])
-        held_out[own] = corrected(outputs[own], features[own], correction)
+        held_out[own] = corrected(outputs[own], features[own], correction, deployed.range)
 
     before, after = (weights * _errors(each, labels) for each in (outputs, held_out))
     totals = np.column_stack([np.bincount(block, before - after), np.bincount(block, weights)]).astype(float)

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from streetshift.errors import UserError
 from streetshift.features.preprocessing import transform
 from streetshift.runtime.store import load_model, save_model
+from streetshift.settings.columns import Range
 from streetshift.transfer.method import Inputs, Matrix, Weights
 from streetshift.transfer.methods import get_method
 
@@ -46,10 +47,14 @@ class TransferModel:
     weights: Weights
     # The task, cities, seed, hashes and choices of the fit.
     about: dict[str, Any]
+    # What a numeric outcome can be. Every method's values are clipped to it alike.
+    range: Range = (None, None)
 
     def outputs(self, rows: pd.DataFrame) -> Matrix:
         """Values or probabilities, for rows with the model's columns as they were before preprocessing."""
-        return get_method(self.method).predict(self.weights, self.encoding.inputs(rows))
+        outputs = get_method(self.method).predict(self.weights, self.encoding.inputs(rows))
+        # An overflow stays infinite, so that a fit that diverged is not taken for one at the range's end.
+        return np.where(np.isfinite(outputs), np.clip(outputs, *self.range), outputs)
 
     def predict(self, rows: pd.DataFrame) -> pd.Series:
         outputs = self.outputs(rows)
@@ -61,9 +66,11 @@ class TransferModel:
 
     def save(self, folder: Path) -> None:
         description = {"method": self.method, "about": self.about, "encoding": self.encoding.model_dump()}
-        save_model(folder, "transfer", description, self.weights)
+        save_model(folder, "transfer", description | {"range": self.range}, self.weights)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         description, weights = load_model(folder, "transfer")
-        return cls(description["method"], Encoding(**description["encoding"]), weights, description["about"])
+        low, high = description.get("range", (None, None))
+        encoding = Encoding(**description["encoding"])
+        return cls(description["method"], encoding, weights, description["about"], (low, high))

@@ -84,7 +84,8 @@ class _Fitter:
             hashes = fit_hashes(fit, data)
             fitted = fit_or_resume(fit, data, hashes)
             done = record | {"status": "fitted", "choices": fitted.choices} | hashes
-            model = TransferModel(fit.method, encoding, fitted.weights, self._about(fit) | done)
+            about, ends = self._about(fit) | done, self.dataset.tasks[fit.task].range
+            model = TransferModel(fit.method, encoding, fitted.weights, about, ends)
             return self._finish(fit, model, rows, done) if self.predicts else Outcome(done)
         except NotEstimable as obstacle:
             return Outcome(record | {"status": str(obstacle)} | hashes)

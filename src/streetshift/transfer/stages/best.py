@@ -12,6 +12,7 @@ from streetshift.gates.receipt import require_passed
 from streetshift.runtime.files import atomic, read_json, read_parquet, remove_others
 from streetshift.settings.transfer import PRIMARY, TransferSettings
 from streetshift.transfer import layout
+from streetshift.transfer.calibration_trial import try_calibration
 from streetshift.transfer.dataset import Dataset
 from streetshift.transfer.deployed import deploy
 from streetshift.transfer.model import TransferModel
@@ -51,12 +52,14 @@ def _deploy(
         "seed": model.about["seed"],
         "network": settings.network.model_dump(),
         "training": settings.training.model_dump(),
+        "options": settings.options,
         "context": dataset.context,
         "preprocessing": read_json(layout.preprocessing_path(PRIMARY, task)),
     }
     facts = {
         "task": task,
         "column": settings.tasks[task].column,
+        "range": model.range,
         "synthetic": dataset.synthetic,
         "study": study,
         "scenes": dataset.scenes if settings.tasks[task].column == "typology" else {},
@@ -69,7 +72,8 @@ def _deploy(
     shown = [{key: city[key] for key in ("city", "rows", "error", "coverage")} for city in trust]
     replace(deployed, facts=facts | {"scores": shown}).save(folder)
     test, record = rows[rows["partition"] == "target_test"], model.about | {"method": "best", "trust": trust}
-    return Outcome(record, tabulate(test, model.predict(test), record))
+    record["calibration"] = try_calibration(deployed, labelled)
+    return Outcome(record, tabulate(test, deployed.predict(test)[task], record))
 
 
 def _choose(task: str, scores: pd.DataFrame) -> TransferModel:

@@ -12,7 +12,7 @@ from streetshift.runtime.progress import track
 from streetshift.settings.studies import Studies
 from streetshift.settings.transfer import PRIMARY, TransferSettings
 from streetshift.sources.synthetic import synthetic_mark
-from streetshift.transfer import layout
+from streetshift.transfer import calibration_trial, layout
 from streetshift.transfer.dataset import Dataset
 from streetshift.transfer.predictions import KEYS, read_run
 from streetshift.transfer.results.comparisons import Comparisons, per_city
@@ -46,6 +46,7 @@ def run() -> None:
         "fits": records[_RECORD],
         "selection": _of_best(records, "candidates", ["method", "metric", "source_validation", "chosen"]),
         "trust": _of_best(records, "trust", _TRUST),
+        "calibration": _of_best(records, "calibration", calibration_trial.COLUMNS),
         "per_seed": scores,
         "per_city": per_city(scores),
         "methods": comparisons.methods(),
@@ -85,7 +86,8 @@ def _score_runs(runs: list[tuple[str, str]]) -> tuple[pd.DataFrame, pd.DataFrame
         scores.append(run_scores)
         if analysis == PRIMARY:
             confusions.append(run_confusions)
-    table = pd.DataFrame(records, columns=[*_RECORD, "candidates", "trust"]).astype({"seed": "Int64"})
+    table = pd.DataFrame(records, columns=[*_RECORD, "candidates", "trust", "calibration"])
+    table = table.astype({"seed": "Int64"})
     return table, pd.concat(scores, ignore_index=True), pd.concat(confusions, ignore_index=True)
 
 
