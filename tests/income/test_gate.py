@@ -129,6 +129,17 @@ def disguised_log_income(joined, split):
     split.features["prices"] = 3 - np.log1p(split.tracts["observed"])
 
 
+@fault("determining_features/no_feature_determines_the_target")
+def root_of_income_in_some_images(joined, split):
+    income = joined.images["tract_id"].map(split.tracts.set_index("tract_id")["observed"])
+    joined.features["Car"] = np.sqrt(income).where(np.random.default_rng(0).random(len(income)) < 0.6, 0)
+
+
+@fault("determining_features/no_partial_copy_of_the_target")
+def income_in_some_tracts(joined, split):
+    split.features["Car"] = split.tracts["observed"].where(split.tracts.index % 3 > 0, split.features["Car"])
+
+
 @pytest.mark.parametrize("rule", FAULTS)
 def test_a_planted_fault_fails_its_rule(project, joined, settings, rule):
     # Two features are as good as 65 here, and quicker to check.

@@ -171,7 +171,10 @@ def test_a_target_that_the_features_give_away(project, rows, form, other, shape)
 
 def test_classes_that_the_features_give_away(project, rows):
     rows["typology"] = rows["Sidewalk"].astype(str).where(rows["typology"].notna())
-    assert broken_rules(failure(project, rows)) == {"target_is_not_given_away"}
+    assert broken_rules(failure(project, rows)) == {
+        "target_is_not_given_away",
+        "no_feature_determines_the_target",
+    }
 
 
 def test_a_buffer_setting_with_other_test_ids(project):

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 import pandas as pd
 
-from streetshift.sources.names import normal_name
+from streetshift.sources.roles import describes_the_record, eligible_features
 
 Floats = np.typing.NDArray[np.float64]
 
@@ -15,8 +15,10 @@ _PENALTY = 1e-3
 
 
 def forbidden_features(features: Collection[str], forbidden: Collection[str], label: str) -> pd.DataFrame:
-    names = {normal_name(name) for name in forbidden}
-    facts = [(f"{label}{feature}", normal_name(feature) in names) for feature in features]
+    """By the rule with which `init` leaves columns out, and with `forbidden` besides."""
+    allowed = set(eligible_features(features, forbidden))
+    hint = ", named like an id, a position, a time or a camera's setting; rename it if it is none"
+    facts = [(label + name + hint * describes_the_record(name), name not in allowed) for name in features]
     return pd.DataFrame(facts, columns=["subject", "forbidden"])
 
 

@@ -8,13 +8,13 @@ import pandas as pd
 import shapely
 
 from streetshift.errors import UserError
+from streetshift.gates.determination import ROWS_A_SIDE, determining_features
 from streetshift.gates.facts import missing_targets, partition_counts, split_leakage
 from streetshift.gates.features import forbidden_features, linear_probe, preprocessing_errors
 from streetshift.income.joined import Joined
 from streetshift.income.splits import PARTITIONS, TEST, TRAIN, VALIDATION, Split
 from streetshift.settings.income import Partition, window_years
 from streetshift.sources.ibge import INCOME_VARIABLES, PUBLISHED, TRACT_KEY
-from streetshift.sources.roles import NEVER_FEATURES
 
 _SEPARATED = {TRAIN: [VALIDATION, TEST], VALIDATION: [TEST]}
 
@@ -58,11 +58,13 @@ def _facts_of_split(joined: Joined, split: Split, rules: Partition) -> Iterator[
 
     yield "tract_observations", _observations(joined, split, tracts, images, rules)
     yield "split_leakage", split_leakage(images, _SEPARATED, rules.buffer_m, label)
-    forbidden = [*NEVER_FEATURES, *joined.outcomes["outcome"].unique(), TRACT_KEY, *INCOME_VARIABLES]
+    forbidden = [*joined.outcomes["outcome"].unique(), TRACT_KEY, *INCOME_VARIABLES]
     yield "forbidden_features", forbidden_features(split.features.columns, forbidden, label)
     yield "preprocessing", preprocessing_errors(split.rows(TRAIN)[1], plan.preprocessing, label)
     for probe in _probes(split, label):
         yield "linear_probe", probe
+    for facts in _determining(joined, split, images):
+        yield "determining_features", facts
 
 
 def _limits(rows: list[tuple[str, str, int]], name: str) -> pd.DataFrame:
@@ -117,6 +119,21 @@ def _observations(
             "fitted_without_outcome": (tracts["fate"] != TEST) & tracts["observed"].isna(),
         }
     )
+
+
+def _determining(joined: Joined, split: Split, images: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    """Of the tracts' means, with and without zeros: a mean turns zero-filled gaps into noise."""
+    tracts = split.tracts[split.tracts["fate"].isin([TRAIN, VALIDATION])].sample(frac=1, random_state=0)
+    tracts = tracts.groupby("fate", observed=True).head(ROWS_A_SIDE)
+    names, outcome = list(split.features.columns), "the outcome"
+    about = {"city": split.plan.source, "held_out": tracts["fate"] == VALIDATION, outcome: tracts["observed"]}
+    images = images[images["tract_id"].isin(tracts["tract_id"])]
+    values = joined.features.iloc[images["row"]].reindex(columns=names).astype(float)
+    nonzero = values.mask(values == 0).groupby(images["tract_id"].to_numpy()).mean()
+    forms = {"": split.features.loc[tracts.index], "nonzero values of ": nonzero.reindex(tracts["tract_id"])}
+    for form, means in forms.items():
+        rows = means.set_axis(tracts.index).assign(**about)
+        yield determining_features(rows, names, outcome, f"{split.plan.label}: {form}")
 
 
 def _probes(split: Split, label: str) -> Iterator[pd.DataFrame]:

@@ -9,8 +9,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from streetshift.errors import UserError
+from streetshift.gates.cities import city_overlap
+from streetshift.gates.determination import ROWS_A_SIDE, determining_features
 from streetshift.gates.facts import missing_targets, partition_counts, split_leakage
 from streetshift.gates.features import forbidden_features, linear_probe, preprocessing_errors
 from streetshift.gates.labels import has_class, has_numbers
@@ -19,7 +22,6 @@ from streetshift.runtime.progress import track
 from streetshift.settings.transfer import PARTITIONS, PRIMARY, SCORED_PARTITIONS, Partition, TransferSettings
 from streetshift.sources.descriptors import open_descriptors
 from streetshift.sources.ids import IdIndex, repeated_ids
-from streetshift.sources.roles import NEVER_FEATURES
 from streetshift.transfer import layout
 from streetshift.transfer.dataset import COMPOSITE, Dataset
 from streetshift.transfer.preparation.corpus import needs_crosswalk
@@ -46,6 +48,7 @@ def collect_facts(settings: TransferSettings, dataset: Dataset) -> dict[str, pd.
             *_split_facts(rows, setting, settings, dataset),
             *_label_facts(rows, setting, labelled.iloc[index.find(rows["image_id"])]),
             *_feature_facts(setting, dataset),
+            *(_source_facts(rows, dataset) if setting == PRIMARY else ()),
         ):
             tables[suite].append(facts)
     return {suite: pd.concat(parts) for suite, parts in tables.items()}
@@ -82,15 +85,14 @@ def _labelled_at_source(settings: TransferSettings, dataset: Dataset) -> tuple[I
 
 def _forbidden(settings: TransferSettings, dataset: Dataset) -> Iterator[pd.DataFrame]:
     outcomes = [*settings.tasks, *(task.column for task in settings.tasks.values()), *dataset.tasks]
-    never = [*NEVER_FEATURES, *outcomes]
     vegetation = settings.features.vegetation
     for name, prepared in dataset.tasks.items():
         ruled_out = vegetation if name in settings.tasks and settings.tasks[name].without_vegetation else ()
         if name == COMPOSITE:
             ruled_out = (*settings.composite.positive, *settings.composite.reversed)
-        yield forbidden_features(prepared.features, [*never, *ruled_out], f"{name} feature ")
+        yield forbidden_features(prepared.features, [*outcomes, *ruled_out], f"{name} feature ")
     if context := [name for name in dataset.context if name != "lat"]:
-        yield forbidden_features(context, [*never, *vegetation], "context ")
+        yield forbidden_features(context, [*outcomes, *vegetation], "context ")
 
 
 def _split_facts(rows: pd.DataFrame, setting: str, settings: TransferSettings, dataset: Dataset) -> Facts:
@@ -152,6 +154,35 @@ def _label_facts(rows: pd.DataFrame, setting: str, labelled_at_source: pd.DataFr
                 "missing_targets",
                 missing_targets(rows.loc[members, name].set_axis(ids), ~labelled, subject),
             )
+
+
+def _source_facts(rows: pd.DataFrame, dataset: Dataset) -> Facts:
+    """Faults of the user's table, which are the same in every setting."""
+    yield "city_overlap", city_overlap(rows)
+    shuffled = (
+        rows[["city", "partition", *dataset.tasks]].reset_index(drop=True).sample(frac=1, random_state=0)
+    )
+    chosen = {
+        name: shuffled.dropna(subset=name).groupby(["city", "partition"]).head(ROWS_A_SIDE).index
+        for name in dataset.tasks
+    }
+    sample = _read_rows(np.unique(np.concatenate(list(chosen.values()))))
+    sample["held_out"] = sample["partition"].isin(_HELD_OUT)
+    # A position is not derived from an outcome, however well it predicts one.
+    context = [name for name in dataset.context if name != "lat"]
+    for name, task in dataset.tasks.items():
+        inputs = [column for column in dict.fromkeys([*task.features, *context]) if column != name]
+        yield "determining_features", determining_features(sample.loc[chosen[name]], inputs, name)
+
+
+def _read_rows(numbers: NDArray[np.intp]) -> pd.DataFrame:
+    """Every column of a few of the primary setting's rows, whose numbers ascend."""
+    parts, start = [], 0
+    with pq.ParquetFile(layout.rows_path(PRIMARY)) as file:
+        for batch in file.iter_batches():
+            parts.append(batch.take(numbers[(numbers >= start) & (numbers < start + len(batch))] - start))
+            start += len(batch)
+    return pa.Table.from_batches(parts).to_pandas().set_axis(numbers)
 
 
 def _feature_facts(setting: str, dataset: Dataset) -> Facts:

@@ -1,0 +1,170 @@
+"""Single features that all but determine the target, or that the target all but determines.
+
+A curve of any shape is fitted on one side of the split and scored on the other, both ways round, so a value
+that a district's rows merely share is no evidence. Only variation within cities counts, so neither is a
+feature that tells cities apart.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+Codes = NDArray[np.intp]
+
+# Far more than it takes to show a relation this close.
+ROWS_A_SIDE = 400
+_MOST_POOLED = 4000
+_FEWEST_ROWS = 30
+# A feature that has a value, or other than its usual value, in fewer of the rows gives little away.
+_LEAST_SHARE = 0.1
+# Standard errors that are taken off, since thousands of relations are tried and some samples are tiny.
+_MARGIN = 2.5
+# A relation that is rougher than this, where 1 is no relation, is not worth fitting.
+_ROUGHEST = 0.6
+_LARGEST_CODE = 1000
+
+
+def determining_features(
+    rows: pd.DataFrame, features: Sequence[str], target: str, label: str = ""
+) -> pd.DataFrame:
+    """One fact a feature. `rows` also have `city` and `held_out`, and at most ROWS_A_SIDE a city and side."""
+    # Rows that tie must not follow the file's order, which may be the target's.
+    rows = rows.dropna(subset=target).sample(frac=1, random_state=0)
+    city, names = pd.factorize(rows["city"])
+    held_out, numeric = rows["held_out"].to_numpy(dtype=bool), rows[target].dtype.kind == "f"
+    y = rows[target].to_numpy() if numeric else pd.factorize(rows[target])[0].astype(float)
+    y_is_level = _is_level(y, city)
+    scopes = {"": np.arange(min(len(rows), _MOST_POOLED))}
+    if len(names) > 1:
+        scopes |= {f" in {name}": np.flatnonzero(city == number) for number, name in enumerate(names)}
+    facts = []
+    for feature in features:
+        x = rows[feature].to_numpy(dtype=float)
+        # A repeated pair of measurements is one observation: a duplicate row, or a district's two values.
+        repeat = pd.DataFrame({"city": city, "x": x, "y": y}).duplicated().to_numpy()
+        counted = ~np.isnan(x) & ~(repeat & ~(y_is_level & _is_level(x, city)))
+        found = {}
+        for place, members in scopes.items():
+            own, fewest = members[counted[members]], max(_FEWEST_ROWS, _LEAST_SHARE * len(members))
+            pairs = _Pairs(x[own], y[own], city[own], held_out[own], numeric)
+            explained = max((part.explained() for part in pairs.parts(fewest)), default=0.0)
+            found[place] = explained, pairs.copied()
+        # The first that is as good as any, so that a leak in every city is not laid at the door of one.
+        explained, copied = np.max(list(found.values()), axis=0)
+        place = next(place for place, both in found.items() if max(both) >= max(explained, copied) - 0.05)
+        facts.append((f"{label}{feature} and {target}{place}", explained, copied))
+    return pd.DataFrame(facts, columns=["subject", "explained", "copied"])
+
+
+def _is_level(values: Floats, city: Codes) -> Flags:
+    """Whether each value is one that unrelated rows share, as a count, a rating or a class's code is."""
+    codes, distinct = pd.factorize(values, use_na_sentinel=False)
+    one_city = np.empty(len(distinct), dtype=city.dtype)
+    one_city[codes] = city
+    in_several = np.bincount(codes, city != one_city[codes], len(distinct)) > 0
+    return np.asarray((in_several | ((distinct % 1 == 0) & (np.abs(distinct) <= _LARGEST_CODE)))[codes])
+
+
+@dataclass(frozen=True)
+class _Pairs:
+    x: Floats
+    # Values, or the numbers of classes.
+    y: Floats
+    city: Codes
+    held_out: Flags
+    numeric: bool
+
+    def parts(self, fewest: float) -> Iterator[Self]:
+        """All rows, and those without a value that may fill the feature's gaps: zero, or its commonest."""
+        if len(self.x) < fewest:
+            return
+        yield self
+        values, counts = np.unique(self.x, return_counts=True)
+        for filler in {0.0, values[counts.argmax()]}:
+            kept = self.x != filler
+            if not fewest <= kept.sum() < len(kept) - 1:
+                continue
+            # Without its middle, any relation looks close. Rows that were filled have all sorts of target.
+            if values[0] < filler < values[-1]:
+                target = self._target_forms()[0]
+                if target[~kept].var(axis=0).sum() < target[kept].var(axis=0).sum() / 2:
+                    continue
+            yield type(self)(self.x[kept], self.y[kept], self.city[kept], self.held_out[kept], self.numeric)
+
+    def explained(self) -> float:
+        """The largest lower bound on R2: of the target from the feature, or the other way round."""
+        feature, target = _forms(self.x), self._target_forms()
+        found = [self._by_curve(self.x, form) for form in target]
+        # A rare flag that marks the target's extreme is a function of it, and still says little about it.
+        if np.unique(self.x, return_counts=True)[1].max() <= (1 - _LEAST_SHARE) * len(self.x):
+            found += [self._by_curve(self.y, form) for form in feature]
+        if self.numeric:
+            found += map(self._by_line, feature, target)
+        return max(found)
+
+    def copied(self) -> float:
+        """The share of distinct pairs in which the two are equal. Few pairs can be equal by chance."""
+        equal = np.abs(self.x - self.y) <= 1e-6 * np.abs(self.y)
+        if not self.numeric or (copies := len(np.unique(self.y[equal]))) < _FEWEST_ROWS:
+            return 0.0
+        return copies / (copies + len(np.unique((self.x + 1j * self.y)[~equal])))
+
+    def _target_forms(self) -> list[Floats]:
+        return _forms(self.y) if self.numeric else [(self.y[:, None] == np.unique(self.y)).astype(float)]
+
+    def _by_curve(self, predictor: Floats, response: Floats) -> float:
+        steps = np.diff(response[np.argsort(predictor, kind="stable")], axis=0)
+        is_rough = np.square(steps).sum() >= 2 * _ROUGHEST * np.square(response - response.mean(axis=0)).sum()
+        if is_rough or self.held_out.all() or not self.held_out.any():
+            return 0.0
+        fitted = np.empty_like(response)
+        for side in (self.held_out, ~self.held_out):
+            fitted[side] = _curve(predictor[~side], response[~side], predictor[side])
+        return _lower_bound(fitted - response, self._within_cities(response))
+
+    def _by_line(self, predictor: Floats, response: Floats) -> float:
+        """One slope can memorise nothing, so it needs no split, and far fewer rows than a curve."""
+        predictor, response = self._within_cities(predictor), self._within_cities(response)
+        slope = (predictor * response).sum() / (np.square(predictor).sum() or 1)
+        return _lower_bound(slope * predictor - response, response)
+
+    def _within_cities(self, values: Floats) -> Floats:
+        sizes = np.bincount(self.city)[self.city]
+        means = np.column_stack([np.bincount(self.city, column)[self.city] / sizes for column in values.T])
+        # What rounding leaves of a city's constant is no variation.
+        return np.where(np.abs(values - means) > 1e-9 * np.abs(means), values - means, 0)
+
+
+def _lower_bound(errors: Floats, deviations: Floats) -> float:
+    spread = np.square(deviations).sum(axis=1)
+    if not spread.any():
+        return 0.0
+    # As many rows of a normal variable as are worth the same: a rare flag has few that matter.
+    worth = min(len(spread), 3 / np.square(spread / spread.sum()).sum())
+    # The log of a ratio of variances has a standard error of 2 / sqrt(n), and 3 / n allows for no error.
+    unexplained = np.square(errors).sum() / spread.sum() * np.exp(2 * _MARGIN / np.sqrt(worth)) + 3 / worth
+    return max(0.0, float(1 - unexplained))
+
+
+def _forms(values: Floats) -> list[Floats]:
+    """Ranks, and values without their farthest outliers: noise can be small on either scale."""
+    _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
+    ranks = (np.cumsum(counts) - counts / 2)[which]
+    ordered, cut = np.sort(values), len(values) // 50
+    return [ranks[:, None], values.clip(ordered[cut], ordered[-1 - cut])[:, None]]
+
+
+def _curve(predictor: Floats, response: Floats, at: Floats) -> Floats:
+    """Straight lines through the means of bins. Where values are few, each is a bin."""
+    distinct, which, counts = np.unique(predictor, return_inverse=True, return_counts=True)
+    if 4 * len(distinct) > len(predictor):
+        size = max(3.0, np.sqrt(len(predictor)) / 2)
+        which = np.unique((np.cumsum(counts) - counts / 2) // size, return_inverse=True)[1][which]
+    knots, *heights = (np.bincount(which, column) / np.bincount(which) for column in (predictor, *response.T))
+    return np.column_stack([np.interp(at, knots, height) for height in heights])
