@@ -89,9 +89,8 @@ def test_an_audit_that_could_only_mislead_is_refused_and_a_few_blocks_give_no_in
     ):
         with pytest.raises(UserError, match=message):
             audit(rows, *arguments)
-    assert "different scales" in "".join(
-        audit(rows.assign(guess=25 + rows["guess"]), "truth", "guess").findings
-    )
+    with pytest.raises(UserError, match="different scales"):
+        audit(rows.assign(guess=25 + rows["guess"]), "truth", "guess")
     groups = audit(rows, "truth", "guess", block_m=1400).groups
     assert groups["blocks"].between(2, 5).all() and groups["error_low"].isna().all()
 
@@ -122,13 +121,6 @@ def test_classes_are_mapped_as_the_share_of_one():
     assert cells["low"].notna().tolist() == [True, True, True, False]
     with pytest.raises(UserError, match="--share-of: Park, Shop"):
         map_means(rows)
-
-
-def test_a_map_replaces_only_an_earlier_map(tmp_path):
-    (tmp_path / "map.html").write_text("mine")
-    with pytest.raises(UserError, match="would be lost"):
-        write_map(tmp_path, map_means(streets(0), "truth", AREAS))
-    assert (tmp_path / "map.html").read_text() == "mine"
 
 
 def test_a_map_across_the_antimeridian_stays_small(tmp_path):

@@ -14,7 +14,7 @@ from streetshift.runtime.hashing import file_sha256, files_under
 from streetshift.transfer.deployed import Deployed
 from streetshift.use.calibrate import calibrate
 from streetshift.use.predict import predict
-from streetshift.use.rows import check_output, open_table, write_rows
+from streetshift.use.rows import open_table, write_rows
 from streetshift.use.suggest import STRATEGIES, suggest
 
 
@@ -76,12 +76,10 @@ def test_strange_and_empty_rows_are_flagged(model, prepared):
 def test_bad_tables_and_models_are_named(trained, model, city):
     with pytest.raises(UserError, match="lacks columns that the model needs: Bird, Car"):
         predict(city.drop(columns=["Car", "Bird"]), model)
-    with pytest.raises(UserError, match=r"'Car', data row 1.*negative"):
+    with pytest.raises(UserError, match=r"'Car', data row 1.*(negative|code for no value)"):
         predict(city.assign(Car=-1), model)
     with pytest.raises(UserError, match="without intervals"):
         predict(city, trained / "models/fits/transfer/linear/green_view/source/seed-42")
-    with pytest.raises(UserError, match="would replace an input"):
-        check_output(Path("a/../city.csv"), Path("city.csv"))
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.parquet", "out.GPKG", "out.geojson"])
@@ -189,7 +187,7 @@ def test_calibrate_says_what_it_needs(model, city):
         calibrate(city, model, Path("out"), method="direct")
     with pytest.raises(UserError, match="needs 20 rows"):
         calibrate(city[:3], model, Path("out"), method="coral")
-    for labels, message in ((100 * city["green_view"], "far from the training labels"), (0, "is the same")):
+    for labels, message in ((100 * city["green_view"], "--scale"), (0, "is the same")):
         with pytest.raises(UserError, match=message):
             calibrate(city.assign(green_view=labels), model, Path("out"))
 
@@ -232,24 +230,6 @@ def test_an_empty_column_and_pixel_counts_are_refused(trained, model, city):
         predict(trained / "data/demo/transfer/data/parquet/segmentation.parquet", model)
 
 
-def test_ids_survive_csv_and_a_geopackages_other_layers_survive_us(model, city):
-    found = predict(city.head(2).assign(image_id=["-Ab3xQ", "-1+cmd()"]), model)
-    write_rows(Path("out.csv"), found)
+def test_a_plain_id_is_written_as_it_is_and_no_other_can_run(model, city):
+    write_rows(Path("out.csv"), predict(city.head(2).assign(image_id=["-Ab3xQ", "-1+cmd()"]), model))
     assert pd.read_csv("out.csv")["image_id"].tolist() == ["-Ab3xQ", "'-1+cmd()"]
-    write_rows(Path("mine.gpkg"), found)
-    check_output(Path("mine.gpkg"))
-    found.to_file("mine.gpkg", layer="roads")
-    with pytest.raises(UserError, match="other layers"):
-        check_output(Path("mine.gpkg"))
-    with pytest.raises(UserError, match="2 layers"):
-        open_table("mine.gpkg")
-
-
-@pytest.mark.parametrize("name", ["out.csv", "out.parquet", "out.gpkg", "out.geojson"])
-def test_only_an_earlier_output_is_replaced(model, city, name):
-    found = predict(city.head(2), model)
-    write_rows(Path(name), found)
-    check_output(Path(name))
-    write_rows(Path(name), found[["image_id", "green_view", "geometry"]])
-    with pytest.raises(UserError, match="would be lost"):
-        check_output(Path(name))

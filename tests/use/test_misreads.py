@@ -1,0 +1,201 @@
+"""Keys, codes, scales and ranges in the commands that use a model or its scores."""
+
+from pathlib import Path
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import pytest
+import shapely
+from typer.testing import CliRunner
+
+from streetshift.cli import app
+from streetshift.errors import UserError
+from streetshift.transfer.deployed import Deployed
+from streetshift.use.audit import audit
+from streetshift.use.calibrate import calibrate
+from streetshift.use.map import map_means
+from streetshift.use.map_files import write_map
+from streetshift.use.predict import predict
+from streetshift.use.rows import write_rows
+from streetshift.use.suggest import suggest
+
+
+def spearman(predicted, labels, **options):
+    return audit(predicted, "truth", "green_view", labels=labels, **options).groups["spearman"].item()
+
+
+def row_of_places(**columns):
+    size = len(next(iter(columns.values())))
+    return pd.DataFrame({"lat": 52 + 0.001 * np.arange(size), "lon": 4.0, **columns})
+
+
+@pytest.fixture
+def keyless(model, city):
+    return city[[*Deployed.load(model).model.encoding.features, "lat", "lon"]].head(60)
+
+
+@pytest.mark.parametrize(
+    ("name", "ids"),
+    [
+        ("filename_key", 9 * 10**14 + np.random.default_rng(0).permutation(60)),
+        ("FID", range(60)),
+        ("Aufnahme", [f"-Ab{number}.2" for number in range(60)]),
+    ],
+)
+def test_a_key_of_any_name_is_kept_and_joins_through_a_file(model, keyless, name, ids):
+    found = predict(keyless.assign(**{name: ids}), model)
+    assert found["image_id"].tolist() == list(map(str, ids)) and found[name].tolist() == list(ids)
+    write_rows(Path("out.csv"), found)
+    for key in (name, "image_id"):
+        labels = pd.DataFrame({key: ids, "truth": found["green_view"]}).sample(frac=1, random_state=0)
+        result = audit("out.csv", "truth", "green_view", labels=labels).groups
+        assert result["rows"].item() == 60 and result["error"].item() < 1e-6
+
+
+def test_invented_ids_and_two_files_own_row_numbers_never_join(model, keyless):
+    found = predict(keyless, model)
+    write_rows(Path("out.csv"), found)
+    truth = found[["lat", "lon"]].assign(truth=found["green_view"])
+    with pytest.raises(UserError, match="out.csv has no ids"):
+        spearman("out.csv", truth.assign(image_id=range(1, 61)))
+
+    numbered = found.assign(image_id=range(1, 61))
+    with pytest.raises(UserError, match="row numbers, 'OBJECTID'"):
+        spearman(numbered, truth.assign(OBJECTID=range(1, 61)))
+    same = {"labels.image_id": "OBJECTID"}
+    assert spearman(numbered, truth.assign(OBJECTID=range(1, 61)), columns=same) == pytest.approx(1)
+    with pytest.raises(UserError, match="name different photos"):
+        spearman(numbered, truth.sample(frac=1, random_state=0).assign(id=range(1, 61)))
+
+
+def test_labels_that_match_no_prediction_are_counted():
+    rows = row_of_places(image_id=range(20), green_view=np.linspace(0, 1, 20))
+    labels = rows.rename(columns={"green_view": "truth"})
+    assert (
+        "8 of 20 labels have no prediction"
+        in audit(rows[:12], "truth", "green_view", labels=labels).findings[1]
+    )
+
+
+def test_one_option_maps_columns_on_every_command(model, city):
+    rows = city.rename(columns={"Car": "Autos", "lat": "Y", "lon": "X", "green_view": "Grün"})
+    rows.assign(guess=0.3).to_csv("city.csv", index=False)
+    places = "--columns lat=Y --columns lon=X"
+    for command in (
+        f"predict city.csv --model {model} --out p.csv --columns Car=Autos",
+        f"suggest city.csv --model {model} --out s.csv --columns Car=Autos",
+        f"calibrate city.csv --model {model} --out m --columns Car=Autos --columns green_view=Grün",
+        "audit city.csv --truth Grün --prediction guess",
+        "map city.csv --column Grün --resolution 6 --out map",
+    ):
+        CliRunner().invoke(app, f"{command} {places}".split(), catch_exceptions=False)
+        with pytest.raises(UserError, match="nothing is called 'latt'"):
+            CliRunner().invoke(app, f"{command} --force --columns latt=Y".split(), catch_exceptions=False)
+    expected = predict(city, model)[["green_view", "lat", "lon"]]
+    np.testing.assert_allclose(pd.read_csv("p.csv")[expected.columns], expected, rtol=1e-6)
+    assert gpd.read_file("map/map.gpkg")["images"].sum() == len(city)
+
+
+def test_a_code_for_no_value_is_refused_by_every_command_and_missing_given_a_range(model, city):
+    def with_code(column, code):
+        return city.assign(guess=0.3, **{column: city[column].mask(city.index == 4, code)})
+
+    for command in (
+        lambda: predict(with_code("Car", 9999), model),
+        lambda: predict(with_code("Car", 9999)[4:5], model),
+        lambda: suggest(with_code("Car", -999), model, 5),
+        lambda: calibrate(with_code("green_view", -1), model, "out"),
+        lambda: audit(with_code("green_view", -1), "green_view", "guess"),
+        lambda: audit(with_code("Car", -99), "green_view", "guess", indicator="Car"),
+        lambda: map_means(with_code("green_view", -999), "green_view"),
+    ):
+        with pytest.raises(UserError, match="looks like a code for no value"):
+            command()
+    blanked = predict(with_code("Car", -999), model, ranges={"*": (0, None)})
+    pd.testing.assert_frame_equal(blanked, predict(with_code("Car", np.nan), model))
+    views = pd.DataFrame({"lat": 42.0, "lon": -71.0, "green": [20, 30, -166.67, 22, 28]})
+    assert map_means(views, "green", ranges={"green": (0, 100)})["mean"].item() == 25
+
+
+def test_labels_on_another_scale_are_refused_until_it_is_given(model, city):
+    out_of_ten = city.assign(green_view=10 * city["green_view"], guess=predict(city, model)["green_view"])
+    for command in (
+        lambda: calibrate(out_of_ten, model, "a"),
+        lambda: audit(out_of_ten, "green_view", "guess"),
+    ):
+        with pytest.raises(UserError, match="--scale LOWEST HIGHEST"):
+            command()
+    gain = calibrate(out_of_ten, model, "a", scale=(0, 10)).gain
+    assert gain.after == pytest.approx(calibrate(city, model, "b").gain.after)
+    error = audit(out_of_ten, "green_view", "guess", scale=(0, 10)).groups["error"].item()
+    assert error == pytest.approx((out_of_ten["guess"] - city["green_view"]).abs().mean())
+
+
+def test_ratings_of_one_to_five_are_not_audited_against_scores_out_of_ten():
+    ratings = np.resize([1, 2, 3, 4, 5], 40)
+    rows = row_of_places(truth=ratings, guess=2.5 * (ratings - 1))
+    with pytest.raises(UserError, match="different scales"):
+        audit(rows, "truth", "guess")
+    assert audit(rows, "truth", "guess", scale=(1, 5)).groups["error"].item() == 0
+    # A model that is merely far too low is what an audit should show.
+    low = row_of_places(truth=np.linspace(4, 9, 40), guess=np.linspace(1, 4, 40))
+    assert audit(low, "truth", "guess").groups["error"].item() == pytest.approx(4)
+
+
+def test_adapting_takes_the_models_own_options(model, city):
+    deployed = Deployed.load(model)
+    deployed.facts["study"]["options"]["coral"] = {"penalties": [123.0], "ridge": 1.0}
+    deployed.save(Path("own"))
+    calibrate(city, "own", "out", method="coral")
+    assert 123 in Deployed.load(Path("out")).model.about["choices"].values()
+
+
+@pytest.mark.parametrize("name", ["v", "land_use"])
+def test_class_codes_give_shares_and_error_rates(name):
+    codes = np.resize([11, 21, 41, 41], 40)
+    rows = row_of_places(**{name: codes}, guess=np.where(np.arange(40) < 10, 81, codes))
+    assert audit(rows, name, "guess").groups["error"].item() == 0.25
+    with pytest.raises(UserError, match="--share-of: 11, 21, 41"):
+        map_means(rows, name)
+    assert map_means(rows, name, resolution=0, share_of="41")["mean"].item() == 0.5
+    assert map_means(rows, name, resolution=0, ranges={name: (0, 100)})["mean"].item() == 28.5
+
+
+def test_a_maps_interval_stays_inside_the_scale():
+    rows = row_of_places(safe=[3.2, 6.1], share=[0.1, 0.4], change=[-1.0, 1.0])
+    bounds = {
+        name: map_means(rows, name, resolution=0)[["low", "high"]].iloc[0].tolist()
+        for name in rows.columns[2:]
+    }
+    assert bounds == {"safe": [0, 10], "share": [0, 1], "change": pytest.approx([-12.706, 12.706], abs=1e-3)}
+    assert map_means(rows, "safe", resolution=0, ranges={"safe": (1, 7)})["high"].item() == 7
+
+
+def test_a_map_needs_no_ids():
+    views = pd.DataFrame({"id": [1] * 4 + [2] * 4, "heading": [0, 90, 180, 270] * 2, "green": 0.5})
+    assert map_means(views.assign(lat=52.0, lon=4.0), "green")["images"].item() == 8
+
+
+@pytest.mark.parametrize(
+    ("gap", "columns", "area_name", "means"),
+    [
+        (0.5, {"town": ["A", "B"]}, None, {"Centrum (A)": 1, "Centrum (B)": 9}),
+        (0.5, {}, "name", {"Centrum (row 1)": 1, "Centrum (row 2)": 9}),
+        (0, {"town": ["A", "B"]}, None, {"Centrum (A)": 1, "Centrum (B)": 9}),
+        (0, {"town": ["A", "B"]}, "name", {"Centrum": 5}),
+        (0.002, {"hectares": [5, 6]}, None, {"Centrum": 5}),
+    ],
+)
+def test_namesakes_are_two_areas_and_pieces_are_one(gap, columns, area_name, means):
+    shapes = [shapely.box(west, 52, west + 0.01, 52.01) for west in (4, 4.01 + gap)]
+    areas = gpd.GeoDataFrame({"name": ["Centrum"] * 2, **columns}, geometry=shapes, crs=4326)
+    rows = pd.DataFrame({"lat": 52.005, "lon": [4.005, 4.015 + gap], "safe": [1, 9]})
+    assert map_means(rows, "safe", areas, area_name).set_index("area")["mean"].to_dict() == means
+
+
+def test_a_map_across_the_antimeridian_serves_as_areas(tmp_path):
+    rows = pd.DataFrame({"lat": -16.8, "lon": [179.99, 179.99999, -179.99999, -179.99], "v": [1, 2, 4, 8]})
+    write_map(tmp_path, hexagons := map_means(rows, "v"))
+    assert np.abs(hexagons.total_bounds).max() > 180
+    assert sorted(map_means(rows, "v", tmp_path / "map.gpkg")["mean"]) == [1, 3, 8]
