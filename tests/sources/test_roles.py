@@ -70,7 +70,7 @@ def test_mapped_columns_win_and_a_misspelt_one_is_named():
     names = {"image_id": "foto", "sequence_id": "id", "city": "ort", "lat": "lon", "lon": "lat"}
     found = read_locations(rows.read_with(Reading.of(names, None)))
     assert found.iloc[0].tolist()[:5] == ["a", "Linz", 48.3, 14.2, "s1"]
-    with pytest.raises(UserError, match="no column 'Stadt'.*given for city"):
+    with pytest.raises(UserError, match=r"no column 'Stadt'.*given for city"):
         read_locations(rows.read_with(Reading.of(names | {"city": "Stadt"}, None)))
     with pytest.raises(UserError, match="--columns city=COLUMN"):
         read_locations(rows)

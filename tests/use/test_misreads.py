@@ -32,7 +32,7 @@ def row_of_places(**columns):
 
 @pytest.fixture
 def keyless(model, city):
-    return city[[*Deployed.load(model).model.encoding.features, "lat", "lon"]].head(60)
+    return city[[*Deployed.load(model).model.encoding.features, "lat", "lon"]].sample(60, random_state=0)
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,7 @@ def test_invented_ids_and_two_files_own_row_numbers_never_join(model, keyless):
     found = predict(keyless, model)
     write_rows(Path("out.csv"), found)
     truth = found[["lat", "lon"]].assign(truth=found["green_view"])
-    with pytest.raises(UserError, match="out.csv has no ids"):
+    with pytest.raises(UserError, match=r"out.csv has no ids"):
         spearman("out.csv", truth.assign(image_id=range(1, 61)))
 
     numbered = found.assign(image_id=range(1, 61))

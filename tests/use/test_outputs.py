@@ -32,7 +32,7 @@ def test_only_a_commands_own_unchanged_output_is_replaced(run, command, name):
     out = Path(name)
     out.parent.mkdir(exist_ok=True)
     out.write_text("mine")
-    with pytest.raises(UserError, match="would be lost.*--force"):
+    with pytest.raises(UserError, match=r"would be lost.*--force"):
         run(command)
     assert out.read_text() == "mine" and not list(Path().glob("out/*.png"))
 
@@ -95,5 +95,5 @@ def test_a_place_that_cannot_be_written_is_refused_before_the_model_is_opened(ru
 
     # Permissions would not stop a test that runs as root.
     monkeypatch.setattr(tempfile, "TemporaryFile", read_only)
-    with pytest.raises(UserError, match="cannot be written.*Read-only"):
+    with pytest.raises(UserError, match=r"cannot be written.*Read-only"):
         run("score photos --model absent --out new/out.csv")

@@ -97,7 +97,9 @@ def test_an_audit_that_could_only_mislead_is_refused_and_a_few_blocks_give_no_in
 
 def test_means_by_area_have_the_t_interval_of_their_places_however_many_photos_each_has():
     rows = pd.DataFrame({"lat": 50.001 + 0.002 * np.arange(6), "lon": 0.01, "score": [1.0, 2, 4, 8, 16, 32]})
-    (found,) = map_means(rows.loc[rows.index.repeat(5)], "score", AREAS).itertuples()
+    (found,) = map_means(
+        rows.loc[rows.index.repeat(5)], "score", AREAS, ranges={"score": (-50, 50)}
+    ).itertuples()
     assert (found.area, found.images, found.blocks, found.mean) == (SCRIPT, 30, 6, 10.5)
     assert (found.low, found.high) == pytest.approx(stats.t.interval(0.95, 5, 10.5, stats.sem(rows["score"])))
     with pytest.raises(UserError, match="swapped"):

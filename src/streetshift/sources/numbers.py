@@ -21,7 +21,7 @@ _SPELLINGS: dict[DecimalMark, str] = {
     ",": _NUMBER.format(mark=",", group=r"\."),
 }
 _SIGN = r"[%$€£¥₹₩₽₺₦฿]"
-_UNIT = rf"[\s  ]*(?:(?:r|us)\$|{_SIGN})[\s  ]*"
+_UNIT = rf" *(?:(?i:r|us)\$|{_SIGN}) *"
 _EITHER_WAY = r"\s*[+-]?[1-9]\d{0,2}\.\d{3}\s*"
 
 
@@ -85,16 +85,19 @@ class NumberReader:
     def _marks(self) -> set[DecimalMark]:
         """The marks of the values in the first rows that can be read in only one way."""
         cells = pd.Series(self._first_rows.head(200).select_dtypes("str").to_numpy().ravel(), dtype="str")
-        sample = cells.str.strip().str.replace(_UNIT, "", regex=True)
+        sample = _bare(cells.str.strip())
         point, comma = (sample.str.fullmatch(rule) for rule in _SPELLINGS.values())
         proof: dict[DecimalMark, pd.Series] = {".": point & ~comma, ",": comma & ~point}
         return {mark for mark, found in proof.items() if found.any()}
 
 
 def _bare(labels: pd.Series) -> pd.Series:
-    values = labels.str.lower().replace({"true": "1", "false": "0"}).str.replace("\u2212", "-")
+    if not labels.dropna().str.isascii().all():
+        # Full-width digits, and the spaces that do not break.
+        labels = labels.str.normalize("NFKC").str.replace("\u2212", "-")
+    values = labels.str.lower().replace({"true": "1", "false": "0"})
     values = values.str.replace(rf"^([+-]?){_UNIT}|{_UNIT}$", r"\1", regex=True)
-    return values.str.replace("[   '\u2019](\\d{3})", r"\1", regex=True)
+    return values.str.replace("[ '\u2019](\\d{3})", r"\1", regex=True)
 
 
 def _require_one_unit(labels: pd.Series, numbers: Floats, refuse: Refuse) -> None:
