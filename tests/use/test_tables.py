@@ -125,7 +125,7 @@ def test_fractions_are_refused_where_the_model_knows_percentages_or_flags(model,
 
 
 def test_local_labels_remove_a_planted_bias_restore_coverage_and_foresee_their_gain(model, city):
-    city["green_view"] += 0.3
+    city["green_view"] = (city["green_view"] + 0.3).clip(upper=1)
     labelled, fresh = city[:150], city[150:].reset_index(drop=True)
     original = [file_sha256(path) for path in files_under([model])]
     gain = calibrate(labelled, model, Path("local")).gain
@@ -138,20 +138,22 @@ def test_local_labels_remove_a_planted_bias_restore_coverage_and_foresee_their_g
     assert coverage(fresh, model) < 0.5 and 0.83 < coverage(fresh, Path("local")) < 0.97
     assert "150 local labels" in Path("local/MODEL_CARD.md").read_text()
     assert [file_sha256(path) for path in files_under([model])] == original
-    with pytest.raises(UserError, match="never overwritten"):
+    with pytest.raises(UserError, match="already exists"):
         calibrate(labelled, model, Path("local"))
 
 
 def test_the_estimate_is_out_of_sample(model, city):
     """The model's own answers plus noise leave nothing to learn, though a ridge can fit them."""
     rows = city.sample(40, random_state=0).reset_index(drop=True)
-    answers, gains = predict(rows, model)["green_view"], {}
+    answers, gains, wide = predict(rows, model)["green_view"], {}, {"mine": (-9, 9)}
     for seed in range(12):
         noise = np.random.default_rng(seed).normal(size=40)
-        gains[str(seed)] = calibrate(rows.assign(mine=answers + noise), model, str(seed), target="mine").gain
+        gains[str(seed)] = calibrate(
+            rows.assign(mine=answers + noise), model, str(seed), "mine", ranges=wide
+        ).gain
     assert np.mean([gain.reduction["mean"] for gain in gains.values()]) < 0
     dropped = next(name for name, gain in gains.items() if not gain.kept)
-    np.testing.assert_array_equal(predict(rows, dropped)["green_view"], answers)
+    np.testing.assert_array_equal(predict(rows, dropped)["green_view"].clip(0, 1), answers)
 
 
 def test_classes_are_calibrated_and_checked(classifier, city):

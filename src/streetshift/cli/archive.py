@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from streetshift.cli.options import ForceOption
+
 app = typer.Typer()
 
 
@@ -12,11 +14,12 @@ app = typer.Typer()
 def export(
     out: Annotated[Path, typer.Option(help="The zip file to write.")] = Path("results.zip"),
     data: Annotated[bool, typer.Option(help="Include the prepared data, predictions and models.")] = False,
+    force: ForceOption = False,
 ) -> None:
     """Pack the project's results, with an index, hashes and attribution."""
     from streetshift.project.archive import export_results
 
-    print(f"Wrote {export_results(out, with_data=data)} files to {out}.")
+    print(f"Wrote {export_results(out, with_data=data, force=force)} files to {out}.")
 
 
 @app.command()

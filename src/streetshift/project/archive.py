@@ -16,6 +16,7 @@ from streetshift.project.fingerprints import FINGERPRINTS
 from streetshift.project.repository import changed_stages
 from streetshift.runtime.files import atomic
 from streetshift.runtime.hashing import files_under
+from streetshift.runtime.outputs import Outputs
 from streetshift.runtime.progress import track
 from streetshift.settings.base import read_params
 
@@ -34,10 +35,10 @@ _DATA = {"data/prepared": "prepared data", "data/predictions": "predictions", "m
 _SHOW_PHOTOS = ("metrics/report.html", "metrics/lifelong/explanations")
 
 
-def export_results(out: Path, *, with_data: bool) -> int:
+def export_results(out: Path, *, with_data: bool, force: bool = False) -> int:
     params = read_params()
-    if out.exists():
-        raise UserError(f"{out} already exists. Remove it, or choose another --out.")
+    # An archive is never recorded as this command's own, since it may be the only copy of earlier results.
+    Outputs("export", [*_RESULTS, *_DATA], force).check(out)
     if stale := changed_stages():
         raise UserError(f"The results are out of date ({stale[0]} would rerun). Run `dvc repro` first.")
     sections = _RESULTS | (_DATA if with_data else {})

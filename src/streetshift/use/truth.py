@@ -163,7 +163,8 @@ def _differ_in_scale(guesses: pd.Series, observed: pd.Series) -> bool:
     ours, theirs = usual_scale(guesses), usual_scale(observed)
     if theirs and (guesses > 1.05 * theirs[1]).mean() > 0.25:
         return True
-    if ours and (observed > 2 * ours[1]).mean() > 0.5:
+    # Scores that stop at 5 or 10 may just be low ones, but shares cannot pass 1.
+    if ours and (observed > (1.05 if ours[1] == 1 else 2 * ours[1])).mean() > 0.25:
         return True
     spread = observed.max() - observed.min()
     return bool(spread and not observed.min() - spread <= guesses.median() <= observed.max() + spread)
