@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from streetshift.cli.options import ColumnsOption, ForceOption, OutcomesOption, parse_columns, parse_outcomes
 from streetshift.cli.stage import run_stage
 
 stages = typer.Typer()
@@ -57,13 +58,25 @@ def rate(
     file_order: Annotated[
         bool, typer.Option("--file-order", help="Take votes as listed, even if they have times.")
     ] = False,
+    columns: ColumnsOption = None,
+    outcomes: OutcomesOption = None,
+    force: ForceOption = False,
 ) -> None:
     """Turn pairwise votes into scores with uncertainty."""
     from streetshift.lifelong.data.vote_file import rate_file
     from streetshift.settings.photos import Ratings
 
     settings = Ratings(method=method.value, min_votes=min_votes, draw_margin=draw_margin)
-    rate_file(votes, out, settings, dimension, by_time=not file_order)
+    rate_file(
+        votes,
+        out,
+        settings,
+        dimension,
+        by_time=not file_order,
+        columns=parse_columns(columns),
+        outcomes=parse_outcomes(outcomes),
+        force=force,
+    )
 
 
 @fetch.command()

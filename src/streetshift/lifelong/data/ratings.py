@@ -1,5 +1,6 @@
 """Pairwise votes to scores with uncertainty."""
 
+import shlex
 from functools import partial
 
 import numpy as np
@@ -9,10 +10,12 @@ from streetshift.lifelong.data.bradley_terry import fit_bradley_terry
 from streetshift.lifelong.data.trueskill import PRIOR_MEAN, fit_trueskill
 from streetshift.runtime.jobs import run_jobs
 from streetshift.settings.photos import Ratings
+from streetshift.sources.perception.collection import UNKNOWN_WORD
 from streetshift.sources.perception.dimensions import sd_column
 
 # Three prior standard deviations either side of the prior mean.
 RATING_BOUNDS = (0.0, 2 * PRIOR_MEAN)
+_MOST_WORDS_SHOWN = 20
 
 
 def votes_column(dimension: str) -> str:
@@ -64,4 +67,15 @@ def describe_votes(votes: pd.DataFrame) -> str:
     junk = count_junk(votes)
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in junk.items())
     usable = f"{len(votes) - sum(junk.values()):,} usable votes"
-    return f"{usable}; {sum(junk.values()):,} junk rows ({reasons})" if junk else usable
+    if not junk:
+        return usable
+    return f"{usable}; {sum(junk.values()):,} junk rows ({reasons}){_describe_unknown_words(votes)}"
+
+
+def _describe_unknown_words(votes: pd.DataFrame) -> str:
+    if UNKNOWN_WORD not in votes or (counts := votes[UNKNOWN_WORD].value_counts()).empty:
+        return ""
+    shown = [f"{str(word)[:40]!r} ({count:,})" for word, count in counts.head(_MOST_WORDS_SHOWN).items()]
+    more = f" and {len(counts) - len(shown):,} more" if len(counts) > len(shown) else ""
+    example = shlex.quote(f"equal={str(counts.index[0])[:40]}")
+    return f". Not understood: {', '.join(shown)}{more}. Say what a word means, as in --outcomes {example}"

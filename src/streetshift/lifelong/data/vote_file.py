@@ -1,26 +1,44 @@
 """`streetshift rate`: one file of votes to one table of scores, outside any project."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from streetshift.errors import UserError
 from streetshift.lifelong.data.ratings import describe_votes, list_junk, rate_votes
 from streetshift.runtime.files import write_csv, write_parquet
+from streetshift.runtime.outputs import Outputs
+from streetshift.settings.columns import Reading
 from streetshift.settings.photos import Ratings
+from streetshift.sources.perception.collection import Wanted
 from streetshift.sources.perception.dimensions import dimension_name
-from streetshift.sources.perception.votes import UNNAMED, read_vote_table, read_votes
+from streetshift.sources.perception.survey import VOTE_ROLES
+from streetshift.sources.perception.votes import read_vote_file
+from streetshift.sources.roles import refuse_unknown_roles
 
 _WRITERS = {".csv": write_csv, ".parquet": write_parquet}
 
 
-def rate_file(path: Path, out: Path, settings: Ratings, dimension: str | None, *, by_time: bool) -> None:
+def rate_file(
+    path: Path,
+    out: Path,
+    settings: Ratings,
+    dimension: str | None,
+    *,
+    by_time: bool,
+    columns: Mapping[str, str] | None = None,
+    outcomes: Mapping[str, str] | None = None,
+    force: bool = False,
+) -> None:
     """`dimension` picks one question from a file that names them, and names that of a file that does not."""
     junk_path = out.with_name(f"{out.stem}.junk.csv")
     if out.suffix.lower() not in _WRITERS:
         raise UserError(f"--out must end in {' or '.join(_WRITERS)}, not {out.name}.")
-    if path.resolve() in (out.resolve(), junk_path.resolve()):
-        raise UserError(f"--out {out} would overwrite the votes. Choose another name.")
+    outputs = Outputs("rate", [path], force)
+    outputs.check(out)
     chosen = dimension and dimension_name(dimension)
-    votes = read_votes(read_vote_table(path), unnamed=chosen or UNNAMED, by_time=by_time)
+    wanted = Wanted(Reading.of(columns, None), (chosen,) if chosen else (), outcomes=outcomes or {})
+    refuse_unknown_roles(wanted.reading, VOTE_ROLES)
+    votes = read_vote_file(path, wanted, by_time=by_time)
     asked = sorted(votes["dimension"].dropna().unique())
     if not asked:
         raise UserError(f"{path} has {describe_votes(votes)}. An outcome is left, right or equal.")
@@ -29,16 +47,20 @@ def rate_file(path: Path, out: Path, settings: Ratings, dimension: str | None, *
     if chosen:
         asked, votes = [chosen], votes[votes["dimension"].isna() | (votes["dimension"] == chosen)]
 
+    if len(junk := list_junk(votes)):
+        outputs.check(junk_path)
     scores = rate_votes(votes[votes["reason"].isna()], settings)
-    _WRITERS[out.suffix.lower()](out, scores.reset_index())
+    with outputs.writing(out):
+        _WRITERS[out.suffix.lower()](out, scores.reset_index())
     order = "file order" if votes["row"].is_monotonic_increasing else "order of time"
     print(f"Read, in {order}, {describe_votes(votes)}.")
     for name in asked:
         print(f"{name}: {scores[name].count():,} scored, {scores[name].isna().sum():,} with too few votes.")
-    if len(junk := list_junk(votes)):
-        write_csv(junk_path, junk)
+    if len(junk):
+        with outputs.writing(junk_path):
+            write_csv(junk_path, junk)
         print(f"{junk_path} lists the junk rows.")
     else:
         # A list left by an earlier run would describe other votes.
-        junk_path.unlink(missing_ok=True)
+        outputs.remove(junk_path)
     print(f"Wrote {out}.")

@@ -5,19 +5,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from streetshift.errors import UserError
-from streetshift.lifelong.data.bounds import suggest_bounds
-from streetshift.lifelong.data.ingestion import add_to_snapshot
-from streetshift.lifelong.data.labels import check_within_bounds
+from streetshift.lifelong.data.bounds import declared_range, suggest_bounds
+from streetshift.lifelong.data.ingestion import add_to_snapshot, wanted_of
 from streetshift.lifelong.data.ratings import RATING_BOUNDS, describe_votes
 from streetshift.project.params import parse_assignments
 from streetshift.project.request import Request
+from streetshift.settings.columns import Reading
 from streetshift.settings.photos import PhotoSettings
+from streetshift.sources.intake import AS_CONFIGURED, Intake, Receipt, check_reading, column_names
 from streetshift.sources.perception.archives import is_archive, unpacked
-from streetshift.sources.perception.collection import Collection, Wanted
+from streetshift.sources.perception.collection import VOTE_COLUMNS, Collection, Wanted
 from streetshift.sources.perception.dimensions import PAPER_DIMENSIONS, dimension_name
-from streetshift.sources.perception.formats import read_collection
-from streetshift.sources.tables import TABLE_SUFFIXES
+from streetshift.sources.perception.formats import COLUMN_NAMES, SUFFIXES, read_collection
 
 SOURCE_KEY = "photos.source"
 
@@ -30,22 +32,31 @@ def configure(data: Path, request: Request, params: Mapping[str, Any]) -> dict[s
     if not any(key.startswith("photos.indicator") for key in parse_assignments(request.assignments)):
         settings = settings.model_copy(update={"indicator": None})
     targets, exclude = (tuple(map(dimension_name, names)) for names in (request.targets, request.exclude))
-    with unpacked(data, TABLE_SUFFIXES) as source:
+    with unpacked(data, SUFFIXES) as source:
+        check_reading(request.reading, [*COLUMN_NAMES, *targets], column_names(source), data)
         collection = read_collection(
             source, replace(Wanted.by(settings), dimensions=targets, exclude=exclude)
         )
     if request.link:
         collection.require_photos_inside(data)
-    bounds = {name: _bounds(data, collection, name) for name in _choose_dimensions(data, collection, targets)}
+    bounds = {
+        name: _bounds(data, collection, name, settings)
+        for name in _choose_dimensions(data, collection, targets)
+    }
 
     images = collection.images
     print(f"Read {data} as {collection.kind}. Images: {len(images):,}. Cities: {images['city'].nunique()}.")
-    if len(collection.votes):
-        print(f"It has {describe_votes(collection.votes)}.")
+    for line in _describe(collection):
+        print(line)
     print("Dimensions:", ", ".join(f"{name} ({low:g} to {high:g})" for name, (low, high) in bounds.items()))
     if others := [name for name in collection.dimensions if name not in bounds]:
         print(f"Also there, for --target: {', '.join(others)}")
     return {"photos.bounds": bounds, "photos.indicator": settings.indicator}
+
+
+def _describe(collection: Collection) -> list[str]:
+    votes = [f"The data has {describe_votes(collection.votes)}."] if len(collection.votes) else []
+    return [*collection.notes, *votes]
 
 
 def _choose_dimensions(data: Path, collection: Collection, targets: tuple[str, ...]) -> list[str]:
@@ -54,7 +65,7 @@ def _choose_dimensions(data: Path, collection: Collection, targets: tuple[str, .
         raise UserError(f"{data} has no scores or votes for {absent[0]!r}, or --exclude names it too.")
     if not found:
         raise UserError(
-            f"{data} has no scores. Add a column of them, or name a folder with manifest.csv and votes.csv."
+            f"{data} has no scores. Add a column of them, or put scores.csv or votes.csv beside it."
         )
     if targets:
         return list(targets)
@@ -64,24 +75,26 @@ def _choose_dimensions(data: Path, collection: Collection, targets: tuple[str, .
     return papers + [name for name in found if name not in papers]
 
 
-def _bounds(data: Path, collection: Collection, dimension: str) -> tuple[float, float]:
+def _bounds(data: Path, collection: Collection, dimension: str, reading: Reading) -> tuple[float, float]:
     if dimension not in collection.scored:
         return RATING_BOUNDS
     if collection.images[dimension].nunique() < 2:
         raise UserError(f"{data}: every image has the same {dimension!r}. Leave it out with --exclude.")
-    return suggest_bounds(collection.images[dimension])
+    scores = pd.Series(collection.extremes.get(dimension, collection.images[dimension]))
+    return suggest_bounds(scores, declared_range(reading, dimension))
 
 
-def snapshot(data: Path, folder: Path, params: Mapping[str, Any]) -> None:
+def snapshot(data: Path, folder: Path, params: Mapping[str, Any], intake: Intake = AS_CONFIGURED) -> Receipt:
     settings = PhotoSettings.from_params(params)
     with unpacked(data) as source:
-        collection = read_collection(source, Wanted.by(settings))
+        collection = read_collection(source, wanted_of(source, settings, intake, COLUMN_NAMES))
         if not collection.dimensions:
             raise UserError(
                 f"{data} has none of the dimensions in photos.bounds: {', '.join(settings.bounds)}."
             )
-        for dimension in collection.scored:
-            check_within_bounds(collection.images, dimension, settings.bounds[dimension])
-        add_to_snapshot(collection, folder)
+        stored = replace(collection, votes=collection.votes[list(VOTE_COLUMNS)])
+        receipt = add_to_snapshot(stored, folder, data, settings.bounds, intake)
+    receipt.notes += _describe(collection)
     if absent := [name for name in settings.bounds if name not in collection.dimensions]:
-        print(f"{data} has no {', '.join(absent)}: new images are unlabelled there.")
+        receipt.notes.append(f"{data} has no {', '.join(absent)}: new images are unlabelled there.")
+    return receipt

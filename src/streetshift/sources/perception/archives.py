@@ -22,7 +22,10 @@ def unpacked(data: Path, suffixes: tuple[str, ...] = ("",)) -> Iterator[Path]:
     if not is_archive(data):
         yield data
         return
-    with tempfile.TemporaryDirectory(prefix=f"{data.stem}-") as folder:
+    with tempfile.TemporaryDirectory() as scratch:
+        # A manifest without a city is named for its folder.
+        folder = Path(scratch, data.stem)
+        folder.mkdir()
         try:
             with zipfile.ZipFile(data) as archive:
                 members = [
@@ -34,6 +37,6 @@ def unpacked(data: Path, suffixes: tuple[str, ...] = ("",)) -> Iterator[Path]:
         except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:
             raise UserError(f"{data} cannot be unpacked: {error}") from error
         try:
-            yield Path(folder)
+            yield folder
         except UserError as error:
-            raise UserError(str(error).replace(folder, str(data))) from error
+            raise UserError(str(error).replace(str(folder), str(data))) from error

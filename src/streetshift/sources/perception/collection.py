@@ -9,7 +9,7 @@ import pandas as pd
 from streetshift.errors import UserError
 from streetshift.settings.columns import Reading
 from streetshift.settings.photos import PhotoSettings
-from streetshift.sources.perception.dimensions import sd_column
+from streetshift.sources.perception.dimensions import UNNAMED, sd_column
 from streetshift.sources.tables import Table
 
 SNAPSHOT = "a snapshot"
@@ -26,7 +26,7 @@ IMAGE_COLUMNS = {
     "indicator_name": "str",
 }
 # Columns that the study writes beside the scores.
-RESERVED = {*IMAGE_COLUMNS, "sha256", "partition", "reason", "detail", "merged_into"}
+RESERVED = {*IMAGE_COLUMNS, "sha256", "partition", "reason", "detail", "merged_into", "copy_group", "side"}
 # `reason` is missing for a usable vote. A junk row keeps only its place: its cells could hold anything,
 # a voter's id included.
 VOTE_COLUMNS = {
@@ -38,6 +38,8 @@ VOTE_COLUMNS = {
     "outcome": "str",
     "reason": "str",
 }
+# Beside those, the outcome that was not understood. It is for messages, and is never stored.
+UNKNOWN_WORD = "unknown_word"
 
 
 def no_votes() -> pd.DataFrame:
@@ -60,13 +62,32 @@ class Wanted:
         column = settings.indicator if isinstance(settings.indicator, str) else None
         return cls(settings, tuple(settings.bounds), indicator=column, outcomes=settings.outcomes)
 
+    @property
+    def unnamed(self) -> str:
+        """The dimension of answers that do not say what was asked."""
+        return self.dimensions[0] if len(self.dimensions) == 1 else UNNAMED
+
     def includes(self, dimension: str) -> bool:
         return dimension not in self.exclude and (not self.dimensions or dimension in self.dimensions)
 
     def read_indicator(self, table: Table) -> pd.Series | None:
         if self.indicator is None:
             return None
-        return table.numbers(table.require(self.indicator, fix="Correct photos.indicator, or make it null."))
+        return table.measures(table.require(self.indicator, fix="Correct photos.indicator, or make it null."))
+
+
+def read_score(table: Table, column: str, dimension: str) -> pd.Series:
+    """Under the range that the user gave for the column, or for its dimension."""
+    return table.read_with(Reading(columns={dimension: column}, ranges=table.reading.ranges)).measures(column)
+
+
+def read_long_scores(table: Table, column: str, dimensions: pd.Series) -> pd.Series:
+    """A column with scores of several dimensions, each of which has its own range and codes."""
+    scores = pd.Series(float("nan"), index=dimensions.index)
+    for name, numbers in table.numbers(column).groupby(dimensions):
+        part = Table(table.path, numbers.to_frame(column), reading=table.reading)
+        scores[numbers.index] = read_score(part, column, str(name))
+    return scores
 
 
 @dataclass(frozen=True)
@@ -82,6 +103,10 @@ class Collection:
     votes: pd.DataFrame = field(default_factory=no_votes)
     # A manifest's own columns, read or not.
     columns: tuple[str, ...] = ()
+    # For a score that is the mean of ratings, the lowest and highest of them, which show the scale.
+    extremes: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    # What the reader decided, in sentences for the user.
+    notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         scores = [name for name in self.images if name not in IMAGE_COLUMNS]

@@ -1,10 +1,13 @@
 """Names of perceptual dimensions."""
 
-import re
-import unicodedata
+from streetshift.sources.names import words
 
 # In the order of HVSP-LL section 3.1.
 PAPER_DIMENSIONS = ("safe", "lively", "beautiful", "wealthy", "depressing", "boring", "walkable")
+# With those of Place Pulse 1.0 and SPECS.
+USUAL_DIMENSIONS = (*PAPER_DIMENSIONS, "unique", "upperclass", "cycle", "green", "live_nearby")
+# The dimension of answers that do not say what was asked.
+UNNAMED = "score"
 
 # The boring study is named "cleaner_multicity" in the data, so only the ids can be trusted.
 PLACE_PULSE_STUDIES = {
@@ -30,7 +33,7 @@ _SYNONYMS = {
 
 def dimension_name(wording: str) -> str:
     """One spelling of a column name or survey question, fit for params.yaml and for file names."""
-    name = re.sub(r"[\W_]+", "_", unicodedata.normalize("NFKC", wording)).strip("_").lower()
+    name = "_".join(words(wording)).lower()
     return _SYNONYMS.get(name, name)
 
 

@@ -5,13 +5,23 @@ from pathlib import Path
 from streetshift.errors import UserError
 from streetshift.sources.perception import place_pulse_1, place_pulse_2, snapshot, specs
 from streetshift.sources.perception.collection import Collection, Wanted
-from streetshift.sources.perception.manifest import read_manifest
-from streetshift.sources.perception.votes import LEFT, read_vote_table
+from streetshift.sources.perception.dimensions import USUAL_DIMENSIONS
+from streetshift.sources.perception.manifest import add_scores, add_votes, read_manifest
+from streetshift.sources.perception.survey import VOTE_ROLES, as_far_as_it_fits
+from streetshift.sources.perception.votes import holds_votes, read_vote_table
+from streetshift.sources.roles import PATH, ROLES, refuse_unknown_roles
 from streetshift.sources.tables import TABLE_SUFFIXES, read_table
+
+# What `--columns` takes, with any dimension that the user has named.
+COLUMN_NAMES = (*ROLES, *VOTE_ROLES, *USUAL_DIMENSIONS)
+SUFFIXES = (*TABLE_SUFFIXES, ".json")
+# As mapillary_tools names it, and as people shorten that.
+_DESCRIPTIONS = ("mapillary_image_description", "description")
 
 
 def read_collection(source: Path, wanted: Wanted) -> Collection:
     """Read a manifest, a public data set's table, or a folder that holds one."""
+    refuse_unknown_roles(wanted.reading, (*COLUMN_NAMES, *wanted.dimensions))
     if source.name in place_pulse_2.ARCHIVE_TABLES and source.with_name("locations.tsv").is_file():
         source = source.parent
     if not source.exists():
@@ -30,10 +40,13 @@ def _read_folder(folder: Path, wanted: Wanted) -> Collection:
     if (folder / "locations.tsv").is_file():
         return place_pulse_2.read_archive(folder, wanted)
 
-    entries = [path for path in sorted(folder.iterdir()) if not path.name.startswith((".", "__MACOSX"))]
+    entries = _entries(folder)
     tables = [path for path in entries if path.suffix.lower() in TABLE_SUFFIXES]
-    if manifest := _named(tables, "manifest"):
-        return read_manifest(read_table(manifest), wanted, votes=_named(tables, "votes"))
+    records = [path for path in entries if path.suffix.lower() == ".json"]
+    if manifest := _named(tables, "manifest") or _named(records, "manifest", *_DESCRIPTIONS):
+        photos = read_manifest(read_table(manifest), wanted)
+        votes = _named(tables, "votes")
+        return add_votes(photos, votes, wanted) if votes else _with_labels(photos, manifest, wanted)
     if located_votes := _named(tables, "votes_clean", "final_data", "votes"):
         return _read_file(located_votes, wanted)
     if len(tables) == 1:
@@ -43,6 +56,21 @@ def _read_folder(folder: Path, wanted: Wanted) -> Collection:
     raise UserError(
         f"{folder} holds no manifest.csv, and is not a Place Pulse or SPECS download. Name the table to read."
     )
+
+
+def _entries(folder: Path) -> list[Path]:
+    return [path for path in sorted(folder.iterdir()) if not path.name.startswith((".", "__MACOSX"))]
+
+
+def _with_labels(photos: Collection, manifest: Path, wanted: Wanted) -> Collection:
+    """A manifest without scores of its own takes the votes or scores beside it."""
+    if photos.scored:
+        return photos
+    tables = [p for p in _entries(manifest.parent) if p.suffix.lower() in TABLE_SUFFIXES and p != manifest]
+    if votes := _named(tables, "votes"):
+        return add_votes(photos, votes, wanted)
+    scores = _named(tables, "scores", "ratings", "labels")
+    return add_scores(photos, scores, wanted) if scores else photos
 
 
 def _named(tables: list[Path], *stems: str) -> Path | None:
@@ -56,16 +84,16 @@ def _named(tables: list[Path], *stems: str) -> Path | None:
 
 
 def _read_file(path: Path, wanted: Wanted) -> Collection:
-    table = read_vote_table(path)
+    table = read_vote_table(path, wanted)
     if place_pulse_2.is_located_votes(table):
         return place_pulse_2.read_located_votes(table, wanted)
-    if table.find(*LEFT) and not table.find("city"):
+    if holds_votes(table) and not as_far_as_it_fits(table).find(*PATH):
         raise UserError(
             f"{path} holds votes but no cities or photos. Put it, as votes{path.suffix}, in a folder with a "
             "manifest.csv, and name that folder."
         )
     # In a table of images, unlike one of votes, a malformed line is an error.
-    table = read_table(path)
+    table = read_table(path, reading=wanted.reading)
     if place_pulse_1.is_score_table(table):
         return place_pulse_1.read_score_table(table, wanted)
-    return read_manifest(table, wanted)
+    return _with_labels(read_manifest(table, wanted), path, wanted)

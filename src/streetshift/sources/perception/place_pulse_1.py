@@ -3,7 +3,7 @@
 from pathlib import PureWindowsPath
 
 from streetshift.sources.locations import read_locations
-from streetshift.sources.perception.collection import Collection, Wanted
+from streetshift.sources.perception.collection import Collection, Wanted, read_score
 from streetshift.sources.perception.dimensions import sd_column
 from streetshift.sources.perception.photo_files import photos_by_stem
 from streetshift.sources.tables import Table
@@ -16,7 +16,7 @@ def is_score_table(table: Table) -> bool:
 
 
 def read_score_table(table: Table, wanted: Wanted) -> Collection:
-    images = read_locations(table.read_with(wanted.reading))
+    images = read_locations(table)
     # File_Location is a path on the survey's web server, so only its last part means anything here.
     stems = table.text(table.require("File_Location")).map(
         lambda location: PureWindowsPath(location).stem, na_action="ignore"
@@ -26,7 +26,7 @@ def read_score_table(table: Table, wanted: Wanted) -> Collection:
     images["indicator"] = wanted.read_indicator(table)
     for dimension, column in _SCORES.items():
         if score := table.find(column):
-            images[dimension] = table.numbers(score)
+            images[dimension] = read_score(table, score, dimension)
             if error := table.find(f"Error_{column}"):
-                images[sd_column(dimension)] = table.numbers(error)
+                images[sd_column(dimension)] = table.measures(error)
     return Collection("the Place Pulse 1.0 score table", images)

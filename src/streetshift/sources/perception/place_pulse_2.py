@@ -6,11 +6,12 @@ from pathlib import Path
 import pandas as pd
 
 from streetshift.errors import UserError
-from streetshift.sources.perception.collection import Collection, Wanted
+from streetshift.settings.columns import Reading
+from streetshift.sources.perception.collection import Collection, Wanted, read_long_scores
 from streetshift.sources.perception.dimensions import PLACE_PULSE_STUDIES
 from streetshift.sources.perception.photo_files import photos_by_stem
 from streetshift.sources.perception.settlements import name_settlements
-from streetshift.sources.perception.votes import LEFT, RIGHT, read_vote_table, read_votes
+from streetshift.sources.perception.votes import find_sides, read_vote_file, read_votes
 from streetshift.sources.tables import Table, read_table
 
 ARCHIVE_TABLES = ("locations.tsv", "places.tsv", "votes.tsv", "qscores.tsv")
@@ -22,7 +23,8 @@ _LATITUDES = (-60, 90)
 
 def read_archive(folder: Path, wanted: Wanted) -> Collection:
     """The tab-separated tables of the zip. Its published scores are used only if its votes are absent."""
-    locations, places = read_table(folder / "locations.tsv"), read_table(folder / "places.tsv")
+    ranges = Reading(columns={}, ranges=wanted.reading.ranges)
+    locations, places = (read_table(folder / name, reading=ranges) for name in ARCHIVE_TABLES[:2])
     cities = dict(zip(*(places.text(places.require(name)) for name in ("_id", "place_name")), strict=True))
     ids = locations.text(locations.require("_id"))
     locations.refuse(locations.require("_id"), ids.isna() | ids.duplicated(), "is not a new image id.")
@@ -39,22 +41,22 @@ def read_archive(folder: Path, wanted: Wanted) -> Collection:
     images = _without_junk_positions(images)
     kind = "Place Pulse 2.0, as in its zip"
     if (folder / "votes.tsv").is_file():
-        return Collection(kind, images, read_votes(read_vote_table(folder / "votes.tsv")))
+        return Collection(kind, images, read_vote_file(folder / "votes.tsv", wanted))
     if (folder / "qscores.tsv").is_file():
-        return Collection(
-            kind, images.join(_published_scores(read_table(folder / "qscores.tsv")), on="image_id")
-        )
+        scores = _published_scores(read_table(folder / "qscores.tsv", reading=ranges))
+        return Collection(kind, images.join(scores, on="image_id"))
     raise UserError(f"{folder} has neither votes.tsv nor qscores.tsv, so its photos have no labels.")
 
 
 def _published_scores(table: Table) -> pd.DataFrame:
-    image = table.require("location_id")
+    image, score = table.require("location_id"), table.require("trueskill.score")
+    studies = table.text(table.require("study_id")).map(PLACE_PULSE_STUDIES)
     scores = pd.DataFrame(
         {
             "image_id": table.text(image),
-            "dimension": table.text(table.require("study_id")).map(PLACE_PULSE_STUDIES),
-            "": table.numbers(table.require("trueskill.score")),
-            "_sd": table.numbers(table.require("trueskill.stds.-1")),
+            "dimension": studies,
+            "": read_long_scores(table, score, studies),
+            "_sd": table.measures(table.require("trueskill.stds.-1")),
         }
     ).dropna(subset=["image_id", "dimension"])
     table.refuse(image, scores.duplicated(["image_id", "dimension"]), "has two scores in one study.")
@@ -63,7 +65,7 @@ def _published_scores(table: Table) -> pd.DataFrame:
 
 
 def is_located_votes(table: Table) -> bool:
-    return bool(table.find(*LEFT) and table.find(*_spellings("lat", "left")))
+    return bool(table.find(*_spellings("lat", "left")) and find_sides(table))
 
 
 def read_located_votes(table: Table, wanted: Wanted) -> Collection:
@@ -72,9 +74,10 @@ def read_located_votes(table: Table, wanted: Wanted) -> Collection:
         raise UserError(
             f"{table.path} has no row an image, so give photos.indicator as {{city: value, ...}}."
         )
-    votes = read_votes(table)
+    votes = read_votes(table, wanted)
     usable = votes.loc[votes["reason"].isna(), "row"]
-    sides = [_mentions(table, side, ids).loc[usable] for side, ids in (("left", LEFT), ("right", RIGHT))]
+    columns = zip(("left", "right"), find_sides(table) or (), strict=True)
+    sides = [_mentions(table, side, column).loc[usable] for side, column in columns]
     images = _most_common_description(pd.concat(sides))
     if _impossible(images["lon"]) < _impossible(images["lat"]):
         # The original votes_clean.csv has these two names the wrong way round; some copies mend it.
@@ -92,11 +95,11 @@ def _spellings(field: str, side: str) -> tuple[str, str]:
     return f"{field}_{side}", f"{side}_{field}"
 
 
-def _mentions(table: Table, side: str, id_spellings: tuple[str, ...]) -> pd.DataFrame:
+def _mentions(table: Table, side: str, ids: str) -> pd.DataFrame:
     city = table.find(*_spellings("place_name", side))
     return pd.DataFrame(
         {
-            "image_id": table.text(table.require(*id_spellings)),
+            "image_id": table.text(ids),
             "city": table.text(city) if city else "",
             "lat": table.text(table.require(*_spellings("lat", side))),
             "lon": table.text(table.require(*_spellings("long", side), *_spellings("lon", side))),

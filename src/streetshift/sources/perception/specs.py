@@ -6,10 +6,10 @@ import pandas as pd
 
 from streetshift.errors import UserError
 from streetshift.sources.locations import read_locations
-from streetshift.sources.perception.collection import Collection, Wanted, no_votes
+from streetshift.sources.perception.collection import Collection, Wanted, no_votes, read_long_scores
 from streetshift.sources.perception.dimensions import dimension_name
 from streetshift.sources.perception.photo_files import photos_by_stem
-from streetshift.sources.perception.votes import read_vote_table, read_votes
+from streetshift.sources.perception.votes import read_vote_file
 from streetshift.sources.tables import Table, read_table
 
 METADATA = "svi/metadata.csv"
@@ -19,8 +19,8 @@ VOTES = "labels/processed/global_mapped_cleaned.csv"
 
 
 def read_specs(folder: Path, wanted: Wanted) -> Collection:
-    metadata = read_table(folder / METADATA)
-    images = read_locations(metadata.read_with(wanted.reading), need_positions=False)
+    metadata = read_table(folder / METADATA, reading=wanted.reading)
+    images = read_locations(metadata, need_positions=False)
     images["path"] = images["image_id"].map(photos_by_stem(folder / "svi"))
     images["indicator"] = wanted.read_indicator(metadata)
     # The labels know an image by its number in the survey.
@@ -30,8 +30,9 @@ def read_specs(folder: Path, wanted: Wanted) -> Collection:
     if not (folder / SCORES).is_file() and not (folder / VOTES).is_file():
         raise UserError(f"{folder} has neither {SCORES} nor {VOTES}. Run `streetshift fetch specs`.")
     if (folder / SCORES).is_file():
-        images = images.join(_scores(read_table(folder / SCORES)).reindex(numbers).set_axis(images.index))
-    votes = read_votes(read_vote_table(folder / VOTES)) if (folder / VOTES).is_file() else no_votes()
+        scores = _scores(read_table(folder / SCORES, reading=wanted.reading))
+        images = images.join(scores.reindex(numbers).set_axis(images.index))
+    votes = read_vote_file(folder / VOTES, wanted) if (folder / VOTES).is_file() else no_votes()
     ids = dict(zip(numbers, images["image_id"], strict=True))
     for side in ("left", "right"):
         votes[side] = votes[side].map(ids).astype("str").fillna(votes[side])
@@ -40,11 +41,12 @@ def read_specs(folder: Path, wanted: Wanted) -> Collection:
 
 def _scores(table: Table) -> pd.DataFrame:
     image = table.require("Image")
+    questions = table.text(table.require("Question")).map(dimension_name, na_action="ignore")
     scores = pd.DataFrame(
         {
             "number": table.text(image),
-            "dimension": table.text(table.require("Question")).map(dimension_name, na_action="ignore"),
-            "score": table.numbers(table.require("Score")),
+            "dimension": questions,
+            "score": read_long_scores(table, table.require("Score"), questions),
         }
     ).dropna()
     table.refuse(image, scores.duplicated(["number", "dimension"]), "has two scores for one question.")

@@ -1,121 +1,260 @@
-"""Pairwise votes, in any of the public layouts or a plain table of left, right and winner."""
+"""Pairwise votes: a table of left, right and winner, or of winner and loser."""
 
-import warnings
+import shlex
+from collections.abc import Mapping
+from itertools import combinations
 from pathlib import Path
 
 import pandas as pd
-from pandas.tseries.api import guess_datetime_format
 
-from streetshift.sources.perception.collection import RESERVED, VOTE_COLUMNS
-from streetshift.sources.perception.dimensions import PLACE_PULSE_STUDIES, dimension_name
-from streetshift.sources.tables import Table, read_table
-
-LEFT = ("left", "left_id", "left_image")
-RIGHT = ("right", "right_id", "right_image")
-_OUTCOME = ("winner", "choice", "outcome", "score")
-_QUESTION = ("dimension", "category", "question", "study_question")
-_OUTCOME_WORDS = {"left": "left", "right": "right", "equal": "equal", "tie": "equal", "draw": "equal"}
-
-# The dimension of votes that do not say what was asked.
-UNNAMED = "score"
+from streetshift.settings.columns import AS_SAVED
+from streetshift.sources.names import normal_name, words
+from streetshift.sources.perception.collection import UNKNOWN_WORD, VOTE_COLUMNS, Wanted
+from streetshift.sources.perception.dimensions import dimension_name
+from streetshift.sources.perception.questions import read_questions
+from streetshift.sources.perception.survey import NO_COLUMN, as_far_as_it_fits, find_role, given_column
+from streetshift.sources.perception.vote_times import read_times
+from streetshift.sources.points import GIS_SUFFIXES
+from streetshift.sources.tables import MISSING_CLASS, PARQUET_SUFFIXES, Table, TableFile, read_table
 
 
-def read_vote_table(path: Path) -> Table:
+def _spellings(*stems: str) -> tuple[str, ...]:
+    nouns = ("id", "image", "image_id", "img", "photo", "photo_id", "choice_id", "file", "uuid")
+    return (*stems, *(name for s in stems for noun in nouns for name in (f"{s}_{noun}", f"{noun}_{s}")))
+
+
+_LEFT, _RIGHT = _spellings("left"), _spellings("right")
+_LETTERED = [(f"{noun}_{a}", f"{noun}_{b}") for noun in ("image", "img", "photo") for a, b in ("ab", "12")]
+_CHOSEN = _spellings("winner", "chosen", "selected", "preferred")
+_WINNER = ("winner", "choice", "outcome", "score", *_CHOSEN)
+_LOSER = _spellings("loser")
+_VALID, _INVALID = ("valid", "is_valid"), ("invalid", "is_invalid", "rejected", "spam", "is_spam")
+_TIED = ("tie", "is_tie", "tied", "draw", "is_draw")
+_FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(
+    ("false", "f", "no", "n", "0"), False
+)
+
+# These say nothing of the outcome: `the left one` is left, and `about the same` a tie.
+_FILLERS = {"the", "one", "image", "photo", "picture", "side", "is", "are", "about", "both", "they", "a"}
+_TIES = ("equal", "equally", "tie", "tied", "draw", "same", "both", "neither", "=")
+_OUTCOMES = {
+    "left": "left",
+    "l": "left",
+    "right": "right",
+    "r": "right",
+    "skip": "skip",
+    "skipped": "skip",
+    **dict.fromkeys((*_TIES, "no preference", "no difference", "indifferent"), "equal"),
+}
+# More votes than this under unknown words are an answer that the survey offered, and not slips.
+_MOST_UNKNOWN = 0.05
+_PLAIN = Wanted(AS_SAVED)
+
+
+def read_vote_file(path: Path, wanted: Wanted = _PLAIN, *, by_time: bool = True) -> pd.DataFrame:
+    return read_votes(read_vote_table(path, wanted), wanted, by_time=by_time)
+
+
+def read_vote_table(path: Path, wanted: Wanted = _PLAIN) -> Table:
     """A malformed line is one junk vote among many, and no reason to refuse the file."""
-    table = read_table(path, ragged=True)
-    first_row = table.columns
-    if len(first_row) == 3 and not table.find(*_OUTCOME) and first_row[2].lower() in _OUTCOME_WORDS:
-        return read_table(path, header=["left", "right", "winner"], ragged=True)
-    return table
+    return read_table(path, _header_if_absent(path, wanted), ragged=True, reading=wanted.reading)
 
 
-def read_votes(table: Table, *, unnamed: str = UNNAMED, by_time: bool = True) -> pd.DataFrame:
-    """Every row of `table` as VOTE_COLUMNS: by time where it gives times, else in file order."""
-    fix = "Votes need the columns left, right and winner."
-    left, right = (table.ids(table.require(*side, fix=fix)) for side in (LEFT, RIGHT))
-    winner = table.text(winner_column := table.require(*_OUTCOME, fix=fix))
-    named = _side_of(winner, left, right)
-    outcome = winner.str.lower().map(_OUTCOME_WORDS).astype("str").fillna(named)
-    # Of codes such as 1 and 2, a few would pass for the id of one of the vote's images.
-    if (unknown := outcome.isna() & winner.notna()).mean() > 0.5 and named.notna().any():
-        table.refuse(winner_column, unknown, "is not left, right, equal or the id of one of the two images.")
-    votes = pd.DataFrame({"left": left, "right": right, "outcome": outcome})
-    votes["dimension"] = _dimensions(table, unnamed)
+def _header_if_absent(path: Path, wanted: Wanted) -> list[str] | None:
+    """Names for the columns of a file whose first row is a vote like the rest."""
+    if path.suffix.lower() in (*PARQUET_SUFFIXES, *GIS_SUFFIXES, ".json"):
+        return None
+    top = TableFile(path, [], ragged=True).head
+    cells = {name: top.text(name) for name in top.columns}
+    if len(cells) < 3 or find_sides(Table(path, _named_by_first_row(top))):
+        return None
+    for winner, values in cells.items():
+        others = [name for name in cells if name != winner]
+        if not _mostly(_by_word(values, wanted.outcomes).notna()) and winner != top.columns[2]:
+            continue
+        # The two columns of images share their values, and a voter's column shares none.
+        sides = max(combinations(others, 2), key=lambda pair: cells[pair[0]].isin(cells[pair[1]]).sum())
+        understood = _outcomes(values, cells[sides[0]], cells[sides[1]], wanted.outcomes).notna()
+        if understood.iloc[0] and _mostly(understood):
+            roles = {sides[0]: "left", sides[1]: "right", winner: "winner"}
+            return [roles.get(name, name) for name in cells]
+    return None
 
+
+def _named_by_first_row(top: Table) -> pd.DataFrame:
+    return pd.DataFrame(columns=top.cells.iloc[0].dropna().drop_duplicates())
+
+
+def _mostly(found: pd.Series) -> bool:
+    return bool(found.mean() >= 0.5)
+
+
+def find_sides(table: Table) -> tuple[str, str] | None:
+    """The columns of the left and the right image."""
+    table = as_far_as_it_fits(table)
+    for left, right in [(_LEFT, _RIGHT), *(([a], [b]) for a, b in _LETTERED)]:
+        if (first := find_role(table, *left)) and (second := find_role(table, *right)):
+            return first, second
+    return None
+
+
+def holds_votes(table: Table) -> bool:
+    return bool(find_sides(table) or find_role(as_far_as_it_fits(table), *_LOSER))
+
+
+def read_votes(table: Table, wanted: Wanted = _PLAIN, *, by_time: bool = True) -> pd.DataFrame:
+    """Every vote as VOTE_COLUMNS and UNKNOWN_WORD: by time where the table gives times, else as listed."""
+    for role in ("left", "right", "loser"):
+        find_role(table, role)  # It refuses a column that was given and is not there.
+    if sides := find_sides(table):
+        winners = _winner_columns(table, sides, wanted.outcomes)
+    elif loser := find_role(table, *_LOSER):
+        # With its images as winner and loser, a table's `outcome` can only tell of ties.
+        winners = [table.require(*_CHOSEN)]
+        sides = winners[0], loser
+    else:
+        fix = "Votes need left, right and winner, or winner and loser: --columns left=COLUMN names one."
+        sides, winners = (table.require(*_LEFT, fix=fix), table.require(*_RIGHT, fix=fix)), []
+
+    parts = [_read_answers(table, sides, winner, wanted.outcomes) for winner in winners]
+    if len(parts) > 1:
+        asked = [
+            part.assign(dimension=dimension_name(name)) for part, name in zip(parts, winners, strict=True)
+        ]
+        votes = pd.concat(asked).sort_index(kind="stable")
+    else:
+        votes = _with_questions(table, parts[0], {*sides, *winners}, wanted)
     faults = {
-        # The table reader fills every cell of such a row with the whole line.
-        "malformed_row": (left == right) & (left == winner),
-        "missing_image_id": left.isna() | right.isna(),
-        "invalid_outcome": outcome.isna(),
         "unknown_question": votes["dimension"].isna(),
-        "image_against_itself": left == right,
+        "image_against_itself": votes["left"] == votes["right"],
     }
-    reason = pd.Series(None, index=votes.index, dtype="str")
-    for fault, found in faults.items():
-        reason = reason.mask(found & reason.isna(), fault)
-    votes = votes.mask(reason.notna(), axis=0).assign(file=table.path.name, row=votes.index, reason=reason)
+    votes["reason"] = _first_fault(faults, votes["reason"])
+    votes.loc[votes["reason"].notna().to_numpy(), ["left", "right", "dimension", "outcome"]] = None
+    votes = votes.assign(file=table.path.name, row=votes.index)
 
-    if by_time and (times := _times(table)) is not None:
+    if by_time and (times := read_times(table)) is not None:
         # Votes cast in the same instant are ordered by content, so that row order never matters.
         votes = votes.assign(time=times).sort_values(["time", "left", "right", "dimension", "outcome"])
-    return votes[list(VOTE_COLUMNS)].astype(VOTE_COLUMNS).reset_index(drop=True)
+    columns = VOTE_COLUMNS | {UNKNOWN_WORD: "str"}
+    return votes[list(columns)].astype(columns).reset_index(drop=True)
 
 
-def _side_of(winner: pd.Series, left: pd.Series, right: pd.Series) -> pd.Series:
-    """Some tables give the winner's id in place of its side."""
-    return (
-        pd.Series(None, index=winner.index, dtype="str")
-        .mask(winner == left, "left")
-        .mask(winner == right, "right")
+def _winner_columns(table: Table, sides: tuple[str, str], meanings: Mapping[str, str]) -> list[str]:
+    """The one named so; or else, as a form writes them, a column of sides for each question."""
+    if named := table.find(*_WINNER):
+        return [named]
+    first = Table(table.path, table.cells.head(1000))
+    left, right = (first.text(side) for side in sides)
+    found = [
+        name
+        for name in table.columns
+        if name not in sides and _mostly(_outcomes(first.text(name), left, right, meanings).notna())
+    ]
+    return found or [table.require(*_WINNER)]
+
+
+def _read_answers(
+    table: Table, sides: tuple[str, str], column: str, meanings: Mapping[str, str]
+) -> pd.DataFrame:
+    left, right, winner = table.ids(sides[0]), table.ids(sides[1]), table.text(column)
+    outcome = _outcomes(winner, left, right, meanings)
+    if [words(side)[-1].lower() for side in sides if words(side)] == ["a", "b"]:
+        outcome = outcome.fillna(winner.str.lower().map({"a": "left", "b": "right"}).astype("str"))
+    if column == sides[0] and (result := table.find("outcome", "result")):
+        outcome = outcome.mask((said := _by_word(table.text(result), meanings)).isin(["equal", "skip"]), said)
+    # The table reader fills every cell of such a row with the whole line.
+    malformed = (left == right) & (left == winner) & (left == table.text(table.columns[-1]))
+    if tied := table.find(*_TIED):
+        outcome = outcome.mask(_flags(table, tied, malformed).fillna(False), "equal")
+    faults = {
+        "malformed_row": malformed,
+        "marked_invalid": _marked_invalid(table, malformed),
+        "missing_image_id": left.isna() | right.isna(),
+        "skipped": outcome == "skip",
+        "invalid_outcome": outcome.isna(),
+    }
+    reason = _first_fault(faults, pd.Series(None, index=left.index, dtype="str"))
+    unknown = table.labels(column, MISSING_CLASS).where(reason == "invalid_outcome")
+    _refuse_unknown_words(table, column, unknown, answered=int(reason.isna().sum()) + unknown.count())
+    return pd.DataFrame(
+        {"left": left, "right": right, "outcome": outcome, "reason": reason, UNKNOWN_WORD: unknown}
     )
 
 
-def _dimensions(table: Table, unnamed: str) -> pd.Series | str:
-    if study := table.find("study_id"):
-        known = table.text(study).map(PLACE_PULSE_STUDIES)
-        if known.notna().any():
-            return known
-    if question := table.find(*_QUESTION, "study_id"):
-        wordings = table.labels(question)
-        names = {text: dimension_name(text) or None for text in wordings.dropna().unique()}
-        taken = [text for text, name in names.items() if name in RESERVED]
-        table.refuse(question, wordings.isin(taken), "is the name of another column. Reword the question.")
-        return wordings.map(names)
-    return unnamed
+def _first_fault(faults: dict[str, pd.Series], reason: pd.Series) -> pd.Series:
+    for fault, found in faults.items():
+        reason = reason.mask(found.to_numpy() & reason.isna().to_numpy(), fault)
+    return reason
 
 
-def _times(table: Table) -> pd.Series | None:
-    """Sortable times, from dates or from numbers such as Unix time."""
-    column = table.find("timestamp", "datetime", "day", "date")
-    if column is None:
-        return None
-    text = table.text(column)
-    if text.str.fullmatch(r"\d+(\.\d+)?").mean() > 0.5:
-        return pd.to_numeric(text, errors="coerce")
-    if column == table.find("day", "date") and (clock := table.find("time")):
-        text = text + " " + table.text(clock)
-    times = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True)
-    if times.count() > text.count() / 2:
-        return times
-    if (times := _local_times(table, column, text)) is None:
-        print(f"{table.path}: {column!r} does not hold dates, so votes are taken in file order.")
-    return times
+def _outcomes(winner: pd.Series, left: pd.Series, right: pd.Series, meanings: Mapping[str, str]) -> pd.Series:
+    """The user's words come first, since codes such as 1 and 2 may be ids too; then ids; then usual words."""
+    by_id = pd.Series(None, index=winner.index, dtype="str").mask(winner == left, "left")
+    by_id = by_id.mask(winner == right, "right")
+    return _by_word(winner, meanings, usual={}).fillna(by_id).fillna(_by_word(winner, {}))
 
 
-def _local_times(table: Table, column: str, text: pd.Series) -> pd.Series | None:
-    """Dates as a spreadsheet writes them, if the column shows whether the day or the month comes first."""
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        forms = {guess_datetime_format(t, first) for t in text.dropna().head(20) for first in (True, False)}
-    # No country writes the month first with points.
-    usable = sorted(form for form in forms if form and not form.startswith("%m."))
-    readings = [pd.to_datetime(text, format=form, errors="coerce", utc=True) for form in usable]
-    most = max((times.count() for times in readings), default=0)
-    if most <= text.count() / 2:
-        return None
-    best, *others = (times for times in readings if times.count() == most)
-    if any(not best.rank().equals(other.rank()) for other in others):
-        cause = (
-            "could have its day or its month first. Write times like 2014-07-23 17:52, or delete the column."
+def _by_word(
+    values: pd.Series, meanings: Mapping[str, str], usual: Mapping[str, str] = _OUTCOMES
+) -> pd.Series:
+    own = {_word_key(word): outcome for word, outcome in meanings.items()}
+    found = {}
+    for text in values.dropna().unique() if own or usual else ():
+        key = _word_key(text)
+        bare = " ".join(word for word in key.split() if word not in _FILLERS)
+        found[text] = own.get(key) or usual.get(key) or usual.get(bare)
+    return values.map(found).astype("str")
+
+
+def _word_key(text: str) -> str:
+    """Words whatever their case and punctuation. A sign or a symbol stays, so that -1 is not 1."""
+    has_letters = any(letter.isalpha() for letter in text)
+    return " ".join(words(text)).casefold() if has_letters else text.strip().removesuffix(".0")
+
+
+def _refuse_unknown_words(table: Table, column: str, unknown: pd.Series, answered: int) -> None:
+    counts = unknown.value_counts()
+    # Of codes such as 1 and 2, a few pass for the id of one of the vote's images.
+    if counts[counts > 1].sum() > _MOST_UNKNOWN * answered or counts.sum() > answered / 2:
+        word = str(counts.index[0])
+        others = ", ".join(repr(other[:30]) for other in counts.index[1:5])
+        table.refuse(
+            column,
+            unknown == word,
+            "is not left, right, equal or the id of one of the two images"
+            + (f", and nor is {others}" if others else "")
+            + f". {counts.sum() / answered:.0%} of the votes would be lost. Say whether it is left, right, "
+            f"equal or skip, as in --outcomes {shlex.quote('equal=' + word[:80])}.",
         )
-        table.refuse(column, best.notna() & (best != others[-1]), cause)
-    return best
+
+
+def _flags(table: Table, column: str, malformed: pd.Series, remedy: str = "") -> pd.Series:
+    text = table.labels(column).str.lower().str.removesuffix(".0").mask(malformed)
+    table.refuse(
+        column, text.notna() & ~text.isin(_FLAGS), f"is neither true nor false. Write one of those{remedy}."
+    )
+    return text.map(_FLAGS).astype("boolean")
+
+
+def _marked_invalid(table: Table, malformed: pd.Series) -> pd.Series:
+    if column := find_role(table, *_VALID, *_INVALID):
+        flags = _flags(table, column, malformed, f", or give --columns valid={NO_COLUMN}")
+        marks_the_bad = normal_name(column) in map(normal_name, _INVALID)
+        return (
+            (flags == (marks_the_bad and not given_column(table.reading, "valid"))).fillna(False).astype(bool)
+        )
+    return pd.Series(False, index=malformed.index)
+
+
+def _with_questions(table: Table, votes: pd.DataFrame, taken: set[str], wanted: Wanted) -> pd.DataFrame:
+    usable = votes[votes["reason"].isna()]
+    lead = usable["outcome"].map({"left": 1.0, "equal": 0.0, "right": -1.0})
+    codes = pd.factorize(pd.concat([usable["left"], usable["right"]]))[0].reshape(2, -1)
+    answers = pd.DataFrame(
+        {"image": codes.ravel(), "rival": codes[::-1].ravel(), "value": pd.concat([lead, -lead])}
+    )
+    whole = Table(table.path, table.cells[votes["reason"] != "malformed_row"], reading=table.reading)
+    questions = read_questions(whole, answers, taken, wanted.dimensions)
+    return votes.assign(dimension=wanted.unnamed if questions is None else questions).astype(
+        {"dimension": "str"}
+    )

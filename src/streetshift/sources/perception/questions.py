@@ -1,0 +1,171 @@
+"""Which question each row of votes or ratings answers. Answers to two questions must never be pooled."""
+
+import shlex
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+from scipy.special import fdtrc
+
+from streetshift.sources.names import words
+from streetshift.sources.perception.collection import RESERVED
+from streetshift.sources.perception.dimensions import PLACE_PULSE_STUDIES, USUAL_DIMENSIONS, dimension_name
+from streetshift.sources.perception.survey import (
+    CIRCUMSTANCE_WORDS,
+    NO_COLUMN,
+    NUMBERING_WORDS,
+    find_rater,
+    given_column,
+    is_ruled_out,
+    plain_words,
+)
+from streetshift.sources.roles import SPELLINGS
+from streetshift.sources.tables import Table
+
+_QUESTION = ("dimension", "category", "question", "study_question", "study_id")
+_QUESTION_WORDS = {
+    *("question", "dimension", "attribute", "criterion", "criteria", "aspect", "perception", "indicator"),
+    *("construct", "prompt", "topic", "variable", "measure", "metric", "trait"),
+}
+_NOT_A_QUESTION = CIRCUMSTANCE_WORDS | {*SPELLINGS, "country", "place", "left", "right", "winner", "loser"}
+_MOST_QUESTIONS = 20
+_FEWEST_REPEATS = 10
+# Groups of people who answer one question agree on photos more closely than this, once noise is allowed for.
+_LEAST_CORRELATION = 0.75
+_CHANCE = 1e-4
+
+
+def read_questions(
+    table: Table, answers: pd.DataFrame, taken: Collection[str | None], expected: Collection[str]
+) -> pd.Series | None:
+    """Each row's dimension, or None if the table does not say what was asked.
+
+    `answers` has `image`, `rival` and `value`, by row of the table. A vote gives one for each of its images;
+    a rating has its own row for a rival. `expected` are the dimensions that the user has named.
+    """
+    if is_ruled_out(table, "dimension"):
+        return None
+    if given_column(table.reading, "dimension"):
+        return _dimensions(table, table.require("dimension"))
+    if (study := table.find("study_id")) and table.text(study).isin(PLACE_PULSE_STUDIES).any():
+        return _dimensions(table, study)
+
+    named = table.find(*_QUESTION)
+    named = None if named in taken else named
+    candidates = _with_few_values(table, [name for name in table.columns if name not in taken])
+    known = {*USUAL_DIMENSIONS, *expected}
+    plain = [name for name, values in candidates.items() if _are_dimensions(values, known)]
+    if named and (named in plain or (not plain and table.labels(named).nunique() > 1)):
+        return _dimensions(table, named)
+    if several := [name for name in plain if candidates[name].nunique() > 1]:
+        return _dimensions(table, several[0])
+
+    for column, values in candidates.items():
+        if values.nunique() > 1 and _is_the_question(table, column, values, answers, known):
+            return _dimensions(table, column)
+    return _dimensions(table, only) if (only := named or next(iter(plain), None)) else None
+
+
+def _dimensions(table: Table, column: str) -> pd.Series:
+    wordings = table.labels(column)
+    if wordings.isin(PLACE_PULSE_STUDIES).any():
+        return wordings.map(PLACE_PULSE_STUDIES)
+    names = {text: dimension_name(text) or None for text in wordings.dropna().unique()}
+    taken = [text for text, name in names.items() if name in RESERVED]
+    table.refuse(column, wordings.isin(taken), "is the name of another column. Reword the question.")
+    return wordings.map(names)
+
+
+def _with_few_values(table: Table, columns: list[str]) -> dict[str, pd.Series]:
+    """Those of `columns` that could list a survey's questions. The first rows rule most of them out."""
+    first = Table(table.path, table.cells.head(1000))
+    labels = {name: table.labels(name) for name in columns if first.labels(name).nunique() <= _MOST_QUESTIONS}
+    return {
+        name: values
+        for name, values in labels.items()
+        if values.nunique() <= _MOST_QUESTIONS and values.count() > len(values) / 2
+    }
+
+
+def _are_dimensions(values: pd.Series, known: set[str]) -> bool:
+    names = {dimension_name(text) for text in values.dropna().unique()}
+    return names <= known or len(names & known) > 1
+
+
+def _is_the_question(
+    table: Table, column: str, values: pd.Series, answers: pd.DataFrame, known: set[str]
+) -> bool:
+    """True if its name or wording says so. If only the answers suggest it, the user is asked."""
+    name, wordings = set(plain_words(column)), values.dropna().unique()
+    if all(text.endswith(("?", "\uff1f", "\u061f")) for text in wordings):
+        return True
+    if name & _NOT_A_QUESTION or any(CIRCUMSTANCE_WORDS.issuperset(plain_words(t) or "?") for t in wordings):
+        return False
+    answers = answers.join(values.rename("group")).dropna()
+    if _follows_from_the_photos(answers) and not name <= _QUESTION_WORDS:
+        return False
+    if len({dimension_name(word) for text in wordings for word in words(text)} & known) > 1:
+        return True
+    if name & _QUESTION_WORDS and not name & {*NUMBERING_WORDS, "index"}:
+        return True
+    if name & _QUESTION_WORDS and "id" in name:
+        _ask(table, column, values, "may be another question than")
+    if _are_asked_again(table, answers):
+        _ask(table, column, values, "has the same people answer again on the same photos as")
+    if _disagree(answers):
+        _ask(table, column, values, "has answers that rank the photos otherwise than those under")
+    return False
+
+
+def _ask(table: Table, column: str, values: pd.Series, cause: str) -> None:
+    first = values.dropna().iloc[0]
+    table.refuse(
+        column,
+        values.notna() & (values != first),
+        f"{cause} {first!r}. If this column is the question, give --columns "
+        f"{shlex.quote(f'dimension={column}')}; to pool the answers, --columns dimension={NO_COLUMN}.",
+    )
+
+
+def _follows_from_the_photos(answers: pd.DataFrame) -> bool:
+    """As the city of a pair does, or its number in a questionnaire."""
+    for keys in (["image"], ["image", "rival"]):
+        groups = answers.groupby(keys)["group"].nunique()
+        if len(answers) - len(groups) >= max(_FEWEST_REPEATS, len(answers) / 3) and (groups == 1).all():
+            return True
+    return False
+
+
+def _are_asked_again(table: Table, answers: pd.DataFrame) -> bool:
+    """Whether most people judged the same photos more than once, and just once in each group."""
+    if not (rater := find_rater(table)):
+        return False
+    asked = answers.join(table.text(rater).rename("rater"))
+    keys = ["rater", "image", *(["rival"] if answers.index.has_duplicates else [])]
+    again = asked.duplicated(keys, keep=False).mean()
+    return bool(again > 0.5 and asked.duplicated([*keys, "group"], keep=False).mean() < again / 4)
+
+
+def _disagree(answers: pd.DataFrame) -> bool:
+    """Whether the groups rank the photos differently, by more than chance and by more than tastes do."""
+    # Votes on one pair are alike whatever was asked, so together they count once.
+    values = answers.groupby(["group", "image", "rival"])["value"].mean()
+    values -= values.groupby("group").transform("mean")
+    cells = pd.DataFrame({"n": 1.0, "sum": values, "squares": values**2}).groupby(["image", "group"]).sum()
+    n, total, squares = (cells[name].unstack(fill_value=0.0).to_numpy() for name in cells)
+
+    # An analysis of variance of the groups, nested within the photos.
+    explained = (total**2 / np.maximum(n, 1)).sum()
+    between, within = explained - (total.sum(1) ** 2 / n.sum(1)).sum(), squares.sum() - explained
+    free_between, free_within = len(cells) - len(n), n.sum() - len(cells)
+    if min(free_between, free_within) < 1:
+        return False
+    ratio = between / free_between / max(within / free_within, 1e-12)
+    if fdtrc(free_between, free_within, max(ratio, 0)) > _CHANCE:
+        return False
+
+    # The mean product of two different answers on a photo is a variance or covariance free of their noise.
+    variances = np.maximum((total**2 - squares).sum(0) / np.maximum((n * (n - 1)).sum(0), 1), 0)
+    across = ~np.eye(n.shape[1], dtype=bool)
+    if_agreed = (n.T @ n) * np.sqrt(np.outer(variances, variances))
+    return bool((total.T @ total)[across].sum() < _LEAST_CORRELATION * if_agreed[across].sum())

@@ -1,0 +1,197 @@
+"""Scores in a table with one row a photo, one row a rating, or one column a rater."""
+
+import re
+from collections.abc import Collection
+from typing import NamedTuple
+
+import pandas as pd
+
+from streetshift.errors import UserError
+from streetshift.sources.names import name_words
+from streetshift.sources.perception.collection import RESERVED, Wanted, read_long_scores, read_score
+from streetshift.sources.perception.dimensions import USUAL_DIMENSIONS, dimension_name, sd_column
+from streetshift.sources.perception.questions import read_questions
+from streetshift.sources.perception.survey import (
+    CIRCUMSTANCE_WORDS,
+    NUMBERING_WORDS,
+    RATER_WORDS,
+    VOTE_ROLES,
+    find_rater,
+    names_a_rater,
+    plain_words,
+)
+from streetshift.sources.ranges import usual_scale
+from streetshift.sources.roles import ROLES, counts_rows, describes_the_record, find_place
+from streetshift.sources.tables import Table
+
+_ONE_RATERS = re.compile(rf"(?:^|_)(?:{'|'.join(sorted(RATER_WORDS))})_?(?:\d+|[a-z](?<=_.))(?=_|$)")
+# Among ratings, so many ties would have come about by chance.
+_TELLING_TIES = 5
+
+
+class Scores(NamedTuple):
+    # By photo: each dimension, and its `_sd` if that is known.
+    table: pd.DataFrame
+    # The lowest and highest rating of each dimension that is a mean.
+    extremes: dict[str, tuple[float, float]]
+
+
+def read_scores(
+    table: Table, ids: pd.Series, key: str, taken: Collection[str | None], wanted: Wanted
+) -> Scores:
+    """`ids` is each row's photo, from the column `key`. Several ratings give their mean and their spread."""
+    free = [name for name in table.columns if name not in {key, *taken}]
+    repeats = not ids.is_unique
+    rater = _find_rater(table, ids, free) if repeats else None
+    named = _named_columns(table, free, wanted)
+    place = find_place(table, {key, *taken})
+    columns = {
+        column: name
+        for column, name in named.items()
+        if _looks_like_score(table, column, name, place)
+        and not (repeats and _is_of_the_rater(table, column, name, rater))
+    }
+    ratings = None
+    if repeats and len(columns) == 1:
+        ratings = _by_question(table, ids, next(iter(columns)), {key, rater, *taken}, wanted)
+    if ratings is None:
+        if wanted.dimensions:
+            columns = named
+        ratings = [
+            (name, read_score(table, column, name))
+            for column, name in columns.items()
+            if wanted.includes(name)
+        ]
+        _refuse_taken_names(table, {c: name for c, name in columns.items() if wanted.includes(name)})
+        if repeats and ratings:
+            _refuse_mere_repeats(table, ids, key, rater, pd.concat([v for _, v in ratings], axis=1))
+
+    scores, extremes = pd.DataFrame(index=pd.Index(ids.unique())), {}
+    for name in dict(ratings):
+        given = pd.concat(values.set_axis(ids[values.index]) for other, values in ratings if other == name)
+        if given.dropna().index.is_unique:
+            scores[name] = given.dropna()
+            column = next((column for column in columns if columns[column] == name), name)
+            if not repeats and (spread := table.find(sd_column(column), sd_column(name))):
+                sd = table.numbers(spread).where(ids.map(scores[name]).notna())
+                table.refuse(spread, sd < 0, "is negative, so not a standard deviation.")
+                scores[sd_column(name)] = sd.set_axis(ids)
+        else:
+            # In order, so that the order of rows changes no bit of a sum.
+            by_photo = given.sort_values().groupby(level=0)
+            scores[name], scores[sd_column(name)] = by_photo.mean(), by_photo.std()
+            extremes[name] = float(given.min()), float(given.max())
+    return Scores(scores, extremes)
+
+
+def _named_columns(table: Table, columns: list[str], wanted: Wanted) -> dict[str, str]:
+    """Each column's dimension. `safe_rater1` and `safe_rater2` share theirs."""
+    names = {column: dimension_name(column) for column in columns}
+    shared = pd.Series({c: _ONE_RATERS.sub("", n) for c, n in names.items() if _ONE_RATERS.search(n)})
+    for column, rest in shared[shared.duplicated(keep=False)].items():
+        if not wanted.dimensions or names[str(column)] not in wanted.dimensions:
+            names[str(column)] = dimension_name(rest) or wanted.unnamed
+    for role, given in table.reading.columns.items():
+        if given and dimension_name(role) not in (*ROLES, *VOTE_ROLES):
+            name = dimension_name(role)
+            names = {c: other for c, other in names.items() if other != name} | {table.require(role): name}
+    return names
+
+
+def _refuse_taken_names(table: Table, columns: dict[str, str]) -> None:
+    seen = set(RESERVED)
+    for column, name in columns.items():
+        if name in seen and not _ONE_RATERS.search(dimension_name(column)):
+            raise UserError(f"{table.path}: the name {name!r} is taken, so rename the column {column!r}.")
+        seen.add(name)
+
+
+def _looks_like_score(table: Table, column: str, name: str, place: str | None) -> bool:
+    if not name or name in RESERVED or not table.looks_numeric(column):
+        return False
+    if name != dimension_name(column):
+        return True
+    *before, last = name_words(column)
+    return not (
+        last in {"sd", "votes", *NUMBERING_WORDS}
+        or describes_the_record(column)
+        or names_a_rater(column)
+        or (column == place and not before)
+        or (name not in USUAL_DIMENSIONS and counts_rows(table, column))
+    )
+
+
+def _find_rater(table: Table, ids: pd.Series, columns: list[str]) -> str | None:
+    """By its name, or else as the column whose values recur, but never for one photo."""
+    if named := find_rater(table):
+        return named
+    for column in columns:
+        values = table.labels(column)
+        if values.hasnans or values.is_unique or dimension_name(column) in USUAL_DIMENSIONS:
+            continue
+        if not table.looks_numeric(column):
+            is_question = {dimension_name(text) for text in values.unique()} & {*USUAL_DIMENSIONS}
+            if _ties(values, ids) == 0 and not is_question and not describes_the_record(column):
+                return column
+        elif _is_a_numbering(table, column, ids):
+            return column
+    return None
+
+
+def _ties(values: pd.Series, groups: pd.Series | int) -> float:
+    """The pairs of rows that share both their value and their group."""
+    sizes = pd.DataFrame({"value": values, "group": groups}).value_counts()
+    return float((sizes * (sizes - 1)).sum() / 2)
+
+
+def _is_a_numbering(table: Table, column: str, groups: pd.Series) -> bool:
+    """Whether whole numbers avoid each other within groups, as ratings would not."""
+    values = table.text(column)
+    if not values.str.fullmatch(r"\d+").all() or _ties(values, groups):
+        return False
+    by_chance = _ties(groups, 0) * _ties(values, 0) / (len(values) * (len(values) - 1) / 2)
+    return by_chance > _TELLING_TIES or (by_chance > 0 and usual_scale(values.astype(float)) is None)
+
+
+def _is_of_the_rater(table: Table, column: str, name: str, rater: str | None) -> bool:
+    """Such as the rater's number or age, or the place of a photo in their session."""
+    if name in USUAL_DIMENSIONS or name != dimension_name(column):
+        return False
+    if column == rater or CIRCUMSTANCE_WORDS.issuperset(plain_words(column)[-1:] or "?"):
+        return True
+    if rater is None:
+        return False
+    values, raters = table.text(column), table.text(rater)
+    is_constant = values.groupby(raters).nunique().max() == 1 and raters.duplicated().sum() > _TELLING_TIES
+    return bool(is_constant or _is_a_numbering(table, column, raters))
+
+
+def _by_question(
+    table: Table, ids: pd.Series, column: str, taken: set[str | None], wanted: Wanted
+) -> list[tuple[str, pd.Series]] | None:
+    """The ratings of a table that has them all in one column, and their question in another."""
+    if dimension_name(column) in USUAL_DIMENSIONS:
+        return None
+    # Such as the photo's `category`.
+    of_the_photo = [
+        name
+        for name in table.columns
+        if (values := table.text(name)).groupby(ids).nunique().max() == 1 < values.nunique()
+    ]
+    answers = pd.DataFrame({"image": ids, "rival": ids.index, "value": table.numbers(column)}).dropna()
+    questions = read_questions(table, answers, {column, *taken, *of_the_photo}, wanted.dimensions)
+    if questions is None:
+        return None
+    ratings = read_long_scores(table, column, questions)
+    return [(str(name), values) for name, values in ratings.groupby(questions)]
+
+
+def _refuse_mere_repeats(
+    table: Table, ids: pd.Series, key: str, rater: str | None, ratings: pd.DataFrame
+) -> None:
+    """Without a rater, ids are taken to repeat on purpose only if most do, and with other scores."""
+    differ = (ratings.groupby(ids).nunique() > 1).any(axis=None)
+    if rater is None or _ties(table.text(rater), ids) == _ties(ids, 0):
+        on_purpose = differ and ids.duplicated(keep=False).mean() > 0.5
+        cause = "is the id of an earlier row too. If each row is a rating, give --columns rater=COLUMN."
+        table.refuse(key, ids.duplicated() & (not on_purpose), cause)
