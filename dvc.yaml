@@ -289,10 +289,19 @@ stages:
         - .streetshift/code/lifelong_embed
       params:
         - lifelong.backbone
+        - lifelong.methods
+        - lifelong.method.resnet50.backbone.name
+        - lifelong.method.swin_b.backbone.name
+        - lifelong.method.dualprompt.backbone.name
         - compute.device
         - compute.precision
       outs:
         - data/tokens/lifelong.json
+        # Links to the files of backbones in folders, so that new weights there rerun this stage.
+        # Without `persist`, DVC's run cache would put copies of the old weights in their place.
+        - .streetshift/backbones:
+            cache: false
+            persist: true
 
   lifelong_fit:
     matrix:
@@ -303,6 +312,7 @@ stages:
       - data/prepared/lifelong
       - metrics/gates/lifelong.json
       - data/tokens/lifelong.json
+      - .streetshift/backbones/${item.method}
       - .streetshift/code/lifelong_fit
     params:
       - lifelong.seeds

@@ -1,19 +1,24 @@
 """`dvc repro` of a tiny lifelong study, killed twice, and then with a photo changed."""
 
 import shutil
+from contextlib import chdir
 from pathlib import Path
 
 import pandas as pd
 import pytest
-from commands import Terminal, finished_units, outputs
+from commands import Terminal, finished_units, outputs, stages_run
 from lifelong_data.support import street, write_manifest, write_photo
-from projects import TINY_LIFELONG, make_project, run_stages, tiny_backbone
+from projects import TINY_LIFELONG, change_settings, make_project, run_stages, tiny_backbone
+from safetensors.numpy import load_file, save_file
 
 from streetshift.errors import UserError
+from streetshift.lifelong.backbones.locate import locate
 from streetshift.project.create import create_project
+from streetshift.project.fingerprints import write_fingerprints
+from streetshift.project.repository import changed_stages
 from streetshift.project.request import Request
 from streetshift.project.snapshots import ingest_data
-from streetshift.runtime.files import WORK
+from streetshift.runtime.files import WORK, read_json
 from streetshift.runtime.hashing import file_sha256
 
 SETTINGS = TINY_LIFELONG | {"lifelong.backbone.name": "../tiny-backbone"}
@@ -73,6 +78,43 @@ def test_a_run_goes_on_from_the_last_batch_and_city_and_sees_a_changed_photo(pho
         changed
     ]
     assert terminal.recorded("contacts") == []
+
+
+def test_new_weights_in_a_folder_rerun_the_fits_that_use_them_and_no_others(photos, tmp_path):
+    shared = tiny_backbone(tmp_path / "tiny-backbone")
+    own = shutil.copytree(shared, tmp_path / "own-backbone")
+    project, terminal = create("project", photos, link=True), Terminal(tmp_path / "home")
+    options = {"backbone": {"name": str(own), "side": 28}, "epochs": 1, "city_blocks": [2]}
+    settings = {f"lifelong.method.dualprompt.{name}": value for name, value in options.items()}
+    change_settings(project, settings | {"lifelong.methods": ["probe", "dualprompt"]})
+
+    stages = ("lifelong_embed", "lifelong_fit")
+
+    def retrain(folder):
+        weights = load_file(path := folder / "model.safetensors")
+        save_file({name: 2 * values for name, values in weights.items()}, path)
+
+    def fitted_on(method):
+        model = read_json(project / f"models/lifelong/methods/{method}/model.json")
+        return model["description"]["backbone_fingerprint"]
+
+    with chdir(project):
+        write_fingerprints()
+        run_stages(
+            project, "rate", "prepare", "gate", "embed", "fit probe", "fit dualprompt", study="lifelong"
+        )
+        terminal.run(f"dvc commit --force {' '.join(stages)}", project)
+        before = fitted_on("probe")
+        assert changed_stages(*stages) == []
+        retrain(own)
+        printed = terminal.run(f"dvc repro --single-item {' '.join(stages)}", project)
+        assert stages_run(printed) == ["lifelong_embed@main", "lifelong_fit@main-dualprompt"]
+        assert fitted_on("probe") == before != fitted_on("dualprompt") and changed_stages(*stages) == []
+        retrain(shared)
+        assert changed_stages(*stages) == ["lifelong_embed@main"]
+        locate.cache_clear()
+        run_stages(project, "embed", study="lifelong")
+        assert "lifelong_fit@main-probe" in changed_stages(*stages)
 
 
 def test_a_changed_photo_reaches_a_snapshot_by_ingest(photos, tmp_path, monkeypatch):

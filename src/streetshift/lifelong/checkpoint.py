@@ -11,7 +11,8 @@ from pydantic import ValidationError
 from torch import Tensor
 
 from streetshift.errors import UserError
-from streetshift.lifelong.backbones.locate import FILES, locate
+from streetshift.lifelong.backbones.hub import FILES, repository_of
+from streetshift.lifelong.backbones.locate import find_again, locate
 from streetshift.lifelong.examples import Examples, Photo
 from streetshift.lifelong.methods.base import Learner, Recipe
 from streetshift.lifelong.methods.registry import METHODS
@@ -40,13 +41,15 @@ def save_learner(folder: Path, learner: Learner[Any], facts: Mapping[str, Any], 
     recipe = learner.recipe
     pretrained = locate(recipe.backbone.name)
     carried = standalone and not pretrained.on_hub
+    name = repository_of(recipe.backbone.name) if pretrained.on_hub else recipe.backbone.name
     description = {
         **facts,
         "method": recipe.method,
         "is_reference": learner.is_reference,
         "cities": learner.cities,
         "trained_parameters": learner.trained_parameters(),
-        "backbone": recipe.backbone.model_dump() | ({"name": _OWN_BACKBONE} if carried else {}),
+        "backbone": recipe.backbone.model_dump() | {"name": _OWN_BACKBONE if carried else name},
+        "backbone_revision": pretrained.revision,
         "backbone_fingerprint": pretrained.fingerprint,
         "training": recipe.training.model_dump(),
         "options": recipe.options.model_dump(),
@@ -67,10 +70,8 @@ def load_learner(folder: Path, cached: Mapping[str, Photo] | None = None) -> Lea
     """`cached` supplies the buffer's photos, by SHA-256, for a checkpoint that is not standalone."""
     description, arrays = load_model(folder, KIND)
     groups, recipe = grouped(arrays), _recipe(description, folder)
-    if cached is None and recipe.backbone.name == _OWN_BACKBONE:
-        recipe = _with_own_backbone(recipe, folder)
-    if locate(recipe.backbone.name).fingerprint != description["backbone_fingerprint"]:
-        raise UserError(f"{folder} was trained on other weights than {recipe.backbone.name} now holds.")
+    backbone = recipe.backbone.model_copy(update={"name": _backbone_of(description, folder, cached is None)})
+    recipe = replace(recipe, backbone=backbone)
     learner = METHODS[recipe.method](recipe, dimensions=groups["rehearsal"]["labels"].shape[1])
     for city in description["cities"]:
         learner.add_city(city)
@@ -123,10 +124,25 @@ def _recipe(description: Mapping[str, Any], folder: Path) -> Recipe[Any]:
     )
 
 
-def _with_own_backbone(recipe: Recipe[Any], folder: Path) -> Recipe[Any]:
-    if not (own := folder / _OWN_BACKBONE).is_dir():
-        raise UserError(f"{folder} is damaged: its backbone folder is missing. Copy it again, whole.")
-    return replace(recipe, backbone=recipe.backbone.model_copy(update={"name": str(own.absolute())}))
+def _backbone_of(description: Mapping[str, Any], folder: Path, standalone: bool) -> str:
+    """A name for the weights that the model was trained on, whatever has become of their own name."""
+    name, fingerprint = description["backbone"]["name"], description["backbone_fingerprint"]
+    if standalone and name == _OWN_BACKBONE:
+        if not (own := (folder / name).absolute()).is_dir():
+            raise UserError(f"{folder} is damaged: its backbone folder is missing. Copy it again, whole.")
+        if not locate(str(own)).has_fingerprint(fingerprint):
+            raise UserError(f"{folder} is damaged: its backbone folder has changed. Copy it again, whole.")
+        return str(own)
+    # Version 1 did not record it.
+    revision = description.get("backbone_revision")
+    if found := find_again(name, revision, fingerprint):
+        return found
+    download = f"hf download {name} {' '.join(FILES)} --revision {revision or 'COMMIT'}"
+    which = "" if revision else ", with the last COMMIT in its history from before the model was made"
+    remedy = "Put them back" if Path(name).is_dir() else f"Fetch them with `{download}`{which}"
+    raise UserError(
+        f"{folder} was trained on other weights than {name} now holds. {remedy}, or fit it again."
+    )
 
 
 def _outdated(folder: Path, cause: str) -> UserError:

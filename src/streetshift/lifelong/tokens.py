@@ -17,9 +17,9 @@ from streetshift.runtime.environment import cache_root
 from streetshift.runtime.files import remove_drafts
 from streetshift.runtime.hashing import digest
 
-# Raise this whenever a change to views.py or backbones/ alters what is cached. Hashing that code
-# instead would throw away hours of embedding over a renamed variable.
-_CONTENT_VERSION = 3
+# Raise this whenever a change to photos.py, views.py or backbones/ alters what is cached. Hashing that
+# code instead would throw away hours of embedding over a renamed variable.
+_CONTENT_VERSION = 4
 
 
 @dataclass(frozen=True)
