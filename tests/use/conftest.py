@@ -1,8 +1,10 @@
 from contextlib import chdir
 
+import numpy as np
 import pandas as pd
 import pytest
-from projects import TINY_TRANSFER, make_project, run_stages
+from projects import TINY_TRANSFER, make_project, run_stages, tiny_backbone
+from use.survey import rated_streets, train
 
 
 @pytest.fixture(scope="session")
@@ -42,3 +44,22 @@ def city(prepared):
         .dropna(subset=["green_view", "typology"])
         .reset_index(drop=True)
     )
+
+
+@pytest.fixture(scope="session")
+def rated_photos(tmp_path_factory):
+    root = tmp_path_factory.mktemp("survey")
+    return rated_streets(root, range(150), np.repeat(list("ABC"), 50)), tiny_backbone(root / "backbone")
+
+
+@pytest.fixture(scope="module")
+def survey(rated_photos):
+    """Three cities' rated photos, and a backbone."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("STREETSHIFT_CACHE", str(rated_photos[1].with_name("cache")))
+        yield rated_photos
+
+
+@pytest.fixture(scope="module")
+def photo_model(survey, tmp_path_factory):
+    return train(tmp_path_factory.mktemp("project"), survey, "analytic", list("ABC"))

@@ -1,76 +1,30 @@
-"""score and absorb, with a tiny backbone of random weights."""
+"""score, with a tiny backbone of random weights."""
 
 import os
 import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import chdir
-from importlib import import_module
-from pathlib import Path
 from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
 import pytest
-from PIL import ExifTags, Image, TiffImagePlugin, TiffTags
-from projects import make_project, tiny_backbone
+from PIL import ExifTags, Image, ImageEnhance, TiffImagePlugin, TiffTags
+from use.survey import ONE_WORKER, street, train
 
 from streetshift.errors import UserError
-from streetshift.lifelong.deployed import Deployed
+from streetshift.evaluation.applicability import Applicability
 from streetshift.lifelong.embedding import Embedder
-from streetshift.settings.compute import Compute
+from streetshift.lifelong.exposure import is_legible
+from streetshift.sources.photos import open_photo
 from streetshift.use import score as scoring
-from streetshift.use.absorb import absorb
 from streetshift.use.score import score
 
-ONE_WORKER = Compute(device="cpu", precision="float32", workers=1)
 
-
-@pytest.fixture(scope="module")
-def survey(tmp_path_factory):
-    """Three cities of noisy photos that look safer the brighter they are."""
-    root, generator = tmp_path_factory.mktemp("survey"), np.random.default_rng(0)
-    # Cities stream by their lowest id, as text.
-    ids = [f"{number:03}" for number in range(150)]
-    rows = pd.DataFrame(
-        {"image_id": ids, "city": np.repeat(list("ABC"), 50), "safe": generator.uniform(1, 9, 150)}
-    )
-    rows = rows.assign(path=[f"{root}/{n}.png" for n in range(150)], lively=rows["safe"][::-1].to_numpy())
-    for row in rows.itertuples():
-        Image.fromarray(generator.normal(25 * row.safe, 5, (28, 42, 3)).clip(0, 255).astype("uint8")).save(
-            row.path
-        )
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("STREETSHIFT_CACHE", str(root / "cache"))
-        yield rows, tiny_backbone(root / "backbone")
-
-
-def train(root, survey, method, cities, compute=ONE_WORKER):
-    rows, backbone = survey
-    settings = {
-        "compute": compute.model_dump(),
-        "photos.source": "manifest.csv",
-        "photos.bounds": {"safe": [0, 10], "lively": [0, 10]},
-        "photos.indicator": None,
-        "lifelong.methods": [method],
-        "lifelong.seeds": 1,
-        "lifelong.backbone": {"name": str(backbone), "side": 42},
-        "lifelong.training.epochs": 2,
-        "lifelong.training.buffer.size": 30,
-        "lifelong.method.hvsp_ll.anchors": {"macro": 2, "meso": 3, "micro": 4},
-        "lifelong.method.analytic.mirror": True,
-    }
-    with chdir(make_project(root, settings)):
-        rows[rows["city"].isin(cities)].to_csv("manifest.csv", index=False)
-        for stage, *arguments in (["rate"], ["prepare"], ["gate"], ["fit", method], ["score"], ["select"]):
-            import_module(f"streetshift.lifelong.stages.{stage}").run(*arguments)
-    return root / "models/lifelong/best"
-
-
-@pytest.fixture(scope="module")
-def model(survey, tmp_path_factory):
-    return train(tmp_path_factory.mktemp("project"), survey, "analytic", list("ABC"))
+@pytest.fixture
+def model(photo_model):
+    return photo_model
 
 
 def test_scores_equal_the_pipelines_on_the_labels_scale_with_the_coverage_in_the_metrics(survey, model):
@@ -206,76 +160,44 @@ def test_a_folder_of_bad_files_is_an_error(model, tmp_path):
         score(tmp_path, model, ONE_WORKER)
 
 
-@pytest.mark.parametrize(("method", "precision"), [("hvsp_ll", "bfloat16"), ("analytic", "float32")])
-def test_absorbing_city_by_city_equals_running_the_stream(survey, method, precision, tmp_path, monkeypatch):
-    rows, compute = survey[0], ONE_WORKER.model_copy(update={"precision": precision})
-    streamed = train(tmp_path / "whole", survey, method, list("ABC"), compute)
-    first = shutil.copytree(train(tmp_path / "first", survey, method, ["A"], compute), tmp_path / "a")
-    shutil.rmtree(tmp_path / "first")
-    monkeypatch.setenv("STREETSHIFT_CACHE", str(tmp_path / "empty-cache"))
-    monkeypatch.chdir(tmp_path)
-
-    rows[rows["city"] == "B"].to_csv("b.csv", index=False)
-    absorb(Path("b.csv"), first, Path("ab"), compute)
-    table = absorb(rows[rows["city"] == "C"], Path("ab"), Path("abc"), compute)
-    absorb(rows[rows["city"] != "A"], first, Path("at-once"), compute)
-
-    for taught in ("abc", "at-once"):
-        assert (
-            Path(taught, "weights.safetensors").read_bytes()
-            == (streamed / "weights.safetensors").read_bytes()
-        )
-    assert table["city"].tolist() == ["A", "B", "C"] and table[["before", "after"]].notna().all(axis=None)
-    pd.testing.assert_frame_equal(
-        *(score(rows[:5], m, compute).scores for m in (streamed, Path("abc"))), atol=1e-4
-    )
+SPOILT = {
+    "dark": lambda photo: ImageEnhance.Brightness(photo).enhance(0.08),
+    "dim": lambda photo: ImageEnhance.Brightness(photo).enhance(0.25),
+    "blown_out": lambda photo: photo.point(lambda value: min(255, 6 * value)),
+    "flat": lambda photo: ImageEnhance.Contrast(photo).enhance(0.1),
+    "grey": lambda photo: Image.new("RGB", photo.size, "grey"),
+    "shaded_wall": lambda photo: Image.linear_gradient("L").resize(photo.size).convert("RGB"),
+    "one_lamp": lambda photo: photo.crop((-3 * photo.width, 0, photo.width, photo.height)).resize(photo.size),
+}
 
 
-def test_removing_a_city_leaves_nothing_of_it(survey, model, tmp_path):
-    Deployed.load(model).without_city("C", ONE_WORKER).save(tmp_path / "without")
-    never = train(tmp_path / "never", survey, "analytic", list("AB"))
-    for name in ("weights.safetensors", "trust/weights.safetensors", "MODEL_CARD.md"):
-        assert (tmp_path / "without" / name).read_bytes() == (never / name).read_bytes()
+def test_a_dark_blown_out_or_blank_photo_is_flagged_whatever_the_backbone_sees(
+    survey, model, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(Applicability, "applies", lambda _, rows: np.ones(len(rows), bool))
+    photo = Image.open(survey[0]["path"][0])
+    for name, spoil in (SPOILT | {"fine": lambda photo: photo}).items():
+        spoil(photo).save(tmp_path / f"{name}.png")
+    found = score(tmp_path, model, ONE_WORKER).scores
+    assert len(found) == 8 and found.loc[found["applicable"], "image_id"].tolist() == ["fine.png"]
 
 
-def test_absorb_reads_votes_on_only_some_dimensions(survey, model, tmp_path):
-    rows = survey[0][:50].assign(city="New")
-    pairs = rows.merge(rows, how="cross").query("image_id_x < image_id_y")
-    votes = [
-        pd.DataFrame({"left": pairs["image_id_x"], "right": pairs["image_id_y"], "dimension": name}).assign(
-            winner=np.where(pairs[f"{name}_x"] > pairs[f"{name}_y"], "left", "right")
-        )
-        for name in ["safe"]
-    ]
-    (tmp_path / "new").mkdir()
-    rows[["image_id", "path", "city"]].to_csv(tmp_path / "new/manifest.csv", index=False)
-    pd.concat(votes).to_csv(tmp_path / "new/votes.csv", index=False)
-    table = absorb(tmp_path / "new", model, tmp_path / "taught", ONE_WORKER)
-    assert table["city"].tolist() == ["A", "B", "C", "New"]
-    assert score(rows, tmp_path / "taught", ONE_WORKER).scores["safe"].corr(rows["safe"]) > 0.8
+def test_real_daytime_photos_are_legible(shared_data):
+    paths = [*(shared_data / "camvid/photos").iterdir(), *(shared_data / "specs/svi").rglob("*.jp*g")]
+    assert len(paths) > 200 and all(is_legible(open_photo(path, 224)) for path in paths)
 
 
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [({"city": "A"}, "already learnt A"), ({"safe": 5.0}, "gate failed"), ({"safe": 50.0}, "bounds")],
-)
-def test_absorb_refuses_and_writes_nothing(survey, model, tmp_path, change, message):
-    with pytest.raises(UserError, match=message):
-        absorb(survey[0][:50].assign(**{"city": "New"} | change), model, tmp_path / "out", ONE_WORKER)
-    assert not (tmp_path / "out").exists()
-
-
-def test_scores_on_another_scale_must_be_declared(survey, model, tmp_path):
-    rows = survey[0][:50].assign(city="New")
-    tenths = rows.assign(safe=rows["safe"] / 10, lively=rows["lively"] / 10)
-    with pytest.raises(UserError, match="--scale"):
-        absorb(tenths, model, tmp_path / "out", ONE_WORKER)
-    # The middle of these is above the lowest score that the model has kept, but hardly.
-    lowest = 10 * Deployed.load(model).sample.labels.min(dim=0).values.numpy()
-    squeezed = rows.assign(
-        **(rows[["safe", "lively"]] - rows[["safe", "lively"]].median()) / 5 + lowest + 0.001
-    )
-    with pytest.raises(UserError, match="--scale"):
-        absorb(squeezed, model, tmp_path / "out", ONE_WORKER)
-    declared = absorb(tenths, model, tmp_path / "out", ONE_WORKER, scale=(0, 1))
-    pd.testing.assert_frame_equal(declared, absorb(rows, model, tmp_path / "same", ONE_WORKER), atol=1e-3)
+def test_the_metrics_flag_the_test_photos_that_score_flags(survey, tmp_path):
+    rows = survey[0].query("city != 'C'").copy()
+    # Dark photos are a third of the validation sample too, so their features are familiar.
+    for row in rows[::3].itertuples():
+        rows.loc[row.Index, "path"] = str(tmp_path / f"{row.Index}.png")
+        SPOILT["dark"](street(row.Index, row.safe)).save(rows["path"][row.Index])
+    model = train(tmp_path / "project", (rows, survey[1]), "probe", ["A", "B"])
+    test = pd.read_parquet(tmp_path / "project/data/prepared/lifelong/images.parquet")
+    test = rows[rows["image_id"].isin(test.query("partition == 'test'")["image_id"])]
+    flagged = ~score(test, model, ONE_WORKER).scores["applicable"]
+    assert flagged[test.index % 3 == 0].all() and (test.index % 3 == 0).sum() > 0 and not flagged.all()
+    trust = pd.read_csv(tmp_path / "project/metrics/lifelong/trust.csv")
+    reported = trust.query("dimension == 'safe' and cities == 'seen'")["flagged_share"]
+    assert reported.tolist() == pytest.approx(flagged.groupby(test["city"]).mean().tolist(), abs=1e-5)

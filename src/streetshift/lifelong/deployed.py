@@ -5,9 +5,9 @@ part of one, so no training can read it.
 """
 
 import copy
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,12 +19,13 @@ from numpy.typing import ArrayLike, NDArray
 from streetshift.errors import UserError
 from streetshift.evaluation.applicability import Applicability
 from streetshift.evaluation.intervals import conformal_radius
-from streetshift.evaluation.ranking import mean_spearman
 from streetshift.lifelong.card import write_lifelong_card
 from streetshift.lifelong.checkpoint import grouped, load_learner, photo_tensors, save_learner, saved_photos
 from streetshift.lifelong.examples import Examples, Photo
+from streetshift.lifelong.ledger import Ledger
 from streetshift.lifelong.methods.base import Learner
 from streetshift.lifelong.methods.probe import Probe
+from streetshift.lifelong.results import Exam, Result
 from streetshift.lifelong.stream import predict
 from streetshift.runtime.files import atomic
 from streetshift.runtime.store import load_model, save_model
@@ -63,6 +64,9 @@ class Deployed:
     radii: NDArray[np.float64]
     # The learner's scores for the sample.
     sample_scores: NDArray[np.float32]
+    results: tuple[Result, ...] = ()
+    # Read on demand: it grows with the training photos, and scoring has no use for it.
+    read_ledger: Callable[[], Ledger] = Ledger
 
     @classmethod
     def of(cls, learner: Learner[Any], sample: Examples, facts: dict[str, Any], compute: Compute) -> Self:
@@ -70,7 +74,22 @@ class Deployed:
         radii = np.array([conformal_radius(misses) for misses in np.abs(scores - sample.labels.numpy()).T])
         return cls(learner, sample, facts, applicability_of(sample, learner.family), radii, scores)
 
-    def score(self, photos: Sequence[Photo], compute: Compute, legible: ArrayLike = True) -> pd.DataFrame:
+    @cached_property
+    def ledger(self) -> Ledger:
+        return self.read_ledger()
+
+    @property
+    def dated_results(self) -> tuple[Result, ...]:
+        """Its results, as a model that is made from it inherits them."""
+        return tuple(result._replace(current=False) for result in self.results)
+
+    def with_records(self, results: tuple[Result, ...], ledger: Ledger) -> Self:
+        return replace(self, results=results, read_ledger=lambda: ledger)
+
+    def exam(self, examples: Examples) -> Exam:
+        return Exam.of([photo.city for photo in examples.photos], examples.labels.numpy(), self.facts)
+
+    def score(self, photos: Sequence[Photo], compute: Compute, legible: ArrayLike) -> pd.DataFrame:
         """Each dimension and its interval, on the scale of the labels, and `applicable`.
 
         `legible` is `exposure.is_legible` of each photo's frame.
@@ -83,6 +102,7 @@ class Deployed:
         return pd.DataFrame(columns).assign(applicable=self.applies(photos, legible))
 
     def applies(self, photos: Sequence[Photo], legible: ArrayLike) -> NDArray[np.bool_]:
+        """The one rule for `applicable`."""
         familiar = self.applicability.applies(describe(photos, self.learner.family))
         return familiar & np.asarray(legible, dtype=bool)
 
@@ -93,20 +113,13 @@ class Deployed:
         learner = copy.deepcopy(self.learner)
         learner.remove_city(city)
         sample = self.sample[[row for row, photo in enumerate(self.sample.photos) if photo.city != city]]
-        return self.of(learner, sample, self.facts, compute)
+        results = tuple(result for result in self.dated_results if result.city != city)
+        return self.of(learner, sample, self.facts, compute).with_records(results, self.ledger.without(city))
 
     @cached_property
     def by_city(self) -> pd.DataFrame:
-        labels, members = self.sample.labels.numpy(), self.sample.rows_by_city()
-        rows = [
-            (
-                city,
-                len(members[city]),
-                mean_spearman(self.sample_scores[members[city]], labels[members[city]]),
-            )
-            for city in self.learner.cities
-        ]
-        return pd.DataFrame(rows, columns=["city", "photos", "spearman"])
+        table = self.exam(self.sample).by_city(self.sample_scores)
+        return table.set_index("city").reindex(self.learner.cities).reset_index()
 
     def save(self, folder: Path) -> None:
         features = photo_tensors(self.sample.photos)
@@ -115,8 +128,11 @@ class Deployed:
         photos = [[photo.sha256, photo.city] for photo in self.sample.photos]
         with atomic(folder) as draft:
             save_learner(draft, self.learner, self.facts, standalone=True)
-            save_model(draft / "trust", _KIND, {"facts": self.facts, "sample": photos}, arrays)
-            write_lifelong_card(draft, self.learner, self.facts, self.by_city)
+            description = {"facts": self.facts, "sample": photos, "results": self.results}
+            save_model(draft / "trust", _KIND, description, arrays)
+            if len(self.ledger.photos):
+                self.ledger.save(draft / "ledger")
+            write_lifelong_card(draft, self)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -126,5 +142,21 @@ class Deployed:
         description, arrays = load_model(folder / "trust", _KIND)
         photos = saved_photos(description["sample"], grouped(arrays))
         sample = Examples.of(photos, torch.tensor(arrays["labels"]))
-        applicability = Applicability.from_arrays(arrays)
-        return cls(learner, sample, description["facts"], applicability, arrays["radii"], arrays["scores"])
+        return cls(
+            learner,
+            sample,
+            _migrated(description["facts"]),
+            Applicability.from_arrays(arrays),
+            arrays["radii"],
+            arrays["scores"],
+            tuple(Result(*row) for row in description.get("results", ())),
+            partial(Ledger.load, folder.absolute() / "ledger"),
+        )
+
+
+def _migrated(facts: dict[str, Any]) -> dict[str, Any]:
+    """The first models lack three of the settings that prepare photos."""
+    if (photos := facts.get("photos")) is None:
+        return facts
+    split = {"rate_first": False} | photos["split"]
+    return facts | {"photos": {"ranges": {}, "outcomes": {}} | photos | {"split": split}}

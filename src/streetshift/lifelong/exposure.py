@@ -17,7 +17,7 @@ _LEAST_EDGE = 10
 
 def is_legible(frame: Image.Image) -> bool:
     """False for a frame that is very dark, blown out, flat or blank."""
-    grey = np.asarray(frame.convert("L").resize((_SIDE, _SIDE), Image.Resampling.BOX), dtype=float)
+    grey = np.asarray(frame.convert("L").resize((_SIDE, _SIDE), Image.Resampling.BILINEAR), dtype=float)
     shadows, median, highlights = np.percentile(grey, [1, 50, 99])
     edges = np.hypot(np.diff(grey, axis=0)[:, 1:], np.diff(grey, axis=1)[1:])
     return bool(

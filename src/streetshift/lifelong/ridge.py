@@ -141,8 +141,8 @@ def _ridge(features: Tensor, labels: Tensor, count: float, penalty: float | None
         signal = rotated.square() * (values[:, None] if wide else 1)
         total, spanned = labels.square().sum(dim=0), values > _EMPTY_DIRECTION * values[-1]
         if spanned.sum() < _SPARSE * features.any(dim=0).sum():
-            # A repeated or upweighted photo adds to the count, but no direction. Counted again, it would pass
-            # for a held-out photo that an interpolating fit predicts exactly, and the least penalty would win.
+            # A repeated or upweighted photo adds to the count, but no direction. Counted again, it would
+            # pass for a held-out photo that is predicted exactly, and the least penalty would win.
             count = min(count, float(spanned.sum()) + 1)
             total = (signal[spanned] / values[spanned, None]).sum(dim=0)
         shifted = values + _PENALTIES[:, None]

@@ -1,9 +1,10 @@
-"""Teaching a saved lifelong model more cities, with the earlier cities' photos gone."""
+"""Teaching a saved lifelong model more photos, with the earlier ones gone."""
 
 import io
 import tempfile
+from collections.abc import Mapping
 from contextlib import chdir, redirect_stdout
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,123 +13,267 @@ import pandas as pd
 from streetshift.errors import UserError
 from streetshift.lifelong import stream
 from streetshift.lifelong.checkpoint import saved_settings
-from streetshift.lifelong.data.layout import SPLIT_SUMMARY
-from streetshift.lifelong.data.ratings import RATING_BOUNDS
+from streetshift.lifelong.data import layout
+from streetshift.lifelong.data.labels import screen_votes
+from streetshift.lifelong.data.population import prepare_population
+from streetshift.lifelong.data.ratings import RATING_BOUNDS, describe_votes
 from streetshift.lifelong.dataset import Dataset
 from streetshift.lifelong.deployed import Deployed, validation_sample
-from streetshift.lifelong.embedding import Embedder
+from streetshift.lifelong.embedding import Embedder, labelled
+from streetshift.lifelong.examples import Examples, Photo
 from streetshift.lifelong.fitting import turn_of
+from streetshift.lifelong.results import Result
 from streetshift.lifelong.stages import gate, prepare, rate
 from streetshift.project.files import add_missing_files
 from streetshift.project.params import write_params
-from streetshift.runtime.files import atomic, read_json, write_parquet
+from streetshift.runtime.files import atomic, read_json, read_parquet, write_parquet
 from streetshift.runtime.jobs import run_jobs
+from streetshift.runtime.outputs import Outputs
 from streetshift.settings.base import PARAMS
+from streetshift.settings.columns import Range, Reading
 from streetshift.settings.compute import Compute
-from streetshift.settings.photos import PhotoSettings
-from streetshift.sources.perception.collection import Wanted
+from streetshift.settings.photos import Minimums, PhotoSettings
+from streetshift.sources.perception.collection import Collection, Wanted
 from streetshift.sources.perception.formats import read_collection
-from streetshift.use.rows import Rows, as_path, check_new, open_table
+from streetshift.sources.ranges import Scale, require_scale
+from streetshift.sources.roles import PATH, SPELLINGS
+from streetshift.sources.synthetic import is_synthetic
+from streetshift.use.repeats import REPEAT, TopUp, known_cities, recognise, require_known_repeats
+from streetshift.use.rows import Rows, as_path, open_table
 from streetshift.use.score import AUTOMATIC
 
-Scale = tuple[float, float]
+# For each city, how many rows went to each partition or were left out for each reason.
+Fates = dict[str, dict[str, int]]
 
 
 def absorb(
-    data: Rows, model: str | Path, out: str | Path, compute: Compute = AUTOMATIC, scale: Scale | None = None
+    data: Rows,
+    model: str | Path,
+    out: str | Path,
+    compute: Compute = AUTOMATIC,
+    scale: Scale | None = None,
+    *,
+    columns: Mapping[str, str] | None = None,
+    ranges: Mapping[str, Range] | None = None,
+    outcomes: Mapping[str, str] | None = None,
+    force: bool = False,
 ) -> pd.DataFrame:
-    """Write the taught model to `out`, and return each city's Spearman `before` and `after`.
+    """Write the taught model to `out`, and return how each city's validation photos fare.
 
+    `before` and `after` are Spearman correlations; `error_before` and `error_after` are on the labels' scale.
     `data` is a manifest with scores, or any source of photos and votes that `init` reads.
     `scale` is the lowest and highest possible score, if the scores are not on the model's scale.
+    `force` replaces a model at `out`, and writes one that is worse than `model`.
     """
-    model, out = Path(model), Path(out)
-    check_new(out)
+    data, model, out = as_path(data), Path(model), Path(out)
+    Outputs("absorb", [data, model], force).check_model(out)
     before = Deployed.load(model)
-    saved_settings(PhotoSettings, before.facts["photos"], model)
-    dataset = _prepare(as_path(data), before.facts, scale)
-    if scale is None:
-        _require_like_scale(dataset, before)
-    if known := [city for city in dataset.cities if city in before.learner.cities]:
-        raise UserError(f"{model} has already learnt {known[0]}. Give new photos another city name.")
+    reading = Reading.of(columns, ranges).model_dump(mode="json") | {"outcomes": dict(outcomes or {})}
+    saved = saved_settings(PhotoSettings, before.facts["photos"], model)
+    settings = PhotoSettings.parse(saved.model_dump() | reading, "absorb")
+    dataset = _prepare(data, before, settings, scale, compute, force=force)
     embedded = Embedder(before.learner.encoding(before.learner.recipe), compute).photos(dataset.images)
-    # As a job, it runs on one thread as the pipeline's fits do, and so gives the very same model.
     lesson = _Lesson(model, dataset, {photo.sha256: photo for photo in embedded}, compute)
+    new_cities = [city for city in dataset.cities if city not in before.learner.cities]
     with atomic(out) as draft:
+        # As a job, it runs on one thread as the pipeline's fits do, and so gives the very same model.
         (after,) = run_jobs(lesson, [draft], "Learning", workers=1)
-    earlier = replace(after, sample_scores=stream.predict(before.learner, after.sample.photos, compute))
-    return earlier.by_city.rename(columns={"spearman": "before"}).assign(after=after.by_city["spearman"])
-
-
-def _require_like_scale(dataset: Dataset, model: Deployed) -> None:
-    """Scores out of 10 fit inside a scale of 50, and would teach that the whole city is dreadful."""
-    known = pd.DataFrame(model.sample.labels.numpy(), columns=dataset.dimensions)
-    typical = dataset.images[dataset.dimensions].median()
-    for name in known.columns[(typical < known.quantile(0.05)) | (typical > known.quantile(0.95))]:
-        low, high = model.facts["bounds"][name]
-        raise UserError(
-            f"The typical {name} score is more extreme than 95% of those that the model has kept, on its "
-            f"scale of {low:g} to {high:g}. "
-            "Say what scale the new scores are on, with --scale LOWEST HIGHEST."
+        table = _compare(
+            before, after, before.sample + lesson.examples("val", dataset.cities), compute, force
         )
+        results = before.dated_results + _test(before, after, lesson.examples("test", new_cities), compute)
+        after.with_records(results, before.ledger.including(dataset.images, new_cities)).save(draft)
+    return table
 
 
-def _prepare(data: Rows, facts: dict[str, Any], scale: Scale | None) -> Dataset:
+def _compare(
+    before: Deployed, after: Deployed, validation: Examples, compute: Compute, force: bool
+) -> pd.DataFrame:
+    exam = before.exam(validation)
+    old, new = (stream.predict(model.learner, validation.photos, compute) for model in (before, after))
+    if setbacks := exam.setbacks(old, new, before.learner.cities):
+        worse = (
+            f"These photos make the model worse by more than sampling noise: {', and '.join(setbacks[:2])}."
+        )
+        if not force:
+            raise UserError(
+                f"{worse} Check that each label is its photo's, on the model's scale and the same way up, "
+                "or add --force to write the model anyway."
+            )
+        print(worse)
+    was, now = (exam.by_city(scores).set_index("city").loc[after.learner.cities] for scores in (old, new))
+    figures = {"before": was["spearman"], "after": now["spearman"], "photos": now["photos"]}
+    return pd.DataFrame(figures).assign(error_before=was["error"], error_after=now["error"]).reset_index()
+
+
+def _test(before: Deployed, after: Deployed, test: Examples, compute: Compute) -> tuple[Result, ...]:
+    """New cities' scores for the card. To the earlier model, they are unseen."""
+    if not test:
+        return ()
+    exam = after.exam(test)
+    old, new = (stream.predict(model.learner, test.photos, compute) for model in (before, after))
+    return exam.results(new, "test") + exam.results(old, "unseen")
+
+
+def _prepare(
+    data: Rows,
+    model: Deployed,
+    settings: PhotoSettings,
+    scale: Scale | None,
+    compute: Compute,
+    *,
+    force: bool,
+) -> Dataset:
     """Rate, split and gate the data in a scratch project, by the settings that the model was trained with."""
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch).resolve()
         add_missing_files(root)
-        write_params(root / PARAMS, {"photos": _settings(_as_file(data, root), facts, scale)})
-        # The stages' own report points to files that are about to be deleted.
-        try:
-            with chdir(root), redirect_stdout(io.StringIO()) as report:
-                for stage in (rate, prepare, gate):
-                    stage.run()
-                dataset, fates = Dataset.load(), read_json(SPLIT_SUMMARY)["cities"]
-        except UserError:
-            print(report.getvalue(), end="")
-            raise
-        paths = [str((root / path).resolve()) for path in dataset.images["path"]]
-    for city, counts in fates.items():
-        print(f"{city}: {', '.join(f'{count:,} {fate}' for fate, count in counts.items())}")
-    unlabelled = dict.fromkeys(set(facts["dimensions"]) - set(dataset.dimensions), float("nan"))
-    return replace(
-        dataset, images=dataset.images.assign(path=paths, **unlabelled), dimensions=facts["dimensions"]
-    )
+        settings = _for_source(settings, _as_file(data, root, settings), model, scale)
+        write_params(root / PARAMS, {"photos": settings.model_dump(mode="json")})
+        _run(root, rate)
+        rated, votes = read_parquet(root / layout.RATED_IMAGES), read_parquet(root / layout.RATED_VOTES)
+        rated["path"] = _resolved(rated["path"], root)
+        seen = recognise(model, rated, compute)
+        if not force:
+            require_known_repeats(model, rated, seen)
+        names = known_cities(model, rated["city"], seen)
+        for name, city in names.items():
+            print(
+                f"Topping up {city}." if name == city else f"Topping up {city}, which {name} is taken to be."
+            )
+        known = rated["city"].isin(names)
+        # A photo that comes under a known city and a new one belongs to the known.
+        repeated = seen["met_as"].notna() | seen["copy_group"].isin(seen["copy_group"][known].dropna())
+        parts = []
+        if known.any():
+            rows = rated[known].assign(city=rated["city"].map(names))
+            parts.append(_top_up(rows, _between(votes, rows), settings, model, seen[known]))
+        if len(rows := rated[~known & ~repeated]) and (rows["city"].notna().any() or not parts):
+            parts.append(_new_cities(rows, _between(votes, rows), root))
+
+    fates = {city: counts for _, _, part in parts for city, counts in part.items()}
+    for city, count in rated.loc[~known & repeated, "city"].value_counts().items():
+        fates.setdefault(city, {})[REPEAT] = count
+    lines = [
+        f"{city}: {', '.join(f'{count:,} {fate}' for fate, count in counts.items())}"
+        for city, counts in fates.items()
+    ]
+    if not (cities := [city for _, part, _ in parts for city in part]):
+        raise UserError(
+            f"No photo is left to learn ({'; '.join(lines)}). Give photos that the model has not met, "
+            "from outside the areas that it holds out."
+        )
+    print("\n".join(lines))
+    images = pd.concat([images for images, _, _ in parts]).sort_values("sha256", ignore_index=True)
+    dimensions = model.facts["dimensions"]
+    images = images[images["city"].isin(cities)].reindex(columns=images.columns.union(dimensions))
+    return Dataset(images, dimensions, model.facts["bounds"], cities, is_synthetic(cities))
 
 
-def _as_file(data: Rows, folder: Path) -> Path:
+def _run(root: Path, *stages: Any) -> None:
+    # The stages' own report points to files that are about to be deleted.
+    try:
+        with chdir(root), redirect_stdout(io.StringIO()) as report:
+            for stage in stages:
+                stage.run()
+    except UserError:
+        print(report.getvalue(), end="")
+        raise
+
+
+def _new_cities(
+    rated: pd.DataFrame, votes: pd.DataFrame, root: Path
+) -> tuple[pd.DataFrame, list[str], Fates]:
+    write_parquet(root / layout.RATED_IMAGES, rated.reset_index(drop=True))
+    write_parquet(root / layout.RATED_VOTES, votes.reset_index(drop=True))
+    _run(root, prepare, gate)
+    summary = read_json(root / layout.SPLIT_SUMMARY)
+    for remark in prepare.describe_split(summary):
+        print(remark)
+    images = read_parquet(root / layout.IMAGES).merge(read_parquet(root / layout.SIGNATURES))
+    return images, read_json(root / layout.DATASET)["cities"], summary["cities"]
+
+
+def _top_up(
+    rated: pd.DataFrame, votes: pd.DataFrame, settings: PhotoSettings, model: Deployed, seen: pd.DataFrame
+) -> tuple[pd.DataFrame, list[str], Fates]:
+    """Repeats stay until the photos are rated, since new photos are compared with them."""
+    met_as = seen.dropna(subset="met_as").groupby("sha256")["met_as"].first()
+    any_number = settings.model_copy(update={"minimums": Minimums.model_construct(train=0, val=0, test=0)})
+    prepared = prepare_population(rated, votes, any_number, TopUp(model.ledger, met_as))
+    images = prepared.images[~prepared.images["sha256"].isin(met_as.index)].merge(prepared.signatures)
+    rows = prepared.manifest
+    fates = rows["partition"].fillna(rows["reason"]).mask(rows["sha256"].isin(met_as.index), REPEAT)
+    counts = {str(city): own.value_counts().to_dict() for city, own in fates.groupby(rows["city"])}
+    return images, sorted(set(images.loc[images["partition"] == "train", "city"])), counts
+
+
+def _between(votes: pd.DataFrame, images: pd.DataFrame) -> pd.DataFrame:
+    return votes[votes["left"].isin(images["image_id"]) & votes["right"].isin(images["image_id"])]
+
+
+def _resolved(paths: pd.Series, folder: Path) -> pd.Series:
+    return paths.map(lambda path: str((folder / path).resolve()), na_action="ignore").astype("str")
+
+
+def _as_file(data: Rows, folder: Path, reading: Reading) -> Path:
     if isinstance(data, Path):
         if not data.exists():
             raise UserError(f"{data} does not exist.")
         return data.resolve()
-    table = open_table(data)
-    column = table.require("path")
-    paths = table.text(column).map(lambda path: str(Path(path).resolve()), na_action="ignore")
-    write_parquet(folder / "manifest.parquet", table.cells.assign(**{column: paths}))
+    table = open_table(data).read_with(reading)
+    # A file without cities is named for its folder, and a DataFrame has none.
+    table.require(*SPELLINGS["city"])
+    column = table.require(*PATH)
+    cells = table.cells.assign(**{column: _resolved(table.text(column), Path())})
+    write_parquet(folder / "manifest.parquet", cells)
     return folder / "manifest.parquet"
 
 
-def _settings(source: Path, facts: dict[str, Any], scale: Scale | None) -> dict[str, Any]:
+def _for_source(settings: PhotoSettings, source: Path, model: Deployed, scale: Scale | None) -> PhotoSettings:
     """Only the model's dimensions that the data has. Ratings from votes have a scale of their own."""
-    collection = read_collection(source, Wanted.by(PhotoSettings(**facts["photos"])))
-    bounds = {}
+    if scale and not scale[0] < scale[1]:
+        raise UserError(f"--scale takes the lowest and then the highest, not {scale[0]:g} and {scale[1]:g}.")
+    collection, facts, bounds = read_collection(source, Wanted.by(settings)), model.facts, {}
+    if len(collection.votes):
+        print(f"{describe_votes(screen_votes(collection))}.")
     for name, own in facts["bounds"].items():
         if name in collection.scored:
-            bounds[name] = list(scale or own)
+            _check_scores(collection, name, model, scale)
+            bounds[name] = tuple(scale or own)
         elif name in collection.dimensions:
-            bounds[name] = own if name in facts["rated"] else list(RATING_BOUNDS)
+            bounds[name] = tuple(own if name in facts["rated"] else RATING_BOUNDS)
     if not bounds:
         raise UserError(f"The data has no scores or votes for any of: {', '.join(facts['dimensions'])}.")
-    return {**facts["photos"], "source": str(source), "bounds": bounds}
+    return settings.model_copy(update={"source": str(source), "bounds": bounds})
+
+
+def _check_scores(collection: Collection, name: str, model: Deployed, scale: Scale | None) -> None:
+    """Ratings of 1 to 5 fit inside a scale of 10, and would teach that the whole city is dreadful."""
+    images, (low, high) = collection.images, scale or model.facts["bounds"][name]
+    if scale is None:
+        kept = low + (high - low) * model.sample.labels[:, model.facts["dimensions"].index(name)].numpy()
+        for city, scores in images.groupby("city")[name]:
+            require_scale(scores, (low, high), kept, f"The {name} scores of {city}", "the model's")
+    if len(outside := images[(images[name] < low) | (images[name] > high)]):
+        image_id, score = outside.iloc[0][["image_id", name]]
+        raise UserError(
+            f"Image {image_id} has a {name} score of {score:g}, outside the scale of {low:g} to {high:g}. "
+            f"Give the right scale with --scale LOWEST HIGHEST, or --range {name}={low:g}..{high:g} if such "
+            "a value stands for no score."
+        )
 
 
 @dataclass(frozen=True)
 class _Lesson:
     model: Path
     dataset: Dataset
-    photos: dict[str, Any]
+    photos: dict[str, Photo]
     compute: Compute
+
+    def examples(self, partition: str, cities: list[str]) -> Examples:
+        rows = self.dataset.rows(partition)
+        return labelled(rows[rows["city"].isin(cities)], self.dataset.dimensions, self.photos)
 
     def __call__(self, out: Path) -> Deployed:
         # A learner is rebuilt from disk for every city, as in the pipeline.
@@ -139,8 +284,7 @@ class _Lesson:
             )
             stream.absorb(known.learner, turn, known.facts["seed"], self.compute)
             facts = known.facts | {"synthetic": known.facts["synthetic"] or self.dataset.synthetic}
-            taught = Deployed.of(
-                known.learner, known.sample + validation_sample(turn.validation), facts, self.compute
-            )
+            sample = validation_sample(known.sample + turn.validation)
+            taught = Deployed.of(known.learner, sample, facts, self.compute)
             taught.save(out)
         return taught

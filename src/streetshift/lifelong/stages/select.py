@@ -1,14 +1,21 @@
 """Choose the model to deploy, on validation data alone, and measure its intervals."""
 
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pandas as pd
+
 from streetshift.errors import UserError
 from streetshift.evaluation.intervals import trust_summary
 from streetshift.lifelong.checkpoint import load_learner
-from streetshift.lifelong.data.layout import RATINGS_SUMMARY
+from streetshift.lifelong.data.layout import RATINGS_SUMMARY, SIGNATURES
 from streetshift.lifelong.dataset import Dataset
 from streetshift.lifelong.deployed import Deployed, validation_sample
 from streetshift.lifelong.embedding import Embedder, labelled
+from streetshift.lifelong.exposure import is_legible
+from streetshift.lifelong.ledger import Ledger
 from streetshift.lifelong.paths import BEST_MODEL, METHOD_MODELS, METRICS, PREDICTIONS, VALIDATION_SCORES
-from streetshift.lifelong.trust import trust_table
+from streetshift.lifelong.trust import Trial
 from streetshift.runtime.files import read_json, read_parquet, write_csv, write_json
 from streetshift.settings.compute import Compute
 from streetshift.settings.photos import PhotoSettings
@@ -19,13 +26,16 @@ def run() -> None:
     method, dataset, compute = _best_method(), Dataset.load(), Compute.load()
     learner = load_learner(METHOD_MODELS / method)
     held_out = dataset.images[dataset.images["partition"] != "train"]
-    photos = {p.sha256: p for p in Embedder(learner.encoding(learner.recipe), compute).photos(held_out)}
+    embedder = Embedder(learner.encoding(learner.recipe), compute)
+    photos = {photo.sha256: photo for photo in embedder.photos(held_out)}
     sample = validation_sample(labelled(dataset.rows("val"), dataset.dimensions, photos))
     facts = {"dimensions": dataset.dimensions, "bounds": dataset.bounds, "synthetic": dataset.synthetic}
     deployed = Deployed.of(learner, sample, facts | {"seed": 0} | _preparation(), compute)
-    deployed.save(BEST_MODEL)
+    legible = _legible(dataset.images[dataset.images["partition"] == "test"], embedder)
+    trial = Trial(deployed, read_parquet(PREDICTIONS / f"{method}.parquet"), dataset, photos, legible)
+    deployed.with_records(trial.results(), _ledger(dataset)).save(BEST_MODEL)
 
-    trust = trust_table(deployed, read_parquet(PREDICTIONS / f"{method}.parquet"), dataset, photos)
+    trust = trial.table()
     mark = synthetic_mark(dataset.synthetic)
     write_csv(METRICS / "trust.csv", trust.assign(**mark))
     summary = {
@@ -33,6 +43,22 @@ def run() -> None:
         for kind, rows in trust.groupby("cities")
     }
     write_json(METRICS / "trust.json", {"method": method} | summary | mark)
+
+
+def _legible(images: pd.DataFrame, embedder: Embedder) -> dict[str, bool]:
+    def judge(row: tuple[str, str]) -> tuple[str, bool]:
+        sha256, path = row
+        return sha256, is_legible(embedder.frame(Path(path), sha256))
+
+    with ThreadPoolExecutor() as threads:
+        return dict(threads.map(judge, zip(images["sha256"], images["path"], strict=True)))
+
+
+def _ledger(dataset: Dataset) -> Ledger:
+    # Data that the first version prepared has no signatures.
+    if not SIGNATURES.is_file():
+        return Ledger()
+    return Ledger().including(dataset.images.merge(read_parquet(SIGNATURES)), dataset.cities)
 
 
 def _preparation() -> dict[str, object]:

@@ -1,0 +1,316 @@
+"""absorb and the model card, with a tiny backbone of random weights."""
+
+import re
+import shutil
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+from use.survey import ONE_WORKER, rated_streets, train
+
+from streetshift.errors import UserError
+from streetshift.lifelong.deployed import Deployed
+from streetshift.lifelong.embedding import Embedder
+from streetshift.lifelong.ledger import Ledger
+from streetshift.lifelong.results import Exam
+from streetshift.lifelong.ridge import Statistics
+from streetshift.runtime.hashing import file_sha256
+from streetshift.use.absorb import absorb
+from streetshift.use.score import score
+
+STORED = Path(__file__).parents[1] / "stored/version-1"
+
+
+@pytest.fixture
+def model(photo_model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return photo_model
+
+
+@pytest.fixture(scope="module")
+def fresh(tmp_path_factory):
+    return rated_streets(tmp_path_factory.mktemp("fresh"), range(200, 260), "New")
+
+
+def teach(rows, model, out="out", **options):
+    return absorb(rows, model, out, ONE_WORKER, **options)
+
+
+def sides(model, rows):
+    """Each row's partition, by the model's record."""
+    recorded = Deployed.load(Path(model)).ledger.photos.set_index("sha256")
+    return rows["path"].map(Path).map(file_sha256).map(recorded["partition"])
+
+
+def photos_learnt(model):
+    """By the sums in the ridge itself."""
+    learner = Deployed.load(Path(model)).learner
+    counts = [round(Statistics(*city.get()).centred()[2]) for city in learner.by_city]
+    return dict(zip(learner.cities, counts, strict=True))
+
+
+def card_of(model):
+    return Path(model, "MODEL_CARD.md").read_text()
+
+
+@pytest.mark.parametrize(("method", "precision"), [("hvsp_ll", "bfloat16"), ("analytic", "float32")])
+def test_absorbing_city_by_city_equals_running_the_stream(survey, method, precision, tmp_path, monkeypatch):
+    rows, compute = survey[0], ONE_WORKER.model_copy(update={"precision": precision})
+    streamed = train(tmp_path / "whole", survey, method, list("ABC"), compute)
+    first = shutil.copytree(train(tmp_path / "first", survey, method, ["A"], compute), tmp_path / "a")
+    shutil.rmtree(tmp_path / "first")
+    monkeypatch.setenv("STREETSHIFT_CACHE", str(tmp_path / "empty-cache"))
+    monkeypatch.chdir(tmp_path)
+
+    rows[rows["city"] == "B"].to_csv("b.csv", index=False)
+    absorb(Path("b.csv"), first, Path("ab"), compute)
+    table = absorb(rows[rows["city"] == "C"], Path("ab"), Path("abc"), compute)
+    absorb(rows[rows["city"] != "A"], first, Path("at-once"), compute)
+
+    for taught in ("abc", "at-once"):
+        assert (
+            Path(taught, "weights.safetensors").read_bytes()
+            == (streamed / "weights.safetensors").read_bytes()
+        )
+    assert table["city"].tolist() == ["A", "B", "C"] and table[["before", "after"]].notna().all(axis=None)
+    pd.testing.assert_frame_equal(
+        *(score(rows[:5], m, compute).scores for m in (streamed, Path("abc"))), atol=1e-4
+    )
+
+
+def test_removing_a_city_leaves_nothing_of_it(survey, model, tmp_path):
+    Deployed.load(model).without_city("C", ONE_WORKER).save(tmp_path / "without")
+    never = train(tmp_path / "never", survey, "analytic", list("AB"))
+    for folder in (".", "trust", "ledger"):
+        name = f"{folder}/weights.safetensors"
+        assert (tmp_path / "without" / name).read_bytes() == (never / name).read_bytes()
+    assert not any('"C"' in path.read_text() for path in Path("without").rglob("model.json"))
+    card = card_of("without")
+    assert not re.search(r"\bC\b", card) and "this model |" not in card and "2 of these 2 scores date" in card
+
+
+def test_the_card_opens_with_the_test_and_unseen_scores_lowest_first(model):
+    metrics = model.parents[2] / "metrics/lifelong"
+    test, unseen = (pd.read_csv(metrics / f"{name}.csv")["spearman"][0] for name in ("methods", "held_out"))
+    first_section = card_of(model).split("## ")[1]
+    lines = [line for line in first_section.splitlines() if line.startswith("- ")]
+    expected = sorted([(test, "On the test photos"), (unseen, "had not learnt")])
+    for line, (figure, words) in zip(lines, expected, strict=True):
+        assert words in line and f"**{figure:.3f}**" in line
+
+
+def test_the_card_gives_both_correlations_between_dimensions_and_calls_chance_by_its_name(survey, tmp_path):
+    random = np.random.default_rng(0)
+    noise = random.uniform(1, 9, (2, 150))
+    rows = survey[0].assign(safe=noise[0], lively=0.6 * noise[0] + 0.4 * noise[1])
+    model = train(tmp_path, (rows, survey[1]), "probe", ["A"])
+    validation = rows[sides(model, rows) == "val"]
+    scores = score(validation, model, ONE_WORKER).scores
+    given = re.search(r"\| safe and lively \| (\S+) \| (\S+) \|", card_of(model)).groups()
+    expected = [table["safe"].corr(table["lively"]) for table in (scores, validation)]
+    assert list(map(float, given)) == pytest.approx(expected, abs=0.002)
+    assert "no better than chance" in card_of(model) and "nothing is known of how it does" in card_of(model)
+
+
+def test_after_absorbing_the_card_has_the_new_citys_scores_and_dates_the_others(model, fresh):
+    teach(fresh, model)
+    test = fresh[sides("out", fresh) == "test"]
+    for kind, scorer in (("test", "out"), ("unseen", model)):
+        scores = score(test, scorer, ONE_WORKER).scores[["safe", "lively"]]
+        expected = [scores.corrwith(test, method="spearman").mean(), (scores - test[list(scores)]).abs()]
+        given = re.search(rf"\| New \| {kind} \| {len(test)} \| (\S+) \| (\S+) \|", card_of("out")).groups()
+        assert list(map(float, given)) == pytest.approx([expected[0], expected[1].mean(axis=None)], abs=0.01)
+    assert card_of("out").count("an earlier version") == 3 and card_of("out").count("| this model |") == 1
+
+
+def test_absorb_reads_votes_on_only_some_dimensions_in_the_users_words(model, fresh):
+    pairs = fresh.merge(fresh, how="cross").query("image_id_x < image_id_y").sample(frac=1, random_state=0)
+    votes = pd.DataFrame({"left": pairs["image_id_x"], "right": pairs["image_id_y"], "dimension": "safe"})
+    votes["winner"] = np.where(pairs["safe_x"] > pairs["safe_y"], "links", "rechts")
+    Path("new").mkdir()
+    fresh[["image_id", "path", "city"]][:50].to_csv("new/manifest.csv", index=False)
+    votes.to_csv("new/votes.csv", index=False)
+    words = {"links": "left", "rechts": "right"}
+    assert teach("new", model, outcomes=words)["city"].tolist() == ["A", "B", "C", "New"]
+    assert score(fresh, "out", ONE_WORKER).scores["safe"].corr(fresh["safe"]) > 0.8
+
+    fresh[["image_id", "path", "city"]].to_csv("new/manifest.csv", index=False)
+    teach("new", "out", "more", outcomes=words)
+    added = (sides("more", fresh[50:]) == "train").sum()
+    assert photos_learnt("more")["New"] - photos_learnt("out")["New"] == added > 0
+
+
+def test_old_photos_and_more_under_a_new_name_top_up_the_city_as_the_new_ones_alone_do(model, fresh):
+    teach(fresh[:40], model, "first")
+    teach(fresh.assign(city="Second try", image_id="x" + fresh["image_id"]), "first", "again")
+    before, after = sides("first", fresh), sides("again", fresh)
+    assert after[:40].equals(before[:40]) and after.notna().all()
+    assert photos_learnt("again") == photos_learnt(model) | {"New": (after == "train").sum()}
+
+    teach(fresh[40:].assign(image_id="x" + fresh["image_id"]), "first", "alone")
+    assert Path("alone/weights.safetensors").read_bytes() == Path("again/weights.safetensors").read_bytes()
+
+
+def test_a_topped_up_ridge_equals_one_fitted_on_all_the_rows(survey, model, fresh):
+    rows = pd.concat([survey[0], fresh[:20].assign(city="B")], ignore_index=True)
+    teach(rows[150:], model)
+    learner, rows = Deployed.load(Path("out")).learner, rows[sides("out", rows) == "train"]
+    rows = rows.assign(sha256=rows["path"].map(Path).map(file_sha256))
+    photos = Embedder(learner.encoding(learner.recipe), ONE_WORKER).photos(rows)
+    labels = torch.tensor(rows[["safe", "lively"]].to_numpy("float32") / 10)
+    weights, intercepts = learner.solve(Statistics.of(learner.features(photos), labels))
+    expected = (learner.features(photos).double() @ weights + intercepts).float()
+    torch.testing.assert_close(learner.predict(photos), expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("edit", ["none", "resized"])
+def test_photos_that_it_has_met_on_any_side_are_not_learnt_under_another_name(survey, model, fresh, edit):
+    met = survey[0].groupby(sides(model, survey[0])).head(4).assign(city="New")
+    if edit == "resized":
+        for row in met.itertuples():
+            Image.open(row.path).resize((108, 72)).save(f"{row.image_id}.jpg", quality=85)
+        met["path"] = met["image_id"] + ".jpg"
+    with pytest.raises(UserError, match=r"No photo is left to learn .*12 already_met"):
+        teach(met, model)
+    teach(pd.concat([met, fresh]), model, "mixed"), teach(fresh, model, "clean")
+    assert Path("mixed/weights.safetensors").read_bytes() == Path("clean/weights.safetensors").read_bytes()
+
+
+@pytest.mark.parametrize("method", ["analytic", "hvsp_ll"])
+def test_one_photo_tops_up_a_city_however_its_name_is_spelt(survey, fresh, method, tmp_path):
+    rows = survey[0].replace({"city": {"A": "São Paulo"}})
+    model = train(tmp_path / "project", (rows, survey[1]), method, ["São Paulo", "B"])
+    table = teach(fresh[:1].assign(city="sao paulo"), model, tmp_path / "out")
+    assert table["city"].tolist() == ["São Paulo", "B"] and sides(tmp_path / "out", fresh)[0] == "train"
+    assert not table["error_before"].equals(table["error_after"])
+
+
+@pytest.mark.parametrize("west", [10, 179.97], ids=["anywhere", "at the antimeridian"])
+def test_new_photos_keep_to_the_areas_and_sequences_of_the_first_turn(model, fresh, west):
+    def placed(rows, steps, **columns):
+        """A step is 111 m to the east."""
+        return rows.assign(lat=0.5, lon=(west + np.array(steps) / 1000 + 180) % 360 - 180, **columns)
+
+    first = placed(fresh[:40], range(40), sequence_id=[f"s{n}" for n in range(40)])
+    teach(first, model, "first")
+    before = sides("first", first)
+    assert before[[0, 20, 39]].tolist() == ["val", "train", "test"]
+    edge = before.index[before == "test"][0]
+    more = placed(
+        fresh[40:47], [1.5, 20.5, 38.5, edge - 0.5, 60, 21.5, 22.5], sequence_id=[*"abcde", "s39", "s20"]
+    )
+    teach(more, "first", "more")
+    assert sides("more", more).fillna("out").tolist() == [
+        "val",
+        "train",
+        "test",
+        "out",
+        "train",
+        "out",
+        "train",
+    ]
+
+
+def test_a_model_that_got_worse_in_its_earlier_cities_is_written_only_by_force(model, tmp_path):
+    rows = rated_streets(tmp_path, range(300, 450), "New")
+    reversed_scale = rows.assign(safe=10 - rows["safe"])
+    with pytest.raises(UserError, match=r"worse.*error rose from .* in its earlier cities.*--force"):
+        teach(reversed_scale, model)
+    assert not Path("out").exists()
+    table = teach(reversed_scale, model, force=True).set_index("city")
+    assert (table["error_after"] > table["error_before"]).tolist() == [True, True, True, False]
+
+
+def test_noise_is_seldom_called_worse_but_a_loss_of_rank_or_of_level_alone_is():
+    random, cities = np.random.default_rng(0), np.repeat(list("ABCD"), 50)
+    labels = random.normal(0.5, 0.1, (200, 1))
+    exam = Exam.of(cities, labels, {"dimensions": ["safe"], "bounds": {"safe": [0, 10]}})
+
+    def a_model():
+        return labels + random.normal(0, 0.1, labels.shape)
+
+    assert sum(bool(exam.setbacks(a_model(), a_model(), list("ABC"))) for _ in range(60)) <= 3
+    scores = a_model()
+    (shifted,) = exam.setbacks(scores, scores + 0.12 * (cities == "D")[:, None], list("ABC"))
+    assert re.fullmatch("its error rose from .* in D", shifted)
+    flattened = exam.setbacks(scores, 0.5 + random.normal(0, 0.001, labels.shape), list("ABC"))
+    assert re.fullmatch(r"its Spearman correlation fell from 0\.[67]\d to .* earlier cities", flattened[0])
+    assert not any("error" in setback for setback in flattened)
+
+
+def test_only_force_replaces_a_model_and_nothing_replaces_the_one_that_is_taught(model, fresh):
+    shutil.copytree(model, "out")
+    with pytest.raises(UserError, match="already exists"):
+        teach(fresh, model)
+    with pytest.raises(UserError, match="is an input"):
+        teach(fresh, "out", force=True)
+    teach(fresh, model, force=True)
+    assert "New" in photos_learnt("out")
+
+
+@pytest.mark.parametrize(
+    ("safe", "message"),
+    [
+        (lambda safe: 6.0, "gate failed"),
+        (lambda safe: (safe / 2 + 0.5).round(), "from 1 to 5, and the model's from 0 to 10.*--scale"),
+        (lambda safe: safe / 10, "--scale"),
+        (lambda safe: 10 * safe, "--scale"),
+        (lambda safe: safe.mask(safe.index == 3, 11), "Image 203 has a safe score of 11"),
+        (lambda safe: safe.mask(safe.index == 3, -999), "-999.*--range"),
+    ],
+    ids=["constant", "1 to 5", "shares", "percentages", "one too high", "a code"],
+)
+def test_labels_that_cannot_be_right_are_refused(model, fresh, safe, message):
+    with pytest.raises(UserError, match=message):
+        teach(fresh.assign(safe=safe(fresh["safe"])), model)
+    assert not Path("out").exists()
+
+
+def test_a_declared_scale_range_and_columns_give_the_model_of_a_plain_table(model, fresh):
+    plain = fresh.assign(safe=fresh["safe"].mask(fresh.index == 3))
+    theirs = plain.assign(**(1 + 0.4 * plain[["safe", "lively"]]).fillna(-999))
+    theirs = theirs.rename(columns={"path": "Bild", "city": "Ort"})
+    options = {"scale": (1, 5), "ranges": {"safe": (1, 5)}, "columns": {"path": "Bild", "city": "Ort"}}
+    pd.testing.assert_frame_equal(teach(theirs, model, **options), teach(plain, model, "same"), atol=1e-3)
+
+
+@pytest.fixture
+def first_version(tmp_path, monkeypatch):
+    """The rows that the stored models were trained on."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("STREETSHIFT_CACHE", str(tmp_path / "cache"))
+    with zipfile.ZipFile(STORED / "lifelong-project.zip") as archive:
+        archive.extractall("project")
+    rows = pd.read_parquet("project/data/prepared/lifelong/images.parquet")
+    rows = rows.assign(path="project/" + rows["path"], safe=10 * rows["safe"], lively=10 * rows["lively"])
+    return rows[["image_id", "city", "path", "partition", "safe", "lively"]]
+
+
+@pytest.mark.parametrize("method", ["analytic", "hvsp_ll"])
+def test_a_model_of_the_first_version_absorbs_and_knows_the_photos_that_it_kept(first_version, fresh, method):
+    old, rows = Deployed.load(STORED / method), first_version
+    assert old.facts["photos"]["split"]["rate_first"] is False and old.ledger.photos.equals(Ledger().photos)
+    kept = rows[rows["partition"] == "val"][:2].assign(city="New")
+    table = teach(pd.concat([kept, fresh]).drop(columns="partition"), STORED / method, force=True)
+    assert table["city"].tolist() == [*old.learner.cities, "New"]
+    assert sides("out", fresh).notna().all() and sides("out", kept).isna().all()
+
+
+def test_a_ridge_of_the_first_version_knows_its_training_photos_by_its_sums(first_version, fresh):
+    rows = first_version.query("city == 'Synthetic A' and partition != 'test'").drop(columns="partition")
+    teach(pd.concat([rows, fresh[:3]]).assign(city="Again"), STORED / "analytic", force=True)
+    expected = photos_learnt(STORED / "analytic")
+    assert photos_learnt("out") == expected | {"Synthetic A": expected["Synthetic A"] + 3}
+
+
+def test_without_a_record_old_data_is_refused_if_its_training_photos_cannot_be_told(survey, fresh, tmp_path):
+    model = train(tmp_path / "project", survey, "finetune", ["A"])
+    shutil.rmtree(model / "ledger")
+    with pytest.raises(UserError, match="Give only the new photos"):
+        teach(pd.concat([survey[0][:50], fresh]).assign(city="A"), model, tmp_path / "out")
+    teach(fresh.assign(city="A"), model, tmp_path / "out")
+    assert set(sides(tmp_path / "out", fresh)) == {"train"}
