@@ -2,7 +2,7 @@
 
 A curve of any shape is fitted on one side of the split and scored on the other, both ways round, so a value
 that a district's rows merely share is no evidence. Only variation within cities counts, so neither is a
-feature that tells cities apart.
+feature that tells cities apart. Every R2 is a lower confidence bound.
 """
 
 from collections.abc import Iterator, Sequence
@@ -55,9 +55,9 @@ def determining_features(
             pairs = _Pairs(x[own], y[own], city[own], held_out[own], numeric)
             explained = max((part.explained() for part in pairs.parts(fewest)), default=0.0)
             found[place] = explained, pairs.copied()
-        # The first that is as good as any, so that a leak in every city is not laid at the door of one.
+        # The first that is about as close as any, so that a leak in every city is not laid at the door of one.
         explained, copied = np.max(list(found.values()), axis=0)
-        place = next(place for place, both in found.items() if max(both) >= max(explained, copied) - 0.05)
+        place = next(place for place, both in found.items() if max(both) >= max(explained, copied) - 0.1)
         facts.append((f"{label}{feature} and {target}{place}", explained, copied))
     return pd.DataFrame(facts, columns=["subject", "explained", "copied"])
 
