@@ -12,12 +12,25 @@ from typer.testing import CliRunner
 
 from streetshift.cli import app
 from streetshift.project.files import TEMPLATE
+from streetshift.settings.base import PARAMS, Section, read_params
 from streetshift.settings.compute import Compute
+from streetshift.settings.whole import SECTIONS
 from streetshift.use.predict import predict
 from streetshift.use.score import score
 
 STORED = Path(__file__).parent / "stored/version-1"
 ONE_WORKER = Compute(device="cpu", precision="float32", workers=1)
+
+
+def settings_in(params):
+    def keys(section):
+        return {
+            name: keys(value) if isinstance(value, Section) else None
+            for name, value in section
+            if name in section.model_fields_set
+        }
+
+    return [keys(section.from_params(params)) for section in SECTIONS]
 
 
 @pytest.mark.parametrize("method", ["direct", "ensemble"])
@@ -60,6 +73,8 @@ def test_an_upgraded_project_passes_check_has_the_new_suites_and_runs(study, sta
     assert {path: path.read_bytes() for path in data} == data
     for path in [TEMPLATE / "dvc.yaml", *(TEMPLATE / "expectations").iterdir()]:
         assert path.relative_to(TEMPLATE).read_text() == path.read_text()
+    assert ".streetshift-written/" in Path(".gitignore").read_text().splitlines()
+    assert settings_in(read_params()) == settings_in(read_params(TEMPLATE / PARAMS))
     change_settings(project, {"lifelong.methods": ["analytic"]})
     run_stages(project, *stages, study=study)
     assert list(Path("models", study).rglob("best/model.json"))

@@ -13,10 +13,12 @@ from pydantic import ValidationError
 from streetshift.project.files import TEMPLATE, add_missing_files
 from streetshift.project.fingerprints import INSTALLED, is_same_code, record_installed, write_fingerprints
 from streetshift.project.params import write_params
-from streetshift.settings.base import PARAMS, read_params
+from streetshift.runtime.files import write_bytes
+from streetshift.settings.base import PARAMS, Section, read_params
 from streetshift.settings.whole import SECTIONS
 
 _PIPELINE = Path("dvc.yaml")
+_IGNORED = Path(".gitignore")
 
 
 def upgrade_project() -> list[str]:
@@ -27,6 +29,7 @@ def upgrade_project() -> list[str]:
         kept = next(path for n in count(1) if not (path := Path(f"dvc.yaml.old-{n}")).exists())
         changes.append(f"Moved {_PIPELINE} to {_PIPELINE.rename(kept)}; carry over any edits of your own.")
     changes += [f"Added {path}." for path in add_missing_files(Path())]
+    changes += _mend_ignored()
     if mended := _mend_settings(params):
         write_params(PARAMS, params)
         changes += mended
@@ -36,6 +39,15 @@ def upgrade_project() -> list[str]:
         record_installed(Path())
         changes.append("Refreshed the code fingerprints; `dvc repro` reruns the stages whose code changed.")
     return changes
+
+
+def _mend_ignored() -> list[str]:
+    ours, text = (TEMPLATE / _IGNORED).read_bytes().splitlines(), _IGNORED.read_bytes()
+    lacking = [line for line in ours if line and not line.startswith(b"#") and line not in text.splitlines()]
+    if lacking:
+        # First, so that the user's own rules still win.
+        write_bytes(_IGNORED, b"\n".join([*lacking, text]))
+    return [f"Added {line.decode()} to {_IGNORED}." for line in lacking]
 
 
 def _mend_settings(params: dict[str, Any]) -> list[str]:
@@ -57,7 +69,8 @@ def _mend_settings(params: dict[str, Any]) -> list[str]:
         if added := {key: value for key, value in known.items() if key not in options[method]}:
             options[method].update(added)
             changes += [f"Added the setting transfer.options.{method}.{key}." for key in added]
-    for problem, path in list(_problems(params)):
+    # The second pass sees sections that only the first has made valid.
+    for problem, path in (found for _ in range(2) for found in list(_problems(params))):
         *parents, last = path
         section, key = reduce(getitem, parents, params), ".".join(map(str, path))
         if problem == "extra_forbidden":
@@ -76,7 +89,17 @@ def _problems(params: dict[str, Any]) -> Iterator[tuple[str, tuple[Any, ...]]]:
             yield "missing", (section.key,)
             continue
         try:
-            section.model_validate(params[section.key])
+            unset = _unset(section.model_validate(params[section.key]), (section.key,))
+            yield from (("missing", path) for path in unset)
         except ValidationError as error:
             mendable = (p for p in error.errors() if p["type"] in ("missing", "extra_forbidden"))
             yield from ((problem["type"], (section.key, *problem["loc"])) for problem in mendable)
+
+
+def _unset(section: Section, path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+    """Settings that an older model may lack. A project may not, since DVC looks them up."""
+    for name, value in section:
+        if name not in section.model_fields_set:
+            yield (*path, name)
+        elif isinstance(value, Section):
+            yield from _unset(value, (*path, name))
