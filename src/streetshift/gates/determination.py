@@ -55,7 +55,7 @@ def determining_features(
             pairs = _Pairs(x[own], y[own], city[own], held_out[own], numeric)
             explained = max((part.explained() for part in pairs.parts(fewest)), default=0.0)
             found[place] = explained, pairs.copied()
-        # The first that is about as close as any, so that a leak in every city is not laid at the door of one.
+        # The first that is about as close as any, so that a leak in every city is not blamed on one.
         explained, copied = np.max(list(found.values()), axis=0)
         place = next(place for place, both in found.items() if max(both) >= max(explained, copied) - 0.1)
         facts.append((f"{label}{feature} and {target}{place}", explained, copied))

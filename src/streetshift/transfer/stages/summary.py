@@ -12,7 +12,7 @@ from streetshift.runtime.progress import track
 from streetshift.settings.studies import Studies
 from streetshift.settings.transfer import PRIMARY, TransferSettings
 from streetshift.sources.synthetic import synthetic_mark
-from streetshift.transfer import calibration_trial, layout
+from streetshift.transfer import layout
 from streetshift.transfer.dataset import Dataset
 from streetshift.transfer.predictions import KEYS, read_run
 from streetshift.transfer.results.comparisons import Comparisons, per_city
@@ -21,6 +21,7 @@ from streetshift.transfer.results.scoring import score_predictions
 
 _RECORD = ["analysis", *KEYS, "city", "status", "inputs_sha256", "settings_sha256", "code_sha256"]
 _TRUST = ["city", "rows", "error", "coverage", "width", "flagged_share", "error_flagged", "error_unflagged"]
+_CALIBRATION = ["city", "budget", "metric", "before", "after", "kept"]
 # `dvc plots` looks for these whether or not the study is on.
 _PLOTTED = {
     "methods": ["method", "mean"],
@@ -46,7 +47,7 @@ def run() -> None:
         "fits": records[_RECORD],
         "selection": _of_best(records, "candidates", ["method", "metric", "source_validation", "chosen"]),
         "trust": _of_best(records, "trust", _TRUST),
-        "calibration": _of_best(records, "calibration", calibration_trial.COLUMNS),
+        "calibration": _of_best(records, "calibration", _CALIBRATION),
         "per_seed": scores,
         "per_city": per_city(scores),
         "methods": comparisons.methods(),
