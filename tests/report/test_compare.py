@@ -139,6 +139,18 @@ def test_the_command_sets_an_experiment_beside_a_commit():
     assert "<h1>lighter against main</h1>" in page and git("rev-parse", "main") in page
 
 
+def test_a_comparison_replaces_only_its_own_page():
+    def run(*arguments):
+        return CliRunner().invoke(app, ["report", "--compare", "HEAD", *arguments]).exception
+
+    page = Path("comparison.html")
+    page.write_text("My own page")
+    assert "comparison.html already exists" in str(run())
+    assert page.read_text() == "My own page"
+    assert run("--force") is None and run() is None
+    assert "workspace against HEAD" in page.read_text()
+
+
 @pytest.mark.parametrize(
     ("revisions", "message"),
     [(["absent"], "neither a git revision nor a DVC experiment"), (["main"] * 3, "once or twice")],

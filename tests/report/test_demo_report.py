@@ -11,10 +11,14 @@ from importlib import import_module
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
 from dvc.repo import Repo
+from matplotlib.collections import LineCollection
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FixedLocator
 from playwright.sync_api import sync_playwright
 from projects import TINY_TRANSFER, change_settings, tiny_backbone
 from ruamel.yaml import YAML
@@ -22,17 +26,25 @@ from typer.testing import CliRunner
 
 from streetshift.cli import app
 from streetshift.errors import UserError
+from streetshift.lifelong.checkpoint import load_learner
+from streetshift.lifelong.dataset import Dataset
+from streetshift.lifelong.embedding import Embedder
+from streetshift.lifelong.figures import patch_in_context
+from streetshift.lifelong.paths import METHOD_MODELS
+from streetshift.lifelong.stages import explain
 from streetshift.project.create import create_project
 from streetshift.project.request import Request
 from streetshift.report.compose import compose
+from streetshift.report.document import Chart, Picture, Table
 from streetshift.report.evidence import Pairing
-from streetshift.report.files import named_exhibits
+from streetshift.report.files import named_exhibits, numbers_csv
 from streetshift.report.results import Results, where
 from streetshift.report.stages.write import REPORT, run
 from streetshift.report.wording import number
-from streetshift.runtime.files import read_json
+from streetshift.runtime.files import read_json, write_json
+from streetshift.settings.compute import Compute
 
-FORMULA, SCRIPT, MATHS = "=1+1", "<script>", r"$\frac$ [/b] 東京"
+FORMULA, SCRIPT, MATHS = "=1+1", "<script>", r"$\frac$ [/b] 東京 दिल्ली"
 CITIES = {1: "Synthetic 01", 2: FORMULA, 3: SCRIPT, 4: MATHS}
 GENERATORS = ("streetscapes", "scenes_survey", "census", "census_images")
 SETTINGS = TINY_TRANSFER | {
@@ -143,6 +155,7 @@ def test_names_stay_text_in_figures_and_at_the_terminal(demo):
     assert not any(figure.findall(".//{*}script") for figure in figures)
     assert all("Synthetic data" in found for found in texts)
     assert f"{FORMULA} to Synthetic 01" in demo[1]
+    assert '="data-transfer-partitions-frac-b-東京-दिल्ली-target.csv"' in (demo[0] / REPORT).read_text()
 
 
 def test_no_cell_of_any_csv_is_a_formula(demo):
@@ -204,16 +217,195 @@ def test_a_difference_is_drawn_as_the_named_method_less_its_reference(project):
         assert 0 != row["mean"] == pytest.approx(means["dann"] - means[reference], abs=1e-6)
 
 
+def saved_numbers(exhibit):
+    """The exhibit's CSV, as a reader gets it."""
+    table = pd.read_csv(io.BytesIO(numbers_csv(exhibit, synthetic=False)), dtype={"image_id": "str"})
+    return table.replace("^'", "", regex=True)
+
+
+def drawn_points(axes):
+    """Each dot, end of an interval and cell, as its coordinates: a tick's label where an axis has names."""
+
+    def coordinate(axis, place):
+        if not isinstance(axis.get_major_locator(), FixedLocator):
+            return place
+        name = axis.get_ticklabels()[round(place)].get_text().replace("\n", " ")
+        return float(name) if re.fullmatch(r"[\d.]+", name) else name
+
+    # Reference lines span the panel, so they have another transform.
+    lines = [x.get_xydata() for x in axes.lines if type(x) is Line2D and x.get_transform() == axes.transData]
+    lines += [line for x in axes.collections if isinstance(x, LineCollection) for line in x.get_segments()]
+    points = [tuple(point) for line in lines for point in line]
+    points += [(x, y, cell) for grid in axes.images for (y, x), cell in np.ndenumerate(grid.get_array())]
+    finite = (point for point in points if np.isfinite(point).all())
+    return [(coordinate(axes.xaxis, x), coordinate(axes.yaxis, y), *cell) for x, y, *cell in finite]
+
+
+def points_without_a_row(points, table):
+    numbers, names = table.select_dtypes("number").to_numpy(float), table.astype("str").to_numpy()
+
+    def rows_with(value):
+        return (names == value if isinstance(value, str) else np.isclose(numbers, value, 1e-6)).any(axis=1)
+
+    return [point for point in points if not np.all([rows_with(value) for value in point], axis=0).any()]
+
+
+def test_every_point_of_every_chart_is_a_row_of_its_csv(project):
+    charts = {name: x for name, _, x in named_exhibits(compose()) if isinstance(x, Chart)}
+    assert len(charts) > 30
+    for name, chart in charts.items():
+        points, table = drawn_points(chart.draw(chart.numbers).axes[0]), saved_numbers(chart)
+        assert points and points_without_a_row(points, table) == [], name
+        shifted = table.assign(**table.select_dtypes("number") + 0.0123)
+        assert points_without_a_row(points, shifted), name
+
+
+def test_every_number_of_every_table_is_in_its_csv(project):
+    tables = {name: x for name, _, x in named_exhibits(compose()) if isinstance(x, Table)}
+    checked = 0
+    for name, table in tables.items():
+        saved = saved_numbers(table).astype("str").map(lambda cell: str(cell).replace(",", ""))
+        saved = pd.to_numeric(saved.to_numpy().ravel(), errors="coerce")
+        cells = (cell.replace(",", "") for cell in table.cells.to_numpy().ravel())
+        for cell in filter(re.compile(r"[-+]?[\d.]+(%| [(±].*)?").fullmatch, cells):
+            for text, decimals, percent in re.findall(r"(-?\d+(?:\.(\d+))?)(%?)", cell):
+                errors = np.abs(saved * (100 if percent else 1) - float(text))
+                assert (errors <= 0.501 * 10.0 ** -len(decimals)).any(), (name, cell)
+                checked += 1
+    assert checked > 1000
+
+
+def test_a_csv_s_score_is_its_method_s_and_its_reference_score_its_reference_s(project):
+    only(project, "transfer")
+    means = Results().table("transfer/methods").set_index(["task", "method", "metric"])["mean"]
+    pairs = [(part, x) for _, part, x in named_exhibits(compose()) if "reference_score" in x.numbers]
+    assert "Difference from the deployed model" in {exhibit.title for _, exhibit in pairs}
+    for part, exhibit in pairs:
+        rows = saved_numbers(exhibit).dropna(subset="mean")
+        assert list(rows["mean"]) == pytest.approx(list(rows["score"] - rows["reference_score"]), abs=1e-6)
+        if part.title.endswith(": methods"):
+            for name, score in (("method", "score"), ("reference", "reference_score")):
+                expected = means.loc[pd.MultiIndex.from_frame(rows[["task", name, "metric"]])]
+                assert list(rows[score]) == pytest.approx(list(expected), abs=1e-6), exhibit.title
+
+
+def test_an_explanation_s_csv_holds_its_bars_and_its_patches(project, demo, monkeypatch):
+    only(project, "lifelong")
+    shutil.copytree(demo[0].parent / "backbone", project.parent / "backbone")
+    figures = {}
+
+    def save(figure, path):
+        figures[path.name] = figure
+        path.touch()
+
+    monkeypatch.setattr("streetshift.lifelong.figures._save", save)
+    explain.run()
+    photo, *anchors = (saved_numbers(x) for _, _, x in named_exhibits(compose()) if isinstance(x, Picture))
+
+    maps, bars = np.reshape(figures["photo-1.png"].axes, (2, 4))
+    scores = where(photo, panel="scores")
+    assert [name.get_text() for name in bars[0].get_yticklabels()] == list(scores["dimension"])
+    for drawn in bars[0].containers:
+        assert list(drawn.datavalues) == pytest.approx(list(scores[drawn.get_label()]), abs=1e-6, nan_ok=True)
+    for tier, picture, bar in zip(("macro", "meso", "micro"), maps[1:], bars[1:], strict=True):
+        shares = where(photo, panel="share of the photo", tier=tier)
+        assert list(bar.containers[0].datavalues) == pytest.approx(list(shares["share"]), abs=1e-4)
+        colours = {name: x.get_facecolor()[:3] for name, x in zip(shares["anchor"], bar.patches, strict=True)}
+        patches = where(photo, panel="strongest anchor", tier=tier)
+        grid = patches.pivot(index="row", columns="column", values="anchor").map(colours.get)
+        assert np.allclose(picture.images[1].get_array(), grid.to_numpy().tolist())
+
+    images, learner = Dataset.load().images.set_index("image_id"), load_learner(METHOD_MODELS / "hvsp_ll")
+    embedder = Embedder(learner.encoding(learner.recipe), Compute.load())
+
+    def tile(top):
+        frame = embedder.frame(Path(images.at[top.image_id, "path"]), images.at[top.image_id, "sha256"])
+        return np.asarray(patch_in_context(frame, top.row, top.column, 14))
+
+    assert len(anchors) == 3
+    for tops in anchors:
+        tiles = [np.hstack(list(map(tile, rows.itertuples()))) for _, rows in tops.groupby("anchor")]
+        drawn = figures[f"anchors-{tops['tier'][0]}.png"].axes[0].images[0].get_array()
+        assert np.array_equal(drawn, np.vstack(tiles))
+
+
+def test_results_from_before_the_newer_tables_still_make_a_page(project):
+    for path in [*Path("metrics/lifelong").glob("*/*patches.csv"), Path("metrics/transfer/calibration.csv")]:
+        path.unlink()
+    for name in ("methods", "cities", "held_out", "explanations/scores"):
+        table = pd.read_csv(path := f"metrics/lifelong/{name}.csv")
+        newer = ["city"] if "explanations" in name else table.filter(like="_saved").columns
+        table.drop(columns=newer).to_csv(path, index=False)
+    document = compose()
+    found = {finding.topic: finding.text for finding in document.summaries[0].findings}
+    assert "was not measured" in found["Local labels"]
+    assert sum("lifelong-explanations" in name for name, _, _ in named_exhibits(document)) == 4
+
+
 def test_the_lifelong_findings_name_the_model_that_was_saved(project):
     only(project, "lifelong")
     method = read_json(Path("models/lifelong/best/model.json"))["description"]["method"]
     found = {finding.topic: finding.text for finding in compose().summaries[0].findings}
     assert f"chose {method} " in found["Model to deploy"]
+    # With one seed, the saved model's scores are the method's.
+    score = read_json(Path("metrics/lifelong.json"))[method]["spearman"]["mean"]
+    assert f"test Spearman of {number(score)} " in found["Model to deploy"]
 
 
 def test_a_copy_replaces_no_other_kind_of_file(project):
     result = CliRunner().invoke(app, ["report", "--out", "params.yaml"])
     assert "must end in .html" in str(result.exception)
+
+
+def report(*arguments):
+    return CliRunner().invoke(app, ["report", *arguments]).exception
+
+
+def test_nothing_is_written_if_one_file_is_another_s_or_was_changed(project):
+    only(project, "income")
+    page, table = Path("site.html"), Path("paper/provenance-attribution-public-data-sets.csv")
+    page.write_text("My own page")
+    assert "site.html already exists" in str(report("--out", "site.html", "--figures", "paper"))
+    assert page.read_text() == "My own page" and not table.parent.exists()
+
+    # It is the last file to be written.
+    table.parent.mkdir()
+    table.write_text("My own table")
+    assert f"{table} already exists" in str(report("--out", "new.html", "--figures", "paper"))
+    assert list(table.parent.iterdir()) == [table] and not Path("new.html").exists()
+
+    assert report("--out", "site.html", "--figures", "paper", "--force") is None
+    assert "<h1>streetshift report" in page.read_text() and table.read_text().startswith("data set,")
+    assert report("--out", "site.html", "--figures", "paper") is None
+    table.write_text(table.read_text() + "My note")
+    assert "has been changed since" in str(report("--figures", "paper"))
+
+
+def test_the_stage_s_own_page_is_replaced_without_force(project):
+    only(project)
+    assert report("--out", "metrics/../metrics/report.html") is None
+    assert "No study has run" in REPORT.read_text()
+    REPORT.write_text("An earlier run's")
+    assert report() is None
+    assert "No study has run" in REPORT.read_text()
+
+
+def test_the_data_chapter_and_the_findings_say_how_photos_were_split(project):
+    only(project, "lifelong")
+    path, added = Path("metrics/photos/split.json"), ("split_at_random", "copies", "rated_before_split")
+    older = {key: value for key, value in read_json(path).items() if key not in added}
+    write_json(path, older)
+    assert compose().chapters[0].parts[0].text == "The split is spatial, except in a city without positions."
+
+    facts = {SCRIPT: "no positions"}, {"photos": 7, "groups": 3}, ["safe"]
+    write_json(path, older | dict(zip(added, facts, strict=True)))
+    document = compose()
+    counts = document.chapters[0].parts[0]
+    for expected in ("spatial in 2 of 3 cities", f"random in {SCRIPT},", "7 photos", "in 3 groups"):
+        assert expected in counts.text
+    assert counts.exhibits[-1].numbers.to_numpy().tolist() == [[SCRIPT, "no positions"]]
+    (doubt,) = (x for x in document.summaries[0].findings if x.topic == "Test scores may flatter")
+    assert doubt.bad and SCRIPT in doubt.text and "labels for safe use votes on held-out" in doubt.text
 
 
 @pytest.mark.parametrize("study", ["transfer", "lifelong", "income"])

@@ -11,8 +11,8 @@ import pytest
 
 from streetshift.report.charts import heatmap, intervals
 from streetshift.report.document import Chapter, Document, Part
-from streetshift.report.drawing import render
-from streetshift.report.files import export_exhibits
+from streetshift.report.drawing import label, render
+from streetshift.report.files import exhibit_files, slug
 from streetshift.report.partitions import MOST_POINTS, partition_maps, sample_points
 from streetshift.report.wording import plain_table, spread_out
 
@@ -100,12 +100,20 @@ def test_a_map_thins_a_large_city_but_keeps_its_rare_exclusions_in_any_row_order
 
 def test_titles_make_safe_and_distinct_file_names(tmp_path):
     tables = [plain_table(title, "", SCORES.head(1)) for title in ("../x", "X!", "東京" * 200)]
-    export_exhibits(Document("", [], [Chapter("A", "", [Part("B", "", tables)])], []), tmp_path, "svg")
-    assert {path.name for path in tmp_path.iterdir()} == {
-        "a-b-x.csv",
-        "a-b-x-2.csv",
-        f"a-b-{'東京' * 10}.csv",
-    }
+    files = exhibit_files(Document("", [], [Chapter("A", "", [Part("B", "", tables)])], []), tmp_path, "svg")
+    assert list(files) == [tmp_path / f"a-b-{name}.csv" for name in ("x", "x-2", "東京" * 30)]
+    assert len(slug(*["東京" * 200] * 3).encode()) <= 240
+
+
+@pytest.mark.parametrize("name", ["दिल्ली", "दाल्ला", "तिरुवनंतपुरम", "ลำปาง", "กรุงเทพมหานคร-to-เชียงใหม่"])
+def test_a_file_name_keeps_every_vowel_mark(name):
+    assert slug("Data", f"{name.replace('-', ' ')} (source)") == f"data-{name}-source"
+
+
+def test_a_label_never_parts_a_letter_from_its_marks():
+    assert label("ดี" * 24) == "ดี" * 24
+    assert label("กลิ่" * 20, 7) == "กลิ่ก…กลิ่"
+    assert label("ลิ่" * 6, 4, lines=2) == f"{'ลิ่' * 4}\n{'ลิ่' * 2}"
 
 
 def test_a_city_may_share_its_name_with_a_column():

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from streetshift.report.evidence import Pairing, best_method, verdict, worst_cities
-from streetshift.report.findings.income import direction_claim
+from streetshift.report.findings.income import direction_finding
 from streetshift.report.findings.transfer import local_labels, task_summary
 from streetshift.report.findings.trust import trust_findings
 from streetshift.report.results import Results
@@ -94,10 +94,14 @@ def test_a_task_s_findings_name_what_failed(tmp_path, monkeypatch):
         "per_city": per_city.assign(analysis="primary"),
         "methods": scores.mean().rename_axis("method").reset_index(name="mean").assign(low=0.0, high=1.0),
         "paired": pd.DataFrame(
-            [{"method": "dann", "reference": "direct", "low": 0.1, "high": 0.2, "cities": 8}]
+            [("dann", "direct", 0.15, 0.1, 0.2), ("best", "coral", -0.15, -0.2, -0.1)],
+            columns=["method", "reference", "mean", "low", "high"],
+        ).assign(cities=8, score=0.0, reference_score=0.0),
+        "calibration": pd.DataFrame({"city": LEVELS.index, "before": LEVELS, "after": LEVELS - 0.02}).assign(
+            budget=50
         ),
         "selection": pd.DataFrame([{"method": "direct", "chosen": True}]),
-        "label_budgets": budgets((1000, np.nan, np.nan, np.nan, 0)),
+        "label_budgets": budgets((1000, np.nan, np.nan, np.nan, 0), (100, -0.3, -0.4, -0.2, 8)),
         "trust": pd.DataFrame(),
     }
     fits = [
@@ -116,7 +120,17 @@ def test_a_task_s_findings_name_what_failed(tmp_path, monkeypatch):
     found = {finding.topic: finding.text for finding in summary.findings}
     assert "is that of direct" in found["Best method"]
     assert "In H it scored no better than a constant guess." in found["Served worst"]
-    assert found["Adapting without labels"] == "The intervals show a loss against direct transfer for dann."
+    assert list(found)[:2] == ["Served worst", "Model to deploy"]
+    assert found["Model to deploy"].startswith("The deployed model has a mean MAE of 0.450")
+    assert summary.headline["method"].iloc[0] == "best (deployed)"
+    assert found["Adapting without labels"] == (
+        "The intervals show a loss against the deployed model for coral. "
+        "The intervals show a loss against direct transfer for dann."
+    )
+    # The advice is calibrate's own small gain, and not the large one of continued training.
+    assert "calibrate with the deployed model, 50 labels changed MAE by -0.020" in found["Local labels"]
+    assert "-0.300" not in found["Local labels"] and "-0.300" in found["Continued training"]
+    assert "not what streetshift calibrate does" in found["Continued training"]
     for expected in ("007 and NA", "supply 1,000", "1 fit of coral", "composite analysis: not applicable"):
         assert expected in found["Not estimable"]
     assert "linear" not in found["Not estimable"]
@@ -134,13 +148,19 @@ def test_an_income_model_that_loses_to_the_constant_is_not_praised(low, blocks, 
     rows = pd.DataFrame(
         [
             ("constant", "mae", 800, 0, 0),
+            ("forest", "mae", 500, 0, 0),
+            ("forest", "mae_minus_constant", -300, -400, -200),
             ("ridge", "mae", 900, 0, 0),
             ("ridge", "mae_minus_constant", 100, low, 150),
         ],
         columns=["model", "metric", "mean", "low", "high"],
     )
-    text = direction_claim(rows.assign(tracts=200, blocks=blocks), "R$")
-    assert "R$ 900" in text and expected in text
+    rows = rows.assign(tracts=200, blocks=blocks)
+    finding = direction_finding("A to B", rows, "R$")
+    ridge, forest = finding.text.split(" Next, ")
+    assert finding.bad and "ridge has an MAE of R$ 900" in ridge and expected in ridge
+    assert forest.startswith("forest has an MAE of R$ 500")
+    assert not direction_finding("A to B", rows[rows["model"] != "ridge"], "R$").bad
 
 
 def test_coverage_counts_cities_equally_and_keeps_unseen_ones_apart():
@@ -148,6 +168,8 @@ def test_coverage_counts_cities_equally_and_keeps_unseen_ones_apart():
     (finding,) = trust_findings(pd.DataFrame(rows, columns=["cities", "city", "coverage", "rows"]))
     assert "In seen cities they held it 80% of the time, and 70% in B" in finding.text
     assert "In unseen cities they held it 50%" in finding.text
+    assert finding.bad
+    assert not next(trust_findings(pd.DataFrame({"city": ["A", "B"], "coverage": [0.85, 0.93]}))).bad
 
 
 def test_numbers_hide_nothing():

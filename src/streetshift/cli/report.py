@@ -1,12 +1,13 @@
 """`streetshift report`."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from streetshift.cli.options import ForceOption
 from streetshift.cli.stage import check_project, run_stage
 from streetshift.errors import UserError
 
@@ -37,6 +38,7 @@ def report(
         Path | None, typer.Option(help="Save every figure and its numbers in this folder.")
     ] = None,
     kind: Annotated[FigureFormat, typer.Option("--format", help="Of the saved figures.")] = FigureFormat.svg,
+    force: ForceOption = False,
 ) -> None:
     """Write metrics/report.html from the saved results."""
     if out and out.is_dir():
@@ -49,14 +51,23 @@ def report(
         run_stage("report", "write")
         return
 
-    from streetshift.report.files import export_exhibits
-    from streetshift.report.stages.write import publish
+    from streetshift.report.files import exhibit_files, write_files
+    from streetshift.report.stages.write import REPORT, publish
+    from streetshift.runtime.outputs import Outputs
 
+    outputs, page = Outputs("report", force=force), out or (_COMPARISON if compare else None)
+    # The stage replaces its own page at every run, and a copy from `dvc pull` has no record.
+    guarded = page if page and page.resolve() != REPORT.resolve() else None
+    if guarded:
+        outputs.check(guarded)
     document = _comparison(compare) if compare else _with_commit()
-    if compare or out:
-        publish(document, out or _COMPARISON)
     if figures:
-        print(f"Wrote {export_exhibits(document, figures, kind.value)} files to {figures}")
+        files = exhibit_files(document, figures, kind.value)
+        write_files(files, outputs)
+        print(f"Wrote {len(files)} files to {figures}")
+    if page:
+        with outputs.writing(guarded) if guarded else nullcontext():
+            publish(document, page)
 
 
 def _with_commit() -> "Document":

@@ -55,8 +55,7 @@ def draw_photo(
     _save(figure, path)
 
 
-def patch_in_context(frame: Image.Image, position: int, patch_size: int) -> Image.Image:
-    row, column = divmod(position, frame.width // patch_size)
+def patch_in_context(frame: Image.Image, row: int, column: int, patch_size: int) -> Image.Image:
     before, after = _PATCHES_OF_CONTEXT, _PATCHES_OF_CONTEXT + 1
     left, top, right, bottom = (
         cell * patch_size for cell in (column - before, row - before, column + after, row + after)

@@ -12,8 +12,13 @@ from streetshift.lifelong.scoring import ScoredFit
 Fits = Sequence[ScoredFit]
 
 
-def over_seeds(fits: Fits, measure: Callable[[ScoredFit], pd.DataFrame], keys: list[str]) -> pd.DataFrame:
-    """One row for each value of `keys`; each measured column gains a `<name>_sd` beside it."""
+def over_seeds(
+    fits: Fits, measure: Callable[[ScoredFit], pd.DataFrame], keys: list[str], saved: Sequence[str] = ()
+) -> pd.DataFrame:
+    """One row for each value of `keys`; each measured column gains a `<name>_sd` beside it.
+
+    Those in `saved` also gain `<name>_saved`: the score of seed 0, whose model is the one kept and deployed.
+    """
     measured = pd.concat(measure(fit).assign(**fit.name) for fit in fits)
     groups = measured.groupby(keys, sort=False)
     table = groups.size().to_frame("seeds")
@@ -21,6 +26,8 @@ def over_seeds(fits: Fits, measure: Callable[[ScoredFit], pd.DataFrame], keys: l
         table[name] = groups[name].mean()
         # One seed has no spread to show. `seeds` tells that apart from perfect agreement.
         table[f"{name}_sd"] = groups[name].std().fillna(0).where(table[name].notna())
+    for name in saved:
+        table[f"{name}_saved"] = measured[measured["seed"] == 0].set_index(keys)[name]
     return table.reset_index()
 
 
@@ -35,11 +42,13 @@ def method_tables(fits: Fits, dataset: Dataset, votes: pd.DataFrame) -> dict[str
         return error_by_decile(errors.to_numpy(), known.loc[fit.final["image_id"]].to_numpy(dtype=float))
 
     return {
-        "methods": over_seeds(fits, summary, ["method"]),
-        "cities": over_seeds(fits, lambda fit: fit.by_city(fit.final), ["method", "city", "photos"]),
+        "methods": over_seeds(fits, summary, ["method"], ["bwt", "gap", "noise_gap"]),
+        "cities": over_seeds(
+            fits, lambda fit: fit.by_city(fit.final), ["method", "city", "photos"], ["spearman"]
+        ),
         "dimensions": over_seeds(fits, ScoredFit.by_dimension, ["method", "dimension", "condition"]),
         "matrix": over_seeds(fits, lambda fit: fit.matrix, ["method", "step", "trained_on", "city"]),
-        "held_out": over_seeds(fits, _held_out_with_average, ["method", "city"]),
+        "held_out": over_seeds(fits, _held_out_with_average, ["method", "city"], ["spearman"]),
         "deciles": over_seeds(fits, deciles, ["method", "decile", "rows"]),
         "votes": over_seeds(fits, lambda fit: fit.vote_accuracy(votes), ["method", "dimension", "votes"]),
     }

@@ -1,6 +1,6 @@
 """What a report holds, whatever it is written as."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -55,6 +55,14 @@ class Chapter:
 class Finding:
     topic: str
     text: str
+    # A reason not to rely on the model.
+    bad: bool = False
+    # The terminal shows these, and all bad news.
+    brief: bool = False
+
+
+def bad_news_first(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: not finding.bad)
 
 
 @dataclass(frozen=True)

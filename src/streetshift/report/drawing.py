@@ -3,6 +3,7 @@
 import io
 import re
 import textwrap
+import unicodedata
 import warnings
 from collections.abc import Callable
 from typing import Any, Literal
@@ -19,6 +20,7 @@ WIDTH = 4.0
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 GREY = "#777777"
 _MARKERS = "osD^v+x<>*ph"
+_PRIVATE_USE = 0xF0000
 _STYLE: Any = {
     "font.size": 9,
     "legend.fontsize": 8.5,
@@ -54,11 +56,26 @@ def look(series: int) -> dict[str, Any]:
 def label(name: object, width: int = 24, lines: int = 1) -> str:
     """A user's text, cut to fit, and without the control characters that XML forbids."""
     text = re.sub(r"[\x00-\x1f\ufffe\uffff]", " ", str(name))
+    # A letter and its vowel marks count as one, and are never parted: a private-use character stands in.
+    letters = _letters(text)
+    marked = dict.fromkeys(letter for letter in letters if len(letter) > 1)
+    stand_ins = {letter: chr(_PRIVATE_USE + number) for number, letter in enumerate(marked)}
+    text = "".join(stand_ins.get(letter, letter) for letter in letters)
     wrapped = textwrap.wrap(text, width) if lines > 1 else [text]
     # The middle goes: long names tend to differ at their ends.
     if len(last := " ".join(wrapped[lines - 1 :])) > width:
         wrapped[lines - 1 :] = [f"{last[: width // 2]}…{last[-(width // 2 - 1) :]}"]
-    return "\n".join(wrapped)
+    return "\n".join(wrapped).translate({ord(stand_in): letter for letter, stand_in in stand_ins.items()})
+
+
+def _letters(text: str) -> list[str]:
+    letters: list[str] = []
+    for character in text:
+        if letters and unicodedata.category(character).startswith("M"):
+            letters[-1] += character
+        else:
+            letters.append(character)
+    return letters
 
 
 def legend(figure: Figure, entries: dict[Any, Any], columns: int = 0) -> None:

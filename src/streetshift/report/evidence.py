@@ -30,6 +30,21 @@ def verdict(difference: pd.Series, metric: str, clusters: str = "cities") -> Ver
     return "better" if (difference["low"] > 0) == higher_is_better(metric) else "worse"
 
 
+def no_gain(difference: pd.Series, metric: str, clusters: str = "cities") -> bool:
+    """Whether the interval shows no gain or, with too few clusters to trust it, the mean shows none."""
+    found = verdict(difference, metric, clusters)
+    if found == "too few":
+        return not difference["mean"] * (1 if higher_is_better(metric) else -1) > 0
+    return found != "better"
+
+
+def turned_about(pairs: pd.DataFrame) -> pd.DataFrame:
+    """The same paired differences, of each reference less its method."""
+    sides = {"method": "reference", "score": "reference_score", "low": "high"}
+    turned = pairs.rename(columns=sides | {second: first for first, second in sides.items()})[pairs.columns]
+    return turned.assign(**{name: -turned[name] for name in ("mean", "low", "high")})
+
+
 def too_few(count: int, question: str, names: tuple[str, str] = ("city", "cities")) -> str:
     return f"With only {counted(count, *names)}, the intervals cannot tell whether {question}."
 

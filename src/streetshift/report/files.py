@@ -1,22 +1,31 @@
 """Each exhibit as files: for the page to embed, or in a folder for a paper."""
 
-import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
+from matplotlib.figure import Figure
+
 from streetshift.report.document import Chapter, Chart, Document, Exhibit, Part, Picture
 from streetshift.report.drawing import Format, render
-from streetshift.runtime.files import atomic, write_csv
+from streetshift.runtime.files import write_bytes, write_csv
+from streetshift.runtime.outputs import Outputs
 from streetshift.runtime.progress import track
+from streetshift.sources.names import words
 from streetshift.sources.synthetic import synthetic_mark
+
+_MOST_TITLE_CHARACTERS = 60
+# File systems allow 255 bytes, of which a number and a suffix need a few.
+_MOST_NAME_BYTES = 240
 
 
 def slug(*titles: str) -> str:
-    """Safe as a file name or a link's target. Cut by bytes, which is how file systems count."""
-    words = (re.sub(r"[\W_]+", "-", title.lower()).strip("-").encode()[:60] for title in titles)
-    return "-".join(word.decode(errors="ignore") for word in words if word)
+    """Safe as a file name or a link's target."""
+    # One character at a time, since `words` normalises, and would respell the Thai vowel in ลำปาง.
+    spaced = ("".join(c if words(c) else " " for c in title.lower()) for title in titles)
+    parts = ("-".join(title.split())[:_MOST_TITLE_CHARACTERS] for title in spaced)
+    return "-".join(filter(None, parts)).encode()[:_MOST_NAME_BYTES].decode(errors="ignore")
 
 
 def named_exhibits(document: Document) -> Iterator[tuple[str, Part, Exhibit]]:
@@ -46,19 +55,28 @@ def numbers_csv(exhibit: Exhibit, *, synthetic: bool) -> bytes:
         return path.read_bytes()
 
 
-def export_exhibits(document: Document, folder: Path, kind: Format) -> int:
-    """Write every figure and every exhibit's numbers, beside whatever else the folder holds."""
-    exhibits, written = list(named_exhibits(document)), 0
-    for name, part, exhibit in track(exhibits, "Saving figures", len(exhibits)):
-        files = {"csv": numbers_csv(exhibit, synthetic=part.synthetic)}
+def exhibit_files(document: Document, folder: Path, kind: Format) -> dict[Path, Callable[[], bytes]]:
+    """The path of every figure and of every exhibit's numbers, and what makes its content."""
+    files: dict[Path, Callable[[], bytes]] = {}
+    for name, part, exhibit in named_exhibits(document):
+        files[folder / f"{name}.csv"] = partial(numbers_csv, exhibit, synthetic=part.synthetic)
+        drawn = partial(_drawn, kind=kind, synthetic=part.synthetic)
         if isinstance(exhibit, Chart):
-            files[kind] = render(partial(exhibit.draw, exhibit.numbers), kind, synthetic=part.synthetic)[0]
+            files[folder / f"{name}.{kind}"] = partial(drawn, partial(exhibit.draw, exhibit.numbers))
         elif isinstance(exhibit, Picture) and exhibit.redraw:
-            files[kind] = render(exhibit.redraw, kind, synthetic=part.synthetic)[0]
+            files[folder / f"{name}.{kind}"] = partial(drawn, exhibit.redraw)
         elif isinstance(exhibit, Picture):
-            files["png"] = exhibit.png
-        for suffix, content in files.items():
-            with atomic(folder / f"{name}.{suffix}") as draft:
-                draft.write_bytes(content)
-        written += len(files)
-    return written
+            files[folder / f"{name}.png"] = partial(bytes, exhibit.png)
+    return files
+
+
+def _drawn(draw: Callable[[], Figure], kind: Format, *, synthetic: bool) -> bytes:
+    return render(draw, kind, synthetic=synthetic)[0]
+
+
+def write_files(files: Mapping[Path, Callable[[], bytes]], outputs: Outputs) -> None:
+    """None is written unless all may be."""
+    outputs.check(*files)
+    for path, make in track(files.items(), "Saving figures", len(files)):
+        with outputs.writing(path):
+            write_bytes(path, make())

@@ -12,7 +12,7 @@ from streetshift.settings.transfer import PRIMARY, TransferSettings
 _TABLES = (
     *("methods", "paired", "per_city", "spatial", "label_budgets", "sensitivities", "selection", "confusion"),
 )
-_OPTIONAL_TABLES = ("target_variance", "class_support", "trust")
+_OPTIONAL_TABLES = ("target_variance", "class_support", "trust", "calibration")
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,18 @@ class TaskResults:
         """The primary scores: one row a target city, and one column a method."""
         rows = where(self.scores("per_city"), analysis=PRIMARY)
         return rows.pivot(index="city", columns="method", values="value")
+
+    @cached_property
+    def calibration(self) -> pd.DataFrame:
+        """For each `budget` of labels, what `calibrate` changes in the deployed model's score."""
+        trials = self.table("calibration")
+        rows = []
+        for budget, group in self.scores("calibration").groupby("budget") if len(trials) else ():
+            cities = group.set_index("city")
+            levels = cities[["before", "after"]].mean().to_dict()
+            change = self.pairing.difference(cities["after"], cities["before"]).to_dict()
+            rows.append({"budget": budget, "metric": self.metric} | levels | change)
+        return pd.DataFrame(rows)
 
     @property
     def deployed(self) -> str | None:

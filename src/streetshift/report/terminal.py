@@ -15,6 +15,9 @@ def print_headlines(summaries: Sequence[Summary]) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
     for summary in summaries:
         console.print(_printable(f"{summary.title}{' (synthetic data)' * summary.synthetic}"), style="bold")
+        for finding in summary.findings:
+            if finding.bad or finding.brief:
+                console.print(_printable(f"{finding.topic}: {finding.text}"))
         table = Table(box=box.SIMPLE_HEAD, show_edge=False)
         for column in summary.headline:
             table.add_column(_printable(column), overflow="fold")

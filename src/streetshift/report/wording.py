@@ -61,6 +61,12 @@ def heading(column: str) -> str:
     return METRICS.get(column, column.replace("_", " "))
 
 
+def deployed_first(cells: pd.DataFrame, deployed: str | None) -> pd.DataFrame:
+    """A table of methods, in which the deployed one leads and is marked."""
+    cells = cells.sort_values("method", key=lambda names: names != deployed, kind="stable")
+    return cells.assign(method=cells["method"].mask(cells["method"] == deployed, f"{deployed} (deployed)"))
+
+
 def plain_table(title: str, caption: str, numbers: pd.DataFrame) -> Table:
     """For a table whose column names are ours."""
     return Table(title, caption, numbers, as_text(numbers).rename(columns=heading))

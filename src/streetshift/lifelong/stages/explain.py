@@ -1,7 +1,9 @@
 """Explain some test photos tier by tier, and show each anchor by its top patches."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from PIL import Image
 
@@ -43,23 +45,26 @@ class _Drawing:
         self.embedder = Embedder(learner.encoding(learner.recipe), Compute.load())
         self.explainer = Explainer(learner.network.head)
         self.patch_size = locate(learner.recipe.backbone.name).stride
-        self.paths = dataset.images.set_index("sha256")["path"]
+        self.images = dataset.images.set_index("sha256")
         self.note = " (synthetic data)" if dataset.synthetic else ""
         self.searched = self.embedder.photos(dataset.rows("train").head(_MOST_PHOTOS_SEARCHED))
         self.labels = {tier: self._labels(tier) for tier in learner.network.head.sizes}
 
     def anchors(self) -> None:
+        shown = []
         for tier, anchors in self.explainer.top_patches(self.searched, self.settings.top_patches).items():
-            tiles = [
-                [
-                    patch_in_context(self._frame(top.photo.sha256), top.position, self.patch_size)
-                    for top in tops
-                ]
-                for tops in anchors
-            ]
-            draw_anchors(
-                self.folder / f"anchors-{tier}.png", f"Top patches{self.note}", self.labels[tier], tiles
-            )
+            file = f"anchors-{tier}.png"
+            tiles: list[list[Image.Image]] = []
+            for label, tops in zip(self.labels[tier], anchors, strict=True):
+                tiles.append([])
+                for rank, top in enumerate(tops, 1):
+                    frame = self._frame(top.photo.sha256)
+                    row, column = divmod(top.position, frame.width // self.patch_size)
+                    tiles[-1].append(patch_in_context(frame, row, column, self.patch_size))
+                    image_id = self.images.at[top.photo.sha256, "image_id"]
+                    shown.append((file, tier, label, rank, image_id, top.photo.city, row, column))
+            draw_anchors(self.folder / file, f"Top patches{self.note}", self.labels[tier], tiles)
+        self._write("top_patches", shown, ["tier", "anchor", "rank", "image_id", "city", "row", "column"])
 
     def photos(self) -> None:
         """Cities take turns, and within a city the choice is by hash: no one picks good examples."""
@@ -67,7 +72,7 @@ class _Drawing:
         chosen = test.loc[
             test.groupby("city").cumcount().sort_values(kind="stable").index[: self.settings.photos]
         ]
-        shares, rated = [], []
+        shares, rated, patches = [], [], []
         for number, ((_, row), photo) in enumerate(
             zip(chosen.iterrows(), self.embedder.photos(chosen), strict=True), 1
         ):
@@ -78,29 +83,27 @@ class _Drawing:
             }
             predicted = self.learner.predict([photo])[0].tolist()
             scores = {name: (row[name], score) for name, score in zip(dimensions, predicted, strict=True)}
+            # The report names the photo and its city in text, since the picture's font lacks most scripts.
             draw_photo(
-                self.folder / file,
-                f"{row['image_id']}, {photo.city}{self.note}",
-                frame,
-                maps,
-                self.labels,
-                scores,
+                self.folder / file, f"Test photo {number}{self.note}", frame, maps, self.labels, scores
             )
-            rated += [(file, row["image_id"], name, *pair) for name, pair in scores.items()]
-            shares += [
-                {"file": file, "image_id": row["image_id"], "tier": tier, "anchor": label, "share": share}
-                for tier, assignment in maps.items()
-                for label, share in zip(self.labels[tier], assignment.mean(axis=(1, 2)).round(4), strict=True)
-            ]
-        mark, columns = (
-            synthetic_mark(self.dataset.synthetic),
-            ["file", "image_id", "dimension", "human", "predicted"],
-        )
-        write_csv(self.folder / "shares.csv", pd.DataFrame(shares).assign(**mark))
-        write_csv(self.folder / "scores.csv", pd.DataFrame(rated, columns=columns).assign(**mark))
+            key = file, row["image_id"]
+            rated += [(*key, photo.city, name, *pair) for name, pair in scores.items()]
+            for tier, assignment in maps.items():
+                labels, means = self.labels[tier], assignment.mean(axis=(1, 2)).astype(float).round(4)
+                shares += [(*key, tier, *pair) for pair in zip(labels, means, strict=True)]
+                strongest = np.ndenumerate(assignment.argmax(axis=0))
+                patches += [(*key, tier, labels[anchor], *place) for place, anchor in strongest]
+        self._write("shares", shares, ["image_id", "tier", "anchor", "share"])
+        self._write("scores", rated, ["image_id", "city", "dimension", "human", "predicted"])
+        self._write("patches", patches, ["image_id", "tier", "anchor", "row", "column"])
+
+    def _write(self, name: str, rows: Sequence[tuple[object, ...]], columns: list[str]) -> None:
+        table = pd.DataFrame(rows, columns=["file", *columns])
+        write_csv(self.folder / f"{name}.csv", table.assign(**synthetic_mark(self.dataset.synthetic)))
 
     def _frame(self, sha256: str) -> Image.Image:
-        return self.embedder.frame(Path(self.paths[sha256]), sha256)
+        return self.embedder.frame(Path(self.images.at[sha256, "path"]), sha256)
 
     def _labels(self, tier: str) -> list[str]:
         images, examples = self.dataset.images, {}

@@ -1,11 +1,14 @@
 """Where each study's images went, and the checks that they passed before any fit."""
 
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from streetshift.gates.receipt import SUITES, receipt_path
 from streetshift.report.document import Part, Table
+from streetshift.report.findings.lifelong import split_doubts
 from streetshift.report.glossary import explain_fates
 from streetshift.report.partitions import MOST_POINTS, partition_maps, sample_points
 from streetshift.report.results import Results, where
@@ -60,12 +63,34 @@ def lifelong_data(results: Results, method: str) -> list[Part]:
         _PREPARED / "lifelong" / "manifest.parquet",
     )
     tables = [_counts("Photos by city and fate", fates, "city", "fate", "photos"), *_left_out(left_out)]
-    text = f"The split is {method}{', except in a city without positions' * (method == 'spatial')}."
+    if at_random := split.get("split_at_random"):
+        reasons = pd.DataFrame(at_random.items(), columns=["city", "reason"])
+        tables.append(plain_table("Cities split at random", "", reasons))
+    text = " ".join([_split_kind(split, method), *split_doubts(split), *_copies(split)])
     used = [city for city in split["cities"] if city not in split["cities_left_out"]]
     return [
         Part("Lifelong: counts", text, tables, [plain_table("Labels", "", labels)]),
         _maps("Lifelong: partitions", points, dict.fromkeys(used, "")),
     ]
+
+
+def _split_kind(split: dict[str, Any], method: str) -> str:
+    if "split_at_random" not in split:
+        # Older results do not say which cities those were.
+        return f"The split is {method}{', except in a city without positions' * (method == 'spatial')}."
+    used = len(split["cities"].keys() - split["cities_left_out"].keys())
+    spatial = used - len(split["split_at_random"])
+    return f"The split is spatial in {spatial:,} of {counted(used, 'city', 'cities')}."
+
+
+def _copies(split: dict[str, Any]) -> Iterator[str]:
+    if (copies := split.get("copies")) and copies["photos"]:
+        yield (
+            f"{counted(copies['photos'], 'photo')} are edited copies or near repeats of one another, "
+            f"in {counted(copies['groups'], 'group')}. No group lies on two sides of the split."
+        )
+    elif copies:
+        yield "No photo was found to be an edited copy of another."
 
 
 def income_data(results: Results) -> list[Part]:
@@ -125,9 +150,11 @@ def _counts(title: str, fates: pd.DataFrame, down: str, across: str, unit: str) 
     # Partitions come before the reasons for exclusion.
     places = {fate: place for place, fate in enumerate([*PARTITIONS, "train", "val", "test"])}
     fates = fates.sort_values("fate", key=lambda names: names.map(places), kind="stable")
-    numbers = fates.groupby([down, across], as_index=False, sort=False)[unit].sum()
+    counts = fates.groupby([down, across], sort=False)[unit].sum()
+    cells = pd.MultiIndex.from_product([fates[down].unique(), fates[across].unique()], names=[down, across])
+    numbers = counts.reindex(cells, fill_value=0).reset_index()
     named = numbers.assign(fate=numbers["fate"].map(heading))
-    wide = named.pivot(index=down, columns=across, values=unit).fillna(0).astype(int)
+    wide = named.pivot(index=down, columns=across, values=unit)
     wide = wide.loc[named[down].unique(), named[across].unique()]
     return Table(
         title, explain_fates(numbers["fate"]), numbers, as_text(wide.reset_index(allow_duplicates=True))

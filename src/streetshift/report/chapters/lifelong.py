@@ -10,7 +10,7 @@ from streetshift.report.chapters.experiments import experiment_parts
 from streetshift.report.chapters.trust import trust_parts
 from streetshift.report.charts import curves, heatmap, intervals
 from streetshift.report.document import Chart, Exhibit, Part, Picture, Table
-from streetshift.report.findings.lifelong import ranked_methods, score_cells
+from streetshift.report.findings.lifelong import deployed_method, ranked_methods, score_cells
 from streetshift.report.glossary import methods_part
 from streetshift.report.results import Results
 from streetshift.report.wording import interval, plain_table, spread_out, with_spread
@@ -37,7 +37,7 @@ def lifelong_parts(results: Results, settings: LifelongSettings) -> Iterator[Par
     yield _methods(methods, ranked("sizes"), ranked("votes"))
     yield _dimensions(ranked("dimensions"))
     yield _held_out(ranked("held_out"))
-    yield _matrices(ranked("matrix"))
+    yield _matrices(ranked("matrix"), deployed_method(results))
     yield _equity(methods, ranked("cities"), ranked("deciles"))
     yield from experiment_parts(results, settings.experiments)
     if settings.folds.run:
@@ -90,7 +90,7 @@ def _held_out(rows: pd.DataFrame) -> Part:
     return Part("Unseen cities", text, [Table("Table 3. Spearman on held-out cities", "", rows, cells)])
 
 
-def _matrices(matrix: pd.DataFrame) -> Part:
+def _matrices(matrix: pd.DataFrame, deployed: str | None) -> Part:
     draw = _spearman_map("trained_on", "city", ("scored on", "after learning"), matrix["spearman"])
     stream = pd.Index(matrix.sort_values("step")["trained_on"].unique())
     charts = {
@@ -102,8 +102,9 @@ def _matrices(matrix: pd.DataFrame) -> Part:
         )
         for method, rows in matrix.groupby("method", sort=False)
     }
-    # The paper's two, after the method that did best.
-    opened = [charts.pop(method) for method in (next(iter(charts)), *_SIDE_BY_SIDE) if method in charts]
+    # The paper's two, after the deployed method.
+    first = deployed or next(iter(charts))
+    opened = [charts.pop(method) for method in (first, *_SIDE_BY_SIDE) if method in charts]
     text = (
         "A row is the model after that city's turn. Above the diagonal are cities not yet seen; a column "
         "that darkens below it is being forgotten."
@@ -164,17 +165,25 @@ def _folds(folds: pd.DataFrame) -> Part:
 
 
 def _explanations(results: Results) -> Part:
-    folder = "metrics/lifelong/explanations"
-    shares = results.table("lifelong/explanations/shares")
-    photos = [
-        Picture(f"Figure 7. Photo {rows['image_id'].iloc[0]}", "", rows, results.content(f"{folder}/{file}"))
-        for file, rows in shares.groupby("file", sort=False)
-    ]
+    def picture(title: str, caption: str, file: str, numbers: pd.DataFrame) -> Picture:
+        png = results.content(f"metrics/lifelong/explanations/{file}")
+        return Picture(title, caption, numbers.drop(columns="file").convert_dtypes(), png)
+
+    scores, shares, patches, tops = (
+        results.optional_table(f"lifelong/explanations/{name}")
+        for name in ("scores", "shares", "patches", "top_patches")
+    )
+    panels = {"scores": scores, "share of the photo": shares, "strongest anchor": patches}
+    drawn = pd.concat(panels, names=["panel"]).reset_index("panel").reset_index(drop=True)
+    photos = []
+    for file, rows in drawn.groupby("file", sort=False):
+        caption = f"In {rows['city'].iloc[0]}." if "city" in rows else ""
+        photos.append(picture(f"Figure 7. Photo {rows['image_id'].iloc[0]}", caption, file, rows))
+    # Older results name the anchors, but not the patches that stand for them.
+    tops = tops if len(tops) else shares[["tier", "anchor"]].drop_duplicates().assign(file="")
     anchors = [
-        Picture(
-            f"Top patches of the {tier} anchors", "", rows, results.content(f"{folder}/anchors-{tier}.png")
-        )
-        for tier, rows in shares.groupby("tier", sort=False)
+        picture(f"Top patches of the {tier} anchors", "", f"anchors-{tier}.png", rows)
+        for tier, rows in tops.groupby("tier", sort=False)
     ]
     text = "How hvsp_ll divides a test photo among its anchors. Photos are chosen by hash, not by eye."
     return Part("Explanations", text, photos[:1], [*photos[1:], *anchors])

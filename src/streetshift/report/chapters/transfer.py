@@ -8,7 +8,8 @@ import pandas as pd
 from streetshift.report.chapters.trust import trust_parts
 from streetshift.report.charts import curves, heatmap, intervals
 from streetshift.report.document import Chart, Exhibit, Part, Table
-from streetshift.report.evidence import FEWEST_CLUSTERS, best_first, higher_is_better
+from streetshift.report.evidence import FEWEST_CLUSTERS, best_first, higher_is_better, turned_about
+from streetshift.report.findings.transfer import CONTINUATION
 from streetshift.report.glossary import methods_part
 from streetshift.report.results import Results, where
 from streetshift.report.tasks import TaskResults
@@ -31,7 +32,7 @@ def transfer_parts(tasks: list[TaskResults], results: Results, settings: Transfe
     for task in (task for task in tasks if len(task.by_city)):
         yield _methods(task)
         yield _cities(task)
-        for parts in (_label_budgets, _settings, _sensitivities, _confusion):
+        for parts in (_calibration, _label_budgets, _settings, _sensitivities, _confusion):
             yield from parts(task)
         yield from trust_parts(f"{task.name}: prediction intervals", task.table("trust"))
     if len(composite := where(results.table("transfer/sensitivities"), analysis="composite")):
@@ -88,15 +89,7 @@ def _methods(task: TaskResults) -> Part:
         )
     if len(leads := where(paired, method="best")):
         caption = f"The deployed model, best, is one seed of {task.deployed}."
-        # Turned about, so that here too a row is the named method's score less the reference's.
-        trails = leads.assign(
-            method=leads["reference"],
-            reference="best",
-            mean=-leads["mean"],
-            low=-leads["high"],
-            high=-leads["low"],
-        )
-        trails = _in_order(trails, "method", order)
+        trails = _in_order(turned_about(leads), "method", order)
         exhibits.append(_difference_chart("Difference from the deployed model", caption, trails, "method"))
     scores = _in_order(task.table("methods"), "method", order)
     caption = "Macro-F1 is over the classes that occur in a city's test labels." * ("f1" in task.metric)
@@ -133,6 +126,25 @@ def _cities(task: TaskResults) -> Part:
     return Part(f"{task.name}: cities", "", [chart], more)
 
 
+def _calibration(task: TaskResults) -> Iterator[Part]:
+    if task.calibration.empty:
+        return
+    names = ("local labels", _axis(task.metric, difference=True))
+    draw = partial(curves, x="budget", y="mean", series=None, axis_names=names, zero=True)
+    text = (
+        "The deployed model after streetshift calibrate, less the same model before it, on each city's test "
+        "images. The labels are those that streetshift suggest draws from the rest of the city. Fewer "
+        "cities can supply a larger budget, so the cities behind the points may differ."
+    )
+    caption = "A correction is kept only if it helps on the labels themselves."
+    yield Part(
+        f"{task.name}: calibration",
+        text,
+        [Chart("Change with local labels", "", task.calibration, draw)],
+        [plain_table("Every city and budget", caption, task.scores("calibration").drop(columns="task"))],
+    )
+
+
 def _label_budgets(task: TaskResults) -> Iterator[Part]:
     budgets = task.table("label_budgets").sort_values(["parent", "budget"])
     if budgets.empty:
@@ -144,11 +156,13 @@ def _label_budgets(task: TaskResults) -> Iterator[Part]:
         exhibits.append(Chart("Change with local labels", "", estimated, draw))
     cells = interval_cells(budgets, ["parent", "budget", "cities"], signed=True)
     text = (
-        "A trained model goes on learning with some of the target city's labels, and is compared with the "
-        "same training without them. Fewer cities can supply a larger budget, so the cities behind the "
-        "points may differ."
+        f"{CONTINUATION} A trained network goes on learning with some of the target city's labels, and is "
+        "compared with the same training without them. Fewer cities can supply a larger budget, so the "
+        "cities behind the points may differ."
     )
-    yield Part(f"{task.name}: local labels", text, [*exhibits, Table("Every budget", "", budgets, cells)])
+    yield Part(
+        f"{task.name}: continued training", text, [*exhibits, Table("Every budget", "", budgets, cells)]
+    )
 
 
 def _settings(task: TaskResults) -> Iterator[Part]:
@@ -158,7 +172,8 @@ def _settings(task: TaskResults) -> Iterator[Part]:
     cities = task.scores("per_city")
     cities = cities[cities["analysis"].isin([PRIMARY, "spatial"])]
     cities = cities[cities["method"].isin(where(cities, analysis="spatial")["method"])]
-    levels = cities.groupby(["setting", "method"], as_index=False, sort=False)["value"].agg(["mean", "count"])
+    levels = cities.groupby(["setting", "method", "metric"], as_index=False, sort=False)["value"]
+    levels = levels.agg(["mean", "count"])
     levels = levels.rename(columns={"count": "cities"}).astype({"method": rows["method"].dtype})
     draw = partial(intervals, rows="setting", series="method", axis=_axis(task.metric))
     exhibits = [Chart("Score in each setting", "Means over the cities that a setting can use.", levels, draw)]
@@ -216,7 +231,7 @@ def _confusion(task: TaskResults) -> Iterator[Part]:
 
 def _switched_off(settings: TransferSettings) -> Iterator[Part]:
     analyses = {
-        "transfer.continuation.parents (local labels)": settings.continuation.parents,
+        "transfer.continuation.parents (continued training)": settings.continuation.parents,
         "transfer.partition.further (spatial settings)": settings.partition.further,
         "transfer.sensitivities.run (sensitivities)": settings.sensitivities.run,
     }
@@ -232,7 +247,9 @@ def _missing_fits(fits: pd.DataFrame) -> Iterator[Part]:
             [*keys, missing["status"].str.replace(r"\d[\d,]*", "N", regex=True)], dropna=False
         )
         shown = reasons.agg(fits=("status", "size"), example=("status", "first")).reset_index(keys)
-        table = Table("Every reason", "", missing[[*keys, "seed", "city", "status"]], as_text(shown))
+        table = plain_table(
+            "Every reason", "metrics/transfer/fits.csv lists each fit.", shown.reset_index(drop=True)
+        )
         yield Part(
             "Fits that were not made", f"{len(missing):,} of {len(fits):,} planned fits.", more=[table]
         )

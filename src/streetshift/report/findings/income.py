@@ -4,11 +4,11 @@ from typing import Any
 
 import pandas as pd
 
-from streetshift.report.document import Finding, Summary
-from streetshift.report.evidence import against_constant
+from streetshift.report.document import Finding, Summary, bad_news_first
+from streetshift.report.evidence import against_constant, no_gain
 from streetshift.report.glossary import name_outcome
 from streetshift.report.results import Results, where
-from streetshift.report.wording import counted, interval_cells, listed, number
+from streetshift.report.wording import counted, interval_cells, number
 from streetshift.settings.income import IncomeSettings
 
 
@@ -23,10 +23,10 @@ def primary_scores(scores: pd.DataFrame, settings: IncomeSettings) -> pd.DataFra
 def income_summary(results: Results, settings: IncomeSettings) -> Summary:
     scores = read_scores(results)
     primary = primary_scores(scores, settings)
-    findings = [
-        Finding(direction, direction_claim(rows, settings.unit))
+    findings = bad_news_first(
+        direction_finding(direction, rows, settings.unit)
         for direction, rows in primary.groupby("direction", sort=False)
-    ]
+    )
     findings.append(Finding("Settlements (FCUs)", feasibility(results.json("metrics/income/coverage.json"))))
     missing = [
         f"{row.direction} ({row.outcome}, {row.window}): {row.not_estimable}"
@@ -40,17 +40,17 @@ def income_summary(results: Results, settings: IncomeSettings) -> Summary:
     return Summary(f"Income: {name_outcome(settings.outcomes[0])}", findings, headline)
 
 
-def direction_claim(rows: pd.DataFrame, unit: str) -> str:
-    errors = where(rows, metric="mae").set_index("model")
-    gains = where(rows, metric="mae_minus_constant").set_index("model").sort_values("mean")
-    leader, gain = gains.index[0], gains.iloc[0]
-    amount = f"{unit} {number(errors.loc[leader, 'mean'])}".strip()
-    text = f"Over {counted(int(gain['tracts']), 'tract')}, "
-    text += (
-        f"{leader} has {'the lowest MAE of the fitted models:' if len(gains) > 1 else 'an MAE of'} {amount}. "
-    )
-    text += against_constant(gain, "mae", "blocks")
-    return text + (f" It was not tested against {listed(gains.index[1:])}." if len(gains) > 1 else "")
+def direction_finding(direction: str, rows: pd.DataFrame, unit: str) -> Finding:
+    """Every fitted model, the worst first. None is deployed, and the best on test tracts would flatter."""
+    errors = where(rows, metric="mae").set_index("model")["mean"]
+    gains = where(rows, metric="mae_minus_constant").set_index("model").sort_values("mean", ascending=False)
+    claims = [
+        f"{model} has an MAE of {f'{unit} {number(errors[model])}'.strip()}. "
+        + against_constant(gain, "mae", "blocks")
+        for model, gain in gains.iterrows()
+    ]
+    text = f"Over {counted(int(gains['tracts'].iloc[0]), 'tract')}, {' Next, '.join(claims)}"
+    return Finding(direction, text, bad=any(no_gain(gain, "mae", "blocks") for _, gain in gains.iterrows()))
 
 
 def feasibility(coverage: dict[str, Any]) -> str:

@@ -1,17 +1,25 @@
 """What the lifelong study found."""
 
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
 import pandas as pd
 
-from streetshift.report.document import Finding, Summary
-from streetshift.report.evidence import Pairing, best_first, best_method, worst_cities
+from streetshift.errors import UserError
+from streetshift.report.document import Finding, Summary, bad_news_first
+from streetshift.report.evidence import Pairing, best_method, worst_cities
 from streetshift.report.findings.trust import trust_findings
 from streetshift.report.glossary import introduce
-from streetshift.report.results import Results
-from streetshift.report.wording import heading, listed, number, with_spread
+from streetshift.report.results import Results, where
+from streetshift.report.wording import counted, deployed_first, heading, listed, number, with_spread
 
 # It keeps every photo, so it is a reference and not a lifelong learner.
 REFERENCE = "joint"
 AVERAGE = "(average)"
+# Below this Spearman, a ranking accounts for less than a tenth of the variance of people's ranks.
+_WEAK = 0.3
+_LARGE_FALL = -0.1
 
 
 def ranked_methods(results: Results) -> pd.DataFrame:
@@ -22,30 +30,71 @@ def score_cells(rows: pd.DataFrame, name: str, metrics: list[str]) -> pd.DataFra
     return pd.DataFrame({name: list(rows[name])} | {heading(x): with_spread(rows, x) for x in metrics})
 
 
+def deployed_method(results: Results) -> str | None:
+    choice = "metrics/lifelong/trust.json"
+    return str(results.json(choice)["method"]) if results.has(choice) else None
+
+
 def lifelong_summary(results: Results) -> Summary:
-    methods = ranked_methods(results)
+    methods, deployed = ranked_methods(results), deployed_method(results)
     scores = results.table("lifelong/cities").pivot(index="city", columns="method", values="spearman")
     learners = scores.drop(columns=REFERENCE, errors="ignore") if len(methods) > 1 else scores
-    findings = [Finding("Best method", best_method(learners, "spearman", Pairing()))]
-    findings += _deployment(results, scores)
-    for leader in best_first(learners.mean(), "spearman").index[:1]:
-        row = methods.set_index("method").loc[leader]
-        findings.append(
-            Finding("Served worst", f"{worst_cities(scores[leader], 'spearman', leader)} {_gap(row)}")
-        )
-        findings += _forgetting(methods, leader) + _unseen(results.table("lifelong/held_out"), leader)
-    findings += trust_findings(results.optional_table("lifelong/trust"))
-    findings.append(Finding("Not estimable", _not_estimable(results, scores)))
+    leading = list(_deployment(results, deployed)) if deployed else []
+    if doubts := " ".join(split_doubts(results.json("metrics/photos/split.json"))):
+        leading.append(Finding("Test scores may flatter", doubts, bad=True))
+    findings = [
+        *bad_news_first(leading),
+        Finding("Best method", best_method(learners, "spearman", Pairing())),
+        Finding("Not estimable", _not_estimable(results, scores)),
+    ]
     headline = score_cells(methods, "method", ["spearman", "bwt", "worst_city"])
-    return Summary("Lifelong: perception scores from photos", findings, headline)
+    return Summary("Lifelong: perception scores from photos", findings, deployed_first(headline, deployed))
 
 
-def _deployment(results: Results, scores: pd.DataFrame) -> list[Finding]:
-    if not results.has(choice := "metrics/lifelong/trust.json"):
-        return []
-    method = results.json(choice)["method"]
-    text = f"Validation photos alone chose {introduce(method)}. "
-    return [Finding("Model to deploy", f"{text}Its mean test Spearman is {number(scores[method].mean())}.")]
+def split_doubts(split: dict[str, Any]) -> Iterator[str]:
+    if cities := split.get("split_at_random"):
+        yield f"The split is random in {listed(cities)}, so neighbouring photos can lie on both sides of it."
+    if dimensions := split.get("rated_before_split"):
+        yield f"The training labels for {listed(dimensions)} use votes on held-out photos."
+
+
+def _deployment(results: Results, method: str) -> Iterator[Finding]:
+    methods, cities, held_out = (results.table(f"lifelong/{x}") for x in ("methods", "cities", "held_out"))
+    if method not in set(methods["method"]):
+        raise UserError(f"The deployed method, {method}, is not among the results. Run `dvc repro` first.")
+    overall = _of_saved_model(methods, method).iloc[0]
+    tested = _of_saved_model(cities, method).set_index("city").dropna(subset="spearman")
+    verdict = _weakness(tested["spearman"], tested["photos"])
+    averaged = overall["seeds"] > 1 and "spearman_saved" not in cities
+    text = (
+        f"The deployed model has a mean test Spearman of {number(tested['spearman'].mean())} in the cities "
+        f"that it learnt.{verdict} Validation photos alone chose {introduce(method)}."
+    )
+    text += f" Its scores are means over {overall['seeds']} seeds, of which one is deployed." * int(averaged)
+    yield Finding("Model to deploy", text, bad=bool(verdict), brief=True)
+    yield _unseen(_of_saved_model(held_out, method), tested["photos"], method)
+    worst = worst_cities(tested["spearman"], "spearman", f"the deployed model ({method})")
+    is_weak = len(tested) > 1 and tested["spearman"].min() < _WEAK
+    yield Finding("Served worst", f"{worst} {_gap(overall)}".strip(), bad=is_weak)
+    yield from _forgetting(overall["bwt"], method)
+    yield from trust_findings(results.optional_table("lifelong/trust"))
+
+
+def _of_saved_model(table: pd.DataFrame, method: str) -> pd.DataFrame:
+    """The method's rows, with the deployed seed's own scores in place of the means over seeds."""
+    rows = where(table, method=method)
+    return rows.assign(**{x.removesuffix("_saved"): rows[x] for x in rows if x.endswith("_saved")})
+
+
+def _weakness(scores: pd.Series, photos: pd.Series) -> str:
+    """Of the mean of cities' Spearmans. A random ranking of n photos has a variance of 1 / (n - 1)."""
+    if scores.empty:
+        return " No city has enough distinct test labels to judge it."
+    if scores.mean() <= 0:
+        return " That is no better than ranking the photos at random."
+    if scores.mean() < 1.96 * np.sqrt((1 / (photos - 1)).sum()) / len(scores):
+        return f" On {counted(int(photos.sum()), 'photo')}, a random ranking could score as much."
+    return " That is weak: its ranking says little about people's." if scores.mean() < _WEAK else ""
 
 
 def _gap(method: pd.Series) -> str:
@@ -56,28 +105,26 @@ def _gap(method: pd.Series) -> str:
     return f"{text}, so that ranking may be chance." if method["gap"] <= method["noise_gap"] else f"{text}."
 
 
-def _forgetting(methods: pd.DataFrame, leader: str) -> list[Finding]:
-    changes = methods.set_index("method")["bwt"].dropna()
-    if leader not in changes:
-        return []
-    text = f"After learning later cities, the Spearman of {leader} on earlier ones changed by "
-    text += f"{number(changes[leader], signed=True)}."
-    if changes.min() < min(0, changes[leader]):
-        text += f" The largest fall was {number(changes.min(), signed=True)}, for {changes.idxmin()}."
-    return [Finding("Forgetting", f"{text} These figures have no interval.")]
-
-
-def _unseen(held_out: pd.DataFrame, leader: str) -> list[Finding]:
-    rows = held_out[(held_out["method"] == leader) & (held_out["city"] != AVERAGE)].dropna(subset="spearman")
-    if rows.empty:
-        return []
-    score = number(rows["spearman"].mean())
-    return [
-        Finding(
-            "Unseen cities",
-            f"Trained without {listed(rows['city'])}, {leader} scored a Spearman of {score} there.",
+def _forgetting(change: float, method: str) -> Iterator[Finding]:
+    if pd.notna(change):
+        text = (
+            f"After learning later cities, the Spearman of the deployed model ({method}) on earlier ones "
+            f"changed by {number(change, signed=True)}. This figure has no interval."
         )
-    ]
+        yield Finding("Forgetting", text, bad=change < _LARGE_FALL)
+
+
+def _unseen(held_out: pd.DataFrame, photos: pd.Series, method: str) -> Finding:
+    scores = held_out[held_out["city"] != AVERAGE].set_index("city")["spearman"].dropna()
+    if scores.empty:
+        text = "No city was held out and scored, so nothing here shows how the model does in a new one."
+        return Finding("Unseen cities", text, brief=True)
+    verdict = _weakness(scores, photos.reindex(scores.index))
+    text = (
+        f"Trained without {listed(scores.index)}, the deployed method ({method}) scored a Spearman of "
+        f"{number(scores.mean())} there.{verdict}"
+    )
+    return Finding("Unseen cities", text, bad=bool(verdict), brief=True)
 
 
 def _not_estimable(results: Results, scores: pd.DataFrame) -> str:

@@ -4,13 +4,15 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from streetshift.report.document import Finding, Summary
+from streetshift.report.document import Finding, Summary, bad_news_first
 from streetshift.report.evidence import (
     FEWEST_CLUSTERS,
     against_constant,
     best_first,
     best_method,
+    no_gain,
     too_few,
+    turned_about,
     verdict,
     worst_cities,
 )
@@ -18,64 +20,90 @@ from streetshift.report.findings.trust import trust_findings
 from streetshift.report.glossary import introduce
 from streetshift.report.results import Results, where
 from streetshift.report.tasks import TaskResults
-from streetshift.report.wording import METRICS, counted, interval, interval_cells, listed, number
+from streetshift.report.wording import (
+    METRICS,
+    counted,
+    deployed_first,
+    interval,
+    interval_cells,
+    listed,
+    number,
+)
 from streetshift.settings.transfer import PRIMARY
 
 # `best` repeats another method, and `local` is trained on the labels that a new city lacks.
 _NOT_RANKED = ["best", "local"]
 _ADAPTIVE = ["dann", "moment_alignment", "conditional_adapter"]
+CONTINUATION = "This is an experiment of the study, and not what streetshift calibrate does."
 
 
 def task_summary(task: TaskResults, results: Results) -> Summary:
     ranked = task.by_city.drop(columns=_NOT_RANKED, errors="ignore")
     findings = [
-        Finding("Best method", best_method(ranked, task.metric, task.pairing)),
-        *_deployment(task),
+        *bad_news_first([*_deployment(task), *trust_findings(task.table("trust"))]),
+        Finding("Local labels", local_labels(task.calibration, task.metric)),
         *_adaptation(task),
-        Finding("Local labels", local_labels(task.scores("label_budgets"), task.metric) + _local(task)),
-        *trust_findings(task.table("trust")),
+        Finding("Best method", best_method(ranked, task.metric, task.pairing) + _local(task)),
+        *_continuation(task.scores("label_budgets"), task.metric),
         Finding("Not estimable", not_estimable(task, results)),
     ]
     order = best_first(task.scores("methods").set_index("method")["mean"], task.metric).index
     rows = task.table("methods").set_index("method").loc[order].reset_index()
     shown = rows[rows["metric"].isin([task.metric, "r2", "weighted_f1"])]
-    return Summary(f"Transfer: {task.name}", findings, interval_cells(shown, ["method"]))
+    return Summary(
+        f"Transfer: {task.name}", findings, deployed_first(interval_cells(shown, ["method"]), "best")
+    )
 
 
 def _deployment(task: TaskResults) -> Iterator[Finding]:
     if "best" not in task.by_city:
         return
     scores = task.by_city["best"]
-    text = f"The source cities alone chose {introduce(str(task.deployed))}. "
-    text += f"Its mean {METRICS[task.metric]} in the target cities is {number(scores.mean())}."
-    worst = worst_cities(scores, task.metric, "the deployed model")
-    if "constant" in task.by_city and task.deployed != "constant":
+    text = (
+        f"The deployed model has a mean {METRICS[task.metric]} of {number(scores.mean())} in the target "
+        "cities, which it never saw."
+    )
+    worst, lost = worst_cities(scores, task.metric, "the deployed model"), []
+    useless = task.deployed == "constant"
+    if useless:
+        text += " It ignores the images: no other candidate did better on the source cities."
+    elif "constant" in task.by_city:
         gain = task.pairing.difference(scores, task.by_city["constant"])
         text += f" {against_constant(gain, task.metric)}"
+        useless = no_gain(gain, task.metric)
         pair = task.by_city[["constant", "best"]].dropna()
         lost = [city for city, row in pair.iterrows() if best_first(row, task.metric).index[0] == "constant"]
         worst += f" In {listed(lost)} it scored no better than a constant guess." if lost else ""
-    yield Finding("Model to deploy", text)
-    yield Finding("Served worst", worst)
+    text += f" The source cities alone chose {introduce(str(task.deployed))}."
+    yield Finding("Model to deploy", text, bad=useless, brief=True)
+    yield Finding("Served worst", worst, bad=bool(lost))
 
 
 def _adaptation(task: TaskResults) -> Iterator[Finding]:
-    pairs = where(task.scores("paired"), reference="direct")
-    pairs = pairs[pairs["method"].isin(_ADAPTIVE)]
+    """`calibrate --method` replaces the deployed model, so that is what adapting has to beat."""
+    paired = task.scores("paired")
+    leads = where(paired, method="best")
+    sentences = [
+        *_adapting(turned_about(leads), [*_ADAPTIVE, "coral"], "the deployed model", task.metric),
+        *_adapting(where(paired, reference="direct"), _ADAPTIVE, "direct transfer", task.metric),
+    ]
+    if sentences:
+        yield Finding("Adapting without labels", " ".join(sentences))
+
+
+def _adapting(pairs: pd.DataFrame, methods: list[str], reference: str, metric: str) -> list[str]:
+    pairs = pairs[pairs["method"].isin(methods)]
     if pairs.empty:
-        return
+        return []
     claims = {
-        "better": "The intervals support a gain over direct transfer for {}.",
-        "worse": "The intervals show a loss against direct transfer for {}.",
-        "unclear": "The intervals do not tell {} apart from direct transfer.",
-        "too few": too_few(pairs["cities"].min(), "adapting with {} beats direct transfer"),
+        "worse": "The intervals show a loss against {1} for {0}.",
+        "unclear": "The intervals do not tell {0} apart from {1}.",
+        "too few": too_few(pairs["cities"].min(), "adapting with {0} beats {1}"),
+        "better": "The intervals support a gain over {1} for {0}.",
     }
-    verdicts = pairs.apply(verdict, axis=1, metric=task.metric)
+    verdicts = pairs.apply(verdict, axis=1, metric=metric)
     found = [(claim, pairs.loc[verdicts == key, "method"]) for key, claim in claims.items()]
-    yield Finding(
-        "Adapting without labels",
-        " ".join(claim.format(listed(names)) for claim, names in found if len(names)),
-    )
+    return [claim.format(listed(names), reference) for claim, names in found if len(names)]
 
 
 def _local(task: TaskResults) -> str:
@@ -83,19 +111,25 @@ def _local(task: TaskResults) -> str:
         return ""
     scores = task.by_city["local"]
     level = f"{number(scores.mean())} over {counted(scores.count(), 'city', 'cities')}"
-    return f" A network trained on a city's own labels alone (local, not ranked above) scored {level}."
+    return f" A network trained on a city's own labels alone (local, not ranked) scored {level}."
 
 
-def local_labels(budgets: pd.DataFrame, metric: str) -> str:
+def local_labels(calibration: pd.DataFrame, metric: str) -> str:
+    if calibration.empty:
+        return "Their effect was not measured here. On your labels, streetshift calibrate estimates it."
+    return _budget_claim("Given to streetshift calibrate with the deployed model", calibration, metric)
+
+
+def _continuation(budgets: pd.DataFrame, metric: str) -> Iterator[Finding]:
     if budgets.empty:
-        return "Their effect was not measured. Set transfer.continuation.parents to measure it."
+        return
     estimated = budgets[budgets["cities"] > 0].sort_values("budget")
-    if estimated.empty:
-        return "No target city has enough labels for even the smallest budget."
-    return " ".join(_budget_claim(parent, rows, metric) for parent, rows in estimated.groupby("parent"))
+    claims = [_budget_claim(f"For {parent}", rows, metric) for parent, rows in estimated.groupby("parent")]
+    text = " ".join(claims) or "No target city has enough labels for even the smallest budget."
+    yield Finding("Continued training", f"{CONTINUATION} {text}")
 
 
-def _budget_claim(parent: str, rows: pd.DataFrame, metric: str) -> str:
+def _budget_claim(opening: str, rows: pd.DataFrame, metric: str) -> str:
     def change(row: pd.Series) -> str:
         cities = counted(row["cities"], "city", "cities")
         amount = interval(row, signed=True)
@@ -104,11 +138,11 @@ def _budget_claim(parent: str, rows: pd.DataFrame, metric: str) -> str:
     verdicts = rows.apply(verdict, axis=1, metric=metric)
     judged, helped = rows[verdicts != "too few"], rows[verdicts == "better"]
     if judged.empty:
-        return f"For {parent}, {change(rows.iloc[0])}. {too_few(rows['cities'].iloc[0], 'labels help')}"
+        return f"{opening}, {change(rows.iloc[0])}. {too_few(rows['cities'].iloc[0], 'labels help')}"
     if helped.empty:
-        claim, larger = f"For {parent}, no budget is shown to help: {change(judged.iloc[-1])}.", rows[:0]
+        claim, larger = f"{opening}, no budget is shown to help: {change(judged.iloc[-1])}.", rows[:0]
     else:
-        claim = f"For {parent}, {change(helped.iloc[0])}: the smallest budget shown to help."
+        claim = f"{opening}, {change(helped.iloc[0])}: the smallest budget shown to help."
         larger = rows[rows["budget"] > helped["budget"].iloc[0]]
     # One good budget among unclear ones may be luck, so the reader is told of the others.
     others = {
@@ -129,13 +163,13 @@ def not_estimable(task: TaskResults, results: Results) -> str:
     if len(unused := where(results.table("transfer/cities"), setting=PRIMARY, role="unused")):
         notes.append(f"Left out, for the reasons under Data: {listed(unused['city'])}.")
     if len(unavailable := where(task.scores("label_budgets"), cities=0)):
-        notes.append(f"No city could supply {_sizes(unavailable)} labels.")
+        notes.append(f"No city could supply {_sizes(unavailable)} labels for continued training.")
     if len(task.by_city) == 1:
         notes.append("One target city gives no interval.")
     fits = results.table("transfer/fits")
     # An analysis that could not start at all is recorded without a task.
     fits = fits[fits["task"].fillna("").isin([task.name, ""]) & (fits["status"] != "fitted")]
-    # The budgets that cities lack are told above, and under Local labels.
+    # The budgets that cities lack are told above, and under Continued training.
     fits = fits[(fits["analysis"] != "continuation") | ~fits["status"].str.startswith("unavailable")]
     for (analysis, status), rows in fits.groupby(["analysis", fits["status"].str.split(":").str[0]]):
         methods = listed(name for name in rows["method"].dropna().unique() if name)
