@@ -81,6 +81,8 @@ def test_the_smallest_helpful_budget_needs_its_interval_and_enough_cities():
     assert "Fewer than 6 cities could supply 1,000" in text
     assert "no budget is shown to help" in local_labels(budgets(unclear, thin), "mae")
     assert "With 100 labels it did worse" in local_labels(budgets(clear), "macro_f1")
+    few = local_labels(budgets((25, 0.0, 0.0, 0.0, 4), thin), "mae")
+    assert "25 labels changed MAE by +0.000" in few and "and 1,000 labels changed MAE by -0.900" in few
     assert "not measured" in local_labels(budgets(), "mae")
 
 

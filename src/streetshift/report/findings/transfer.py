@@ -138,7 +138,8 @@ def _budget_claim(opening: str, rows: pd.DataFrame, metric: str) -> str:
     verdicts = rows.apply(verdict, axis=1, metric=metric)
     judged, helped = rows[verdicts != "too few"], rows[verdicts == "better"]
     if judged.empty:
-        return f"{opening}, {change(rows.iloc[0])}. {too_few(rows['cities'].iloc[0], 'labels help')}"
+        ends = ", and ".join(dict.fromkeys(change(rows.iloc[end]) for end in (0, -1)))
+        return f"{opening}, {ends}. {too_few(rows['cities'].max(), 'labels help')}"
     if helped.empty:
         claim, larger = f"{opening}, no budget is shown to help: {change(judged.iloc[-1])}.", rows[:0]
     else:
