@@ -23,6 +23,7 @@ from streetshift.settings.base import read_params
 from streetshift.settings.income import IncomeSettings
 from streetshift.sources.demo import census
 from streetshift.sources.demo.census_images import write_images
+from streetshift.sources.intake import Intake
 
 RAW = Path("data/raw/income")
 SYNTHETIC = "income.source.images=synthetic"
@@ -38,6 +39,7 @@ def initialise(data, *assignments, **request):
     set_params(parse_assignments(assignments))
     chosen = setup.configure(data, Request(assignments=assignments, **request), read_params())
     set_params({**chosen, setup.SOURCE_KEY: RAW.as_posix(), **parse_assignments(assignments)})
+    shutil.rmtree(RAW, ignore_errors=True)
     setup.snapshot(data, RAW, read_params())
     run("join")
     return IncomeSettings.load(), Joined.load()
@@ -131,14 +133,14 @@ def test_generated_images_in_a_users_own_polygons_make_the_study_synthetic(zones
     assert initialise(zones, SYNTHETIC, targets=("growth",))[1].synthetic
 
 
-def test_outcomes_may_come_from_a_table_that_can_be_refreshed(zones):
+def test_outcomes_may_come_from_a_table_that_can_be_replaced(zones):
     (zones / "rents.csv").write_text("zone;rent\n01;7,5\n02;X\n")
     _, joined = initialise(zones, targets=("rent",))
     assert joined.outcomes["status"].tolist() == ["published", "suppressed", "absent", "absent"]
-    (zones / "rents.csv").write_text("zone;rent\n1;7,5\n")
+    (zones / "rents.csv").write_text("zone;rent\n71;7,5\n")
     with pytest.raises(UserError, match="with the same digits"):
-        setup.snapshot(zones / "rents.csv", RAW, read_params())
-    with pytest.raises(UserError, match="has none of the files"):
+        setup.snapshot(zones / "rents.csv", RAW, read_params(), Intake(replace=True))
+    with pytest.raises(UserError, match="has no polygons, outcomes or images"):
         setup.snapshot(zones / "zones.dbf", RAW, read_params())
 
 

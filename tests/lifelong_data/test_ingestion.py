@@ -1,37 +1,25 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from lifelong_data.support import RAW, ingest, read, start_project, street, write_manifest, write_photo
 
 from streetshift.errors import UserError
-from streetshift.lifelong.data.bounds import suggest_bounds
 from streetshift.project.create import create_project
 from streetshift.project.request import Request
 from streetshift.project.snapshots import ingest_data
+from streetshift.project.studies import lifelong
 from streetshift.runtime.hashing import files_under
+from streetshift.settings.base import read_params
+from streetshift.settings.columns import Reading
 from streetshift.settings.photos import PhotoSettings
+from streetshift.sources.intake import Intake, Tally
 
 
 def contents(folder):
     return {path: path.read_bytes() for path in files_under([folder])}
-
-
-@pytest.mark.parametrize(
-    ("scores", "bounds"),
-    [
-        ([0.1, 0.9], (0, 1)),
-        ([0.3, 8.4], (0, 10)),
-        ([1, 5], (0, 5)),
-        ([8, 41], (0, 50)),
-        ([-3.2, 2.9], (-5, 5)),
-        ([880, 1190], (800, 1300)),
-        ([0.512, 0.548], (0.5, 0.56)),
-    ],
-)
-def test_suggested_bounds(scores, bounds):
-    assert suggest_bounds(pd.Series(scores)) == bounds
 
 
 def test_init_then_ingest_under_dvc_leaves_the_originals_alone(originals):
@@ -76,6 +64,63 @@ def test_ingesting_refreshes_rows_and_photos_and_drops_no_other(originals):
     assert len(files_under([RAW / "photos"])) == 5
 
 
+def add(data, **options):
+    return lifelong.snapshot(data, RAW, read_params(), Intake(**options)).tallies
+
+
+def test_a_table_with_gaps_erases_nothing_and_only_replace_drops_rows(originals):
+    rows = street("Lund", 6).assign(year=2019, sequence_id="drive")
+    start_project(write_manifest(originals / "old", rows))
+    newer = rows.head(2).drop(columns=["lat", "lon", "year", "sequence_id"]).assign(safe=[np.nan, 7])
+    assert add(write_manifest(originals / "new", newer)) == {"Photos": Tally(added=0, updated=2, kept=4)}
+    rows.loc[1, "safe"] = 7
+    columns = ["lat", "lon", "year", "sequence_id", "safe", "lively"]
+    assert read(RAW).images[columns].to_numpy().tolist() == rows[columns].to_numpy().tolist()
+
+    tallies = add(write_manifest(originals / "other", street("Graz", 3, lat=30)), replace=True)
+    assert tallies == {"Photos": Tally(added=3, updated=0, kept=0, removed=6)}
+    assert read(RAW).images["city"].tolist() == ["Graz"] * 3 and len(files_under([RAW / "photos"])) == 3
+
+
+def test_ids_that_restart_in_another_city_get_its_name_in_its_votes_too(originals):
+    for city, lat in (("Lund", 10), ("Graz", 30)):
+        rows = street(city, 3, lat).drop(columns=["safe", "lively"]).assign(image_id=["1", "2", "3"])
+        write_manifest(originals / city, rows)
+        (originals / city / "votes.csv").write_text("left,right,winner\n1,2,left\n2,3,right\n")
+    start_project(originals / "Lund")
+    assert add(originals / "Graz")["Votes"] == Tally(added=2, updated=0, kept=2)
+    assert add(originals / "Graz") == {"Photos": Tally(0, 3, 3), "Votes": Tally(0, 2, 2)}
+    assert read(RAW).images["image_id"].tolist() == ["1", "2", "3", "Graz/1", "Graz/2", "Graz/3"]
+    assert read(RAW).votes["left"].tolist() == ["1", "2", "Graz/1", "Graz/2"]
+
+
+def test_a_new_manifest_may_have_its_own_names_and_scale(originals):
+    first = write_manifest(originals / "old", street("Lund", 12).rename(columns={"city": "Ort"}))
+    start_project(first, "photos.columns.city=Ort")
+    graz = street("Graz", 15, lat=30).drop(columns=["safe", "lively"])
+    newer = write_manifest(originals / "new", graz.assign(sicher=[1, 2, 3, 4, 5] * 3, sicher_sd=0.4))
+    add(newer, reading=Reading.of({"safe": "sicher"}, None), scale=(1, 5))
+    added = read(RAW).images.query("city == 'Graz'")
+    assert added["safe"].tolist() == [0, 2.5, 5, 7.5, 10] * 3
+    np.testing.assert_allclose(added["safe_sd"], 1)
+
+
+def test_another_round_of_votes_counts_whole_and_an_overlapping_export_once(originals):
+    ids = street("Lund", 8)["image_id"].to_numpy()
+    write_manifest(originals, street("Lund", 8).drop(columns=["safe", "lively"]))
+    generator = np.random.default_rng(0)
+    pairs = np.array([generator.choice(ids, 2, replace=False) for _ in range(150)])
+    votes = pd.DataFrame(pairs, columns=["left", "right"]).assign(
+        winner=generator.choice(["left", "right"], 150)
+    )
+    votes[:50].to_csv(originals / "votes.csv", index=False)
+    start_project(originals)
+    for export, added in ((votes[50:100], 50), (votes[80:], 50), (votes.sample(frac=1, random_state=0), 0)):
+        export.to_csv(originals / "votes.csv", index=False)
+        assert add(originals)["Votes"].added == added
+    assert read(RAW).votes["left"].tolist() == votes["left"].tolist()
+
+
 def test_a_vote_ingested_twice_counts_once(originals):
     write_manifest(originals, street("Lund", 3).drop(columns=["safe", "lively"]))
     votes = "left,right,winner\n" + "Lund-00,Lund-01,left\n" * 2 + "Lund-00,Lund-01,?\n"
@@ -95,7 +140,13 @@ def test_a_vote_ingested_twice_counts_once(originals):
     [
         (street("Lund", 3).assign(city="Graz"), "Lund-00 is in Lund in the snapshot, and in Graz"),
         (street("LUND", 3), "look like one city"),
-        (street("Graz", 3).assign(safe=70), "outside photos.bounds.safe"),
+        (street("Graz", 3).assign(safe=70), "from 70 to 70.*--scale"),
+        (street("Graz", 15).assign(safe=[1, 2, 3, 4, 5] * 3), "from 1 to 5.*--scale"),
+        (street("Graz", 15).assign(safe=[11, *range(10), 5, 5, 5, 5]), "outside photos.bounds.safe"),
+        (
+            street("Graz", 9, lat=10.1).assign(city="Lund", image_id=street("Lund", 9)["image_id"]),
+            "another position",
+        ),
         (street("Graz", 3).drop(columns=["safe", "lively"]), "none of the dimensions"),
     ],
 )

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import shutil
 import subprocess
 import sys
 import zipfile
@@ -57,7 +56,7 @@ def streetshift(monkeypatch, capsys):
 
 OWN_DATA = (
     *("--study", "transfer", "--target", "green view", "--target", "use", "--exclude", "note"),
-    *("--set", "transfer.source.columns.image_id=photo"),
+    *("--columns", "image_id=photo"),
 )
 
 
@@ -146,15 +145,17 @@ def test_ingest_adds_and_refreshes_and_a_refusal_loses_nothing(project, streetsh
         return {path.name: file_sha256(path) for path in Path("data/raw/transfer").iterdir()}
 
     more = write_table(tmp_path / "more.csv", ["Nairobi"])
-    streetshift("ingest", more)
-    streetshift("ingest", write_table(more, ["Nairobi"], seed=1))
+    assert "Images: 250 added, 0 updated, 750 kept." in streetshift("ingest", more)
+    more.write_text(more.read_text().replace("shops", "homes", 1))
+    assert "Images: 0 added, 250 updated, 750 kept." in streetshift("ingest", more)
     expected = {name: file_sha256(tmp_path / name) for name in ("streets.csv", "more.csv")}
     assert snapshot() == expected
-    assert "more than one of" in streetshift("ingest", shutil.copy(more, tmp_path / "again.csv"))
     pd.read_csv(write_table(more, ["Lagos"]), sep=";").drop(columns="sky").to_csv(more, index=False)
     assert "'sky'" in streetshift("ingest", more)
     assert snapshot() == expected
     assert "nfiles: 2" in Path("data/raw/transfer.dvc").read_text()
+    assert "250 removed" in streetshift("ingest", tmp_path / "streets.csv", "--replace")
+    assert list(snapshot()) == ["streets.csv"]
 
 
 def test_link_leaves_the_data_in_place(streetshift, tmp_path):

@@ -110,6 +110,15 @@ def test_namesakes_stay_apart_and_a_snapshot_keeps_their_labels(tables, tmp_path
     pd.testing.assert_frame_equal(everything(tmp_path / "copy"), expected)
 
 
+def test_a_newer_release_with_fewer_rows_or_values_erases_none(tables, tmp_path):
+    whole = everything(tables)
+    source(tables).snapshot(tmp_path / "copy", [])
+    edit(tables / "places365.parquet", lambda t: t.head(100))
+    edit(tables / "metadata_common_attributes.parquet", lambda t: t.assign(year=1999, lat=t["lat"][100:]))
+    source(tables).snapshot(tmp_path / "copy", [])
+    pd.testing.assert_frame_equal(everything(tmp_path / "copy"), whole.assign(year=1999.0))
+
+
 def test_repeated_rows_count_once_unless_they_disagree(tables):
     edit(tables / "places365.parquet", lambda t: pd.concat([t, t.head(1)]))
     assert len(everything(tables)) == 6000

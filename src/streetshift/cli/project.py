@@ -6,6 +6,15 @@ from typing import Annotated
 
 import typer
 
+from streetshift.cli.options import (
+    ColumnsOption,
+    OutcomesOption,
+    RangeOption,
+    ScaleOption,
+    parse_columns,
+    parse_outcomes,
+    parse_ranges,
+)
 from streetshift.cli.stage import check_project
 
 app = typer.Typer()
@@ -34,10 +43,14 @@ def init(
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting. Repeatable.")
     ] = None,
     link: Annotated[bool, typer.Option("--link", help="Leave the data in place, not copied.")] = False,
+    columns: ColumnsOption = None,
+    ranges: RangeOption = None,
+    outcomes: OutcomesOption = None,
 ) -> None:
     """Make a new git and DVC project, ready for `dvc repro`."""
     from streetshift.project.create import create_project
     from streetshift.project.request import Request
+    from streetshift.settings.columns import Reading
 
     request = Request(
         study=study and study.value,
@@ -47,6 +60,8 @@ def init(
         preset=preset.value,
         assignments=tuple(assignments or ()),
         link=link,
+        reading=Reading.of(parse_columns(columns), parse_ranges(ranges)),
+        outcomes=parse_outcomes(outcomes),
     )
     create_project(directory, request)
     print(f"Made {directory}. Run `dvc repro` there.")
@@ -56,11 +71,22 @@ def init(
 def ingest(
     data: Annotated[Path, typer.Argument(help="New data, or a newer version of what was snapshotted.")],
     study: Annotated[Study | None, typer.Option(help="Needed if several studies have snapshots.")] = None,
+    replace: Annotated[bool, typer.Option("--replace", help="Drop what the new data does not have.")] = False,
+    columns: ColumnsOption = None,
+    ranges: RangeOption = None,
+    outcomes: OutcomesOption = None,
+    scale: ScaleOption = None,
 ) -> None:
     """Refresh the project's snapshot of your data, or add to it."""
     from streetshift.project.snapshots import ingest_data
+    from streetshift.settings.columns import Reading
+    from streetshift.sources.intake import Intake
 
-    print(f"Updated {ingest_data(data, study and study.value)}. Run `dvc repro`.")
+    reading = Reading.of(parse_columns(columns), parse_ranges(ranges))
+    receipt = ingest_data(
+        data, study and study.value, Intake(reading, parse_outcomes(outcomes), scale, replace)
+    )
+    print(*receipt.lines(), "Updated the snapshot. Run `dvc repro`.", sep="\n")
 
 
 @app.command()

@@ -13,6 +13,7 @@ from streetshift.income.splits import TEST, TRAIN, VALIDATION, Plan, Split
 from streetshift.runtime.jobs import run_jobs
 from streetshift.settings.compute import Compute
 from streetshift.settings.income import Models
+from streetshift.sources.ranges import outcome_range
 
 _TRIAL_COLUMNS = ["outcome", "window", "source", "model", "seed", "parameters", "validation_rmse", "chosen"]
 
@@ -50,7 +51,7 @@ def fit_splits(
     for (split, job), (fitted, trials) in zip(jobs, results, strict=True):
         plan, rows = split.plan, split.rows(TEST)[0]
         numbers = {target: directions.index(_direction(plan, target)) for target in plan.targets}
-        predicted = np.expm1(fitted) if plan.scale == "log1p" else fitted
+        predicted, fitted = _within_range(split, fitted)
         rows = rows.assign(direction=rows["area"].map(numbers), model=job.model, seed=job.seed or 0)
         tables.append(rows.assign(predicted=predicted, fitted=fitted))
         for trial in trials:
@@ -66,6 +67,20 @@ def fit_splits(
 def _fit_and_predict(job: _Job) -> tuple[NDArray[np.float64], list[Trial]]:
     estimator, trials = fit_model(job.model, job.grid, job.seed, job.train, job.validation)
     return estimator.predict(job.target_features), trials
+
+
+def _within_range(
+    split: Split, fitted: NDArray[np.float64]
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Predictions in the outcome's units and on the scale of the fit. Only the source shows the range."""
+    known = split.tracts.loc[split.tracts["area"] == split.plan.source, "observed"]
+    low, high = split.plan.declared_range
+    ends = outcome_range(known, (low, high))
+    if split.plan.scale != "log1p":
+        return np.clip(fitted, *ends), np.clip(fitted, *ends)
+    # log1p is used only for outcomes of zero or more.
+    ends = max(ends[0], 0), ends[1]
+    return np.clip(np.expm1(fitted), *ends), np.clip(fitted, *np.log1p(ends))
 
 
 def _features(split: Split, partition: str) -> NDArray[np.float64]:

@@ -1,12 +1,14 @@
 """The study's canonical tables: tracts, their outcomes and the images inside them."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
 import pandas as pd
 
 from streetshift.runtime.files import atomic, read_json, read_parquet, write_json, write_parquet
+from streetshift.settings.columns import Range
 
 JOINED = Path("data/prepared/income/joined")
 
@@ -28,13 +30,15 @@ class Joined:
     settlements: pd.DataFrame
     has_settlement_boundaries: bool
     synthetic: bool
+    # The range that the user declared for each outcome.
+    ranges: Mapping[str, Range] = field(default_factory=dict)
 
     def save(self) -> None:
         with atomic(JOINED) as draft:
             for name in _TABLES:
                 write_parquet(draft / f"{name}.parquet", getattr(self, name))
             flags = {"has_settlement_boundaries": self.has_settlement_boundaries, "synthetic": self.synthetic}
-            write_json(draft / "flags.json", flags)
+            write_json(draft / "flags.json", flags | {"ranges": self.ranges})
 
     @classmethod
     def load(cls) -> Self:

@@ -33,7 +33,7 @@ def join_images(
     tracts = census.tracts.set_index("tract_id")
     rows = source.rows({})
     usable = rows[rows["described"]].dropna(subset=["lat", "lon"])
-    images = usable.assign(tract_id=_key_at(usable, tracts["shape"])).dropna(subset="tract_id")
+    images = usable.assign(tract_id=key_at(usable, tracts["shape"])).dropna(subset="tract_id")
     if images.empty:
         raise UserError(
             f"None of the {len(rows):,} images in {source.path} has features and lies in a tract, such as "
@@ -41,13 +41,14 @@ def join_images(
             "Do they cover the same place? Are latitude and longitude swapped?"
         )
     boundaries = pd.Series(dtype=object) if settlements is None else settlements
-    images = images.assign(settlement_id=_key_at(images, boundaries)).reset_index(drop=True)
+    images = images.assign(settlement_id=key_at(images, boundaries)).reset_index(drop=True)
     joined = Joined(
         tracts=census.tracts.drop(columns="shape").assign(wkb=shapely.to_wkb(tracts["shape"].to_numpy())),
         outcomes=census.outcomes,
         images=images.drop(columns=["city", "described"]).astype({"sequence_id": "str"}),
         features=source.features(images["image_id"], features),
         settlements=_settlement_areas(boundaries, tracts),
+        ranges=census.ranges,
         has_settlement_boundaries=settlements is not None,
         synthetic=is_synthetic([*images["city"].unique(), *tracts["area"].unique()]),
     )
@@ -58,7 +59,7 @@ def join_images(
     }
 
 
-def _key_at(points: pd.DataFrame, shapes: pd.Series) -> pd.Series:
+def key_at(points: pd.DataFrame, shapes: pd.Series) -> pd.Series:
     """The key of the shape at each point. Shapes come in key order, so on a border the lowest key wins."""
     found = locate_points(points["lat"], points["lon"], shapes)
     keys = pd.array(shapes.index, dtype="str").take(np.where(found == OUTSIDE, -1, found), allow_fill=True)
@@ -67,5 +68,5 @@ def _key_at(points: pd.DataFrame, shapes: pd.Series) -> pd.Series:
 
 def _settlement_areas(boundaries: pd.Series, tracts: pd.DataFrame) -> pd.DataFrame:
     lon, lat = shapely.get_coordinates(shapely.point_on_surface(boundaries.to_numpy())).T
-    areas = _key_at(pd.DataFrame({"lat": lat, "lon": lon}), tracts["shape"]).map(tracts["area"])
+    areas = key_at(pd.DataFrame({"lat": lat, "lon": lon}), tracts["shape"]).map(tracts["area"])
     return pd.DataFrame({"settlement_id": boundaries.index, "area": areas}, dtype="str").dropna()

@@ -1,11 +1,11 @@
 """Where the study's results go."""
 
-import re
 from pathlib import Path
 
 import pandas as pd
 
 from streetshift.runtime.files import write_csv
+from streetshift.sources.file_names import folder_name
 from streetshift.sources.synthetic import synthetic_mark
 
 METRICS = Path("metrics/income")
@@ -17,4 +17,6 @@ def write_results(path: Path, table: pd.DataFrame, *, synthetic: bool) -> None:
 
 def file_stem(number: int, direction: str, model: str) -> str:
     """Safe on any file system. The number keeps apart two areas whose names differ only in punctuation."""
-    return re.sub(r"\W+", "-", f"{number} {direction[:80]} {model}".lower())
+    # A name may have 255 bytes, and a Thai letter takes three.
+    short = direction[:80].encode()[:200].decode(errors="ignore")
+    return folder_name(f"{number} {short} {model}".lower(), "-")

@@ -62,8 +62,20 @@ def make_split(
     )
     targets = [area for area in others if area not in reasons]
     preprocessing = fit_preprocessing(features[tracts["fate"] == TRAIN], counts) if targets else {}
+    declared = joined.ranges.get(outcome, (None, None))
     return Split(
-        Plan(outcome, window, source, primary, scale, joined.synthetic, targets, reasons, preprocessing),
+        Plan(
+            outcome,
+            window,
+            source,
+            primary,
+            scale,
+            joined.synthetic,
+            targets,
+            reasons,
+            preprocessing,
+            declared,
+        ),
         tracts.reset_index(),
         images[["image_id"]].assign(fate=fates),
         features.reset_index(drop=True),

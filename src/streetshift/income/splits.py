@@ -7,6 +7,7 @@ import pandas as pd
 
 from streetshift.features.preprocessing import Preprocessing
 from streetshift.runtime.files import atomic, read_json, read_parquet, write_json, write_parquet
+from streetshift.settings.columns import Range
 from streetshift.settings.income import Scale
 
 SPLITS = Path("data/prepared/income/splits")
@@ -28,6 +29,7 @@ class Plan:
     targets: list[str]
     not_estimable: dict[str, str]
     preprocessing: Preprocessing
+    declared_range: Range = (None, None)
 
     @property
     def label(self) -> str:

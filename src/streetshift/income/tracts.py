@@ -9,9 +9,20 @@ import pandas as pd
 import shapely
 
 from streetshift.errors import UserError
+from streetshift.income.keys import as_spelt_in, describe_join
+from streetshift.settings.columns import Range, Reading
 from streetshift.settings.income import Areas, Source
-from streetshift.sources.ibge import ABSENT, read_keys, read_outcome_table, read_outcomes, require_one_mesh
+from streetshift.sources.ibge import (
+    ABSENT,
+    SUPPRESSED,
+    read_keys,
+    read_outcome_table,
+    read_outcomes,
+    require_one_mesh,
+)
+from streetshift.sources.names import matching
 from streetshift.sources.polygons import one_shape_a_key, read_layer
+from streetshift.sources.roles import ROLES
 from streetshift.sources.tables import Table
 from streetshift.spatial.areas import centroids
 from streetshift.spatial.sphere import local_metres, unit_vectors
@@ -25,6 +36,25 @@ class Census:
     outcomes: pd.DataFrame
     # How many polygons were repaired, united or left out.
     mended: dict[str, int]
+    # What the user should know of how the outcomes were joined.
+    notes: list[str]
+    # The range that the user declared for each outcome.
+    ranges: dict[str, Range]
+
+
+def read_for_outcomes(table: Table, reading: Reading) -> Table:
+    """One setting names the columns of polygons, outcomes and images, and each file has only some of them."""
+    named = {name: own for name, own in reading.columns.items() if own and name not in ROLES}
+    columns: dict[str, str | None] = {
+        name: own for name, own in named.items() if matching([own], table.columns)
+    }
+    return table.read_with(Reading(columns=columns, ranges=reading.ranges))
+
+
+def image_reading(source: Source) -> Reading:
+    return Reading(
+        columns={name: own for name, own in source.columns.items() if name in ROLES}, ranges=source.ranges
+    )
 
 
 def read_census(source: Source, areas: Areas, outcome_names: Sequence[str]) -> Census:
@@ -32,6 +62,7 @@ def read_census(source: Source, areas: Areas, outcome_names: Sequence[str]) -> C
     tables = {path: layer.table for path, layer in layers.items()}
     if source.table:
         tables[source.path / source.table] = read_outcome_table(source.path / source.table)
+    tables = {path: read_for_outcomes(table, source) for path, table in tables.items()}
     keys = {path: read_keys(table, source.key_column) for path, table in tables.items()}
     require_one_mesh(keys, source.key_column)
 
@@ -44,8 +75,17 @@ def read_census(source: Source, areas: Areas, outcome_names: Sequence[str]) -> C
     tracts, mended = _unite_pieces(pieces.dropna(subset="area"), areas)
     mended["rows_in_no_area"] = int(pieces["area"].isna().sum())
     origins = [source.path / source.table] if source.table else list(layers)
+    notes = []
+    if source.table:
+        given, keys[origins[0]] = keys[origins[0]], as_spelt_in(keys[origins[0]], pieces["tract_id"])
+        notes = describe_join(tracts["tract_id"], given, keys[origins[0]], source.table)
     listed = pd.concat(read_outcomes(tables[path], keys[path], outcome_names) for path in origins)
-    return Census(tracts, _outcomes_of_tracts(tracts, listed.drop_duplicates(), origins[0]), mended)
+    outcomes = _outcomes_of_tracts(tracts, listed.drop_duplicates(), origins[0])
+    for name, count in outcomes.loc[outcomes["status"] == SUPPRESSED, "outcome"].value_counts().items():
+        notes.append(f"{name} is suppressed in {count:,} tracts, which are neither fitted nor scored.")
+    first = tables[origins[0]]
+    ranges = {name: first.range_of(first.require(name)) for name in outcome_names}
+    return Census(tracts, outcomes, mended, notes, ranges)
 
 
 def _area_of_rows(table: Table, areas: Areas) -> pd.Series:

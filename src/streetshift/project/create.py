@@ -8,19 +8,21 @@ from streetshift.errors import UserError
 from streetshift.project.files import TEMPLATE, add_missing_files
 from streetshift.project.fingerprints import INSTALLED, record_installed
 from streetshift.project.guards import refuse_linked_folders
-from streetshift.project.params import assign, parse_assignments, write_params
+from streetshift.project.params import assign, parse_assignments, setting_at, write_params
 from streetshift.project.repository import commit_everything, start_repository
 from streetshift.project.request import Request
-from streetshift.project.snapshots import raw_folder, take_snapshot
-from streetshift.project.studies import STUDIES, paper_preset, study_setup
+from streetshift.project.snapshots import check_outcomes, raw_folder, take_snapshot
+from streetshift.project.studies import READING_KEYS, STUDIES, paper_preset, study_setup
 from streetshift.runtime.files import relative_path
 from streetshift.settings.base import PARAMS, read_params
 from streetshift.settings.whole import check_params
+from streetshift.sources.names import matching
+from streetshift.sources.roles import ROLES
 
 
 def create_project(root: Path, request: Request) -> None:
     _check_request(root, request)
-    params = _choose_params(root, request)
+    params = choose_params(root, request)
     root.mkdir(parents=True, exist_ok=True)
     try:
         start_repository(root)
@@ -28,7 +30,8 @@ def create_project(root: Path, request: Request) -> None:
         write_params(root / PARAMS, params)
         record_installed(root)
         if request.study and request.data and not request.link:
-            take_snapshot(root, request.study, request.data, params)
+            for note in take_snapshot(root, request.study, request.data, params).notes:
+                print(note)
         commit_everything(root, "Start a streetshift project")
     except BaseException:
         # The folder was empty, so all that it holds is ours; a second try must find it empty again.
@@ -41,8 +44,21 @@ def _check_request(root: Path, request: Request) -> None:
     if root.exists() and (not root.is_dir() or any(root.iterdir())):
         raise UserError(f"{root} already exists and is not an empty folder. Choose another.")
     if request.data is None:
-        if request.targets or request.exclude or request.link:
-            raise UserError("--target, --exclude and --link describe your own data: give --data too.")
+        reading = request.reading
+        if any(
+            (
+                request.targets,
+                request.exclude,
+                request.link,
+                reading.columns,
+                reading.ranges,
+                request.outcomes,
+            )
+        ):
+            raise UserError(
+                "--target, --exclude, --link, --columns, --range and --outcomes describe your own data: "
+                "give --data too."
+            )
     elif request.study is None:
         raise UserError(f"Say what {request.data} is for: --study {', '.join(STUDIES)}.")
     elif not request.data.exists():
@@ -53,7 +69,7 @@ def _check_request(root: Path, request: Request) -> None:
         refuse_linked_folders(request.data)
 
 
-def _choose_params(root: Path, request: Request) -> dict[str, Any]:
+def choose_params(root: Path, request: Request) -> dict[str, Any]:
     params = read_params(TEMPLATE / PARAMS, keep_comments=True)
     params["code"] = INSTALLED.as_posix()
     for study in STUDIES:
@@ -61,6 +77,8 @@ def _choose_params(root: Path, request: Request) -> dict[str, Any]:
         assign(params, {f"studies.{study}": switch, f"generated.{study}": [] if request.data else switch})
         if request.preset == "paper":
             assign(params, paper_preset(study))
+    if request.study:
+        _set_reading(params, request.study, request)
     # The user's settings come before the data is read, which may need them, and again after: they win.
     chosen = parse_assignments(request.assignments)
     # Tasks exist only once the data has been read.
@@ -75,3 +93,14 @@ def _choose_params(root: Path, request: Request) -> dict[str, Any]:
         assign(params, chosen)
         check_params(params)
     return params
+
+
+def _set_reading(params: dict[str, Any], study: str, request: Request) -> None:
+    """Whole mappings are set, since a column's name may have a dot."""
+    check_outcomes(study, request.outcomes)
+    key = READING_KEYS[study]
+    named = {next(iter(matching([name], ROLES)), name): own for name, own in request.reading.columns.items()}
+    ranges = {name: list(ends) for name, ends in request.reading.ranges.items()}
+    for setting, given in (("columns", named), ("ranges", ranges), ("outcomes", dict(request.outcomes))):
+        if given:
+            assign(params, {f"{key}.{setting}": {**setting_at(params, f"{key}.{setting}"), **given}})

@@ -25,6 +25,12 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, object]:
     return values
 
 
+def setting_at(params: Any, dotted: str) -> Any:
+    for key in dotted.split("."):
+        params = params[key]
+    return params
+
+
 def assign(params: dict[str, Any], values: Mapping[str, object]) -> None:
     """Set values by dotted key. Unknown keys are set too: checking the settings is what names them."""
     for dotted, value in values.items():

@@ -8,18 +8,22 @@ from typing import Any
 
 from streetshift.errors import UserError
 from streetshift.project.guards import alone
+from streetshift.project.params import assign, write_params
 from streetshift.project.repository import changed_stages, track_with_dvc
 from streetshift.project.studies import STUDIES, source_path, study_setup
 from streetshift.runtime.files import atomic, remove_drafts
-from streetshift.settings.base import read_params
+from streetshift.settings.base import PARAMS, read_params
 from streetshift.settings.whole import check_params
+from streetshift.sources.intake import AS_CONFIGURED, Intake, Receipt
 
 
 def raw_folder(study: str) -> Path:
     return Path("data/raw") / study
 
 
-def take_snapshot(root: Path, study: str, data: Path, params: Mapping[str, Any]) -> None:
+def take_snapshot(
+    root: Path, study: str, data: Path, params: Mapping[str, Any], intake: Intake = AS_CONFIGURED
+) -> Receipt:
     """Work on a draft, so that data that is refused leaves the snapshot as it was."""
     folder = root / raw_folder(study)
     with atomic(folder) as draft:
@@ -27,11 +31,16 @@ def take_snapshot(root: Path, study: str, data: Path, params: Mapping[str, Any])
         if folder.is_dir():
             # Links cost no space, and snapshots replace files rather than write into them.
             shutil.copytree(folder, draft, copy_function=os.link, dirs_exist_ok=True)
-        study_setup(study).snapshot(data, draft, params)
+        receipt = study_setup(study).snapshot(data, draft, params, intake)
+    if receipt.settings:
+        changed = read_params(root / PARAMS, keep_comments=True)
+        assign(changed, receipt.settings)
+        write_params(root / PARAMS, changed)
     track_with_dvc(root, raw_folder(study))
+    return receipt
 
 
-def ingest_data(data: Path, study: str | None) -> Path:
+def ingest_data(data: Path, study: str | None, intake: Intake = AS_CONFIGURED) -> Receipt:
     params = read_params()
     check_params(params)
     if not data.exists():
@@ -41,6 +50,7 @@ def ingest_data(data: Path, study: str | None) -> Path:
         raise UserError("There is no snapshot to update: only `init --data` without --link makes one.")
     if len(candidates) > 1:
         raise UserError(f"Say which snapshot to update: --study {' or '.join(candidates)}.")
+    check_outcomes(candidates[0], intake.outcomes)
     folder = raw_folder(candidates[0])
     # Two at once would each start from the old snapshot, and the later would drop what the earlier added.
     with alone("ingest"):
@@ -51,5 +61,9 @@ def ingest_data(data: Path, study: str | None) -> Path:
                 f"nothing is lost; or, to keep the folder as it is, `dvc add {folder}`."
             )
         remove_drafts(folder)
-        take_snapshot(Path(), candidates[0], data, params)
-    return folder
+        return take_snapshot(Path(), candidates[0], data, params, intake)
+
+
+def check_outcomes(study: str, outcomes: Mapping[str, str]) -> None:
+    if outcomes and study != "lifelong":
+        raise UserError("--outcomes is for the words of a vote file, which only the lifelong study reads.")

@@ -3,6 +3,7 @@
 import tempfile
 import zlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile
 
@@ -12,10 +13,13 @@ import pandas as pd
 from streetshift.errors import UserError
 from streetshift.sources.names import normal_name
 from streetshift.sources.polygons_archive import only_member
-from streetshift.sources.tables import MISSING, Table, read_table
+from streetshift.sources.tables import Table, read_table
+from streetshift.sources.us_census import ANNOTATION_SIGNS, ANNOTATION_VALUES, without_label_row
 
 TRACT_KEY = "CD_SETOR"
-MUNICIPALITY = "CD_MUN"
+# In `income.source.columns`: what the outcome table calls the key, if not as the polygons do.
+KEY = "key"
+MUNICIPALITY, MUNICIPALITY_NAME = "CD_MUN", "NM_MUN"
 FCU_KEY = "cd_fcu"
 MEAN_INCOME, INCOME_VARIANCE, MEDIAN_INCOME = INCOME_VARIABLES = ("V06004", "V06005", "V06006")
 # The municipalities of the published study.
@@ -27,18 +31,23 @@ PUBLISHED, SUPPRESSED, EMPTY, ABSENT = "published", "suppressed", "empty", "abse
 def read_outcome_table(path: Path) -> Table:
     """Any table, or a zip that holds one CSV."""
     if path.suffix.lower() != ".zip":
-        return read_table(path)
+        return without_label_row(read_table(path))
     member = only_member(path, ".csv")
     with tempfile.TemporaryDirectory() as scratch, ZipFile(path) as archive:
         try:
-            return Table(path, read_table(Path(archive.extract(member, scratch))).cells)
+            return without_label_row(replace(read_table(Path(archive.extract(member, scratch))), path=path))
         except (BadZipFile, zlib.error) as error:
             raise UserError(f"{path} is damaged ({error}). Download it again.") from error
 
 
+def key_column(table: Table, key: str) -> str:
+    fix = f"If the key has another name, set income.source.key_column, or give --columns {KEY}=COLUMN."
+    return table.require(table.reading.columns.get(KEY) or key, fix=fix)
+
+
 def read_keys(table: Table, key: str) -> pd.Series:
     """The key of every row, as text."""
-    column = table.require(key, fix="If the key has another name, set income.source.key_column.")
+    column = key_column(table, key)
     keys = table.text(column)
     table.refuse(column, keys.isna(), "is not allowed: every row needs its key.")
     # Stricter than `Table.ids`: R writes 100000 as 1e+05, which would match no polygon's key.
@@ -71,13 +80,24 @@ def read_outcomes(table: Table, keys: pd.Series, names: Sequence[str]) -> pd.Dat
     """One row a key and outcome: `tract_id`, `outcome`, `value`, and `status` (why it has none)."""
     frames = []
     for name in names:
-        fix = "IBGE's 2025 release lacks it. " if name == MEDIAN_INCOME else ""
-        column = table.require(name, fix=f"{fix}Correct income.outcomes.")
-        labels = table.labels(column).str.upper()
-        rows = pd.DataFrame({"tract_id": keys, "outcome": name})
-        rows["value"] = table.numbers(column, (*MISSING, "x"))
-        rows["status"] = np.select([labels == "X", labels.isna()], [SUPPRESSED, EMPTY], PUBLISHED)
+        values, status = read_outcome(table, name)
+        rows = pd.DataFrame({"tract_id": keys, "outcome": name, "value": values, "status": status})
         conflicting = rows["tract_id"].duplicated() & ~rows.duplicated()
-        table.refuse(column, conflicting, "differs from an earlier row with the same key.")
+        table.refuse(table.require(name), conflicting, "differs from an earlier row with the same key.")
         frames.append(rows.drop_duplicates())
     return pd.concat(frames, ignore_index=True)
+
+
+def read_outcome(table: Table, name: str) -> tuple[pd.Series, pd.Series]:
+    """Each row's value and status. A value outside the declared range is a code, and so suppressed."""
+    fix = "IBGE's 2025 release lacks it. " if name == MEDIAN_INCOME else ""
+    column = table.require(name, fix=f"{fix}Correct income.outcomes.")
+    labels = table.labels(column).str.upper()
+
+    def without(marked: pd.Series) -> Table:
+        return replace(table, cells=table.cells.assign(**{column: table.cells[column].mask(marked)}))
+
+    signs = labels.str.fullmatch(f"X|{ANNOTATION_SIGNS}")
+    values = without(signs | without(signs).numbers(column).isin(ANNOTATION_VALUES)).measures(column)
+    status = np.select([labels.isna(), values.isna()], [EMPTY, SUPPRESSED], PUBLISHED)
+    return values, pd.Series(status, index=values.index)

@@ -1,9 +1,13 @@
 """What a user may say of data that enters a project, and what they are told of it."""
 
 import difflib
+import math
+import re
+import sys
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 import pandas as pd
@@ -13,7 +17,12 @@ from streetshift.runtime.hashing import files_under
 from streetshift.settings.columns import AS_SAVED, EVERY_COLUMN, Reading
 from streetshift.sources.names import matching
 from streetshift.sources.ranges import Scale, other_scale, require_scale
+from streetshift.sources.roles import refuse_unknown_roles
 from streetshift.sources.tables import TABLE_SUFFIXES, TableFile
+
+_MOST_JSON_TABLES = 10
+# Every column, no column, and a column of a vote file that has no header.
+_NOT_IN_A_HEADER = re.compile(r"\*|none|column \d+", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -86,11 +95,24 @@ class Receipt:
         return [*(f"{name}: {tally}." for name, tally in self.tallies.items()), *self.notes]
 
 
+def as_held(reading: Reading) -> Reading:
+    """For data that is being replaced: a code for no value in it must not keep its correction out."""
+    everything = {EVERY_COLUMN: (-sys.float_info.max, sys.float_info.max)}
+    return Reading(columns=reading.columns, ranges=everything | reading.ranges)
+
+
+def describe_rescaled(label: str, scale: Scale) -> str:
+    if math.isinf(scale[1] - scale[0]):
+        return f"{label} has no fixed range in this project, so its values are kept as they are."
+    return f"{label} was put on the project's scale, {scale[0]:g} to {scale[1]:g}."
+
+
 def column_names(data: Path) -> list[str]:
     """Of a table, or of all the tables in a folder. What is wrong with a file is for its reader to say."""
-    names = []
+    # Some tools leave a JSON file beside every photo.
+    names, few_records = [], list(islice(data.glob("*.json"), _MOST_JSON_TABLES))
     for path in files_under([data]):
-        if path == data or path.suffix.lower() in TABLE_SUFFIXES:
+        if path == data or path.suffix.lower() in TABLE_SUFFIXES or path in few_records:
             with suppress(UserError):
                 names += TableFile(path, ragged=True).head.columns
     return list(dict.fromkeys(names))
@@ -98,19 +120,11 @@ def column_names(data: Path) -> list[str]:
 
 def check_reading(given: Reading, roles: Collection[str], columns: Collection[str], origin: Path) -> None:
     """Refuse a misspelt option, which would do nothing. `roles` are all the names that will be asked for."""
-    for name, column in given.columns.items():
-        if not matching([name], roles):
-            raise UserError(f"--columns {name}={column}: {name!r} is not used here. {_choices(name, roles)}")
-        if column and not matching([column], columns):
-            raise UserError(
-                f"--columns {name}={column}: {origin} has no such column. {_choices(column, columns)}"
-            )
-    for name in given.ranges:
-        if name != EVERY_COLUMN and not matching([name], [*columns, *roles]):
-            raise UserError(f"--range {name}: {origin} has no such column. {_choices(name, columns)}")
-
-
-def _choices(name: str, known: Collection[str]) -> str:
-    if close := difflib.get_close_matches(name, known, n=1):
-        return f"Did you mean {close[0]}?"
-    return f"Choose from {', '.join(list(known)[:12])}{', ...' if len(known) > 12 else '.'}"
+    refuse_unknown_roles(given, roles)
+    options = {f"--columns {name}={own}": own for name, own in given.columns.items() if own}
+    options |= {f"--range {name}": name for name in given.ranges if not matching([name], roles)}
+    for option, column in options.items():
+        if not _NOT_IN_A_HEADER.fullmatch(column) and not matching([column], columns):
+            close = difflib.get_close_matches(column, columns, n=1)
+            hint = f" Did you mean {close[0]}?" if close else ""
+            raise UserError(f"{option}: {origin} has no such column.{hint}")

@@ -1,14 +1,13 @@
 """Plain descriptor tables: one file, or a folder of files with the same columns."""
 
-import shutil
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from streetshift.errors import UserError
-from streetshift.runtime.files import atomic
 from streetshift.runtime.hashing import files_under
 from streetshift.settings.columns import Reading
 from streetshift.sources.assembly import LabelCells, reordered, stack, wanted_rows
@@ -38,31 +37,31 @@ class PlainTables:
         ]
         if not files:
             raise UserError(f"{path} holds no table ({', '.join(TABLE_SUFFIXES)}).")
-        self._files = [TableFile(file, reading=reading) for file in files]
-        refuse_pixel_counts(self._files[0].head)
+        self.files = [TableFile(file, reading=reading) for file in files]
+        refuse_pixel_counts(self.files[0].head)
         required = ("image_id", "city", "lat", "lon")
-        self._standard = {file: find_columns(file.head, required) for file in self._files}
+        self.standard = {file: find_columns(file.head, required) for file in self.files}
         self._finders: dict[TableFile, RowFinder] = {}
 
     def numeric_columns(self) -> list[str]:
-        first = self._files[0]
-        columns = [name for name in first.head.columns if name not in self._standard[first].values()]
+        first = self.files[0]
+        columns = [name for name in first.head.columns if name not in self.standard[first].values()]
         return [name for name in self._numeric(columns) if not counts_rows(first.head, name)]
 
     def has(self, column: str) -> bool:
-        return any(file.head.find(column) for file in self._files)
+        return any(file.head.find(column) for file in self.files)
 
     def is_numeric(self, column: str) -> bool:
         if not self.has(column):
-            self._files[0].head.require(column)
-        return bool(self._numeric([column]))
+            self.files[0].head.require(column)
+        return bool(self._numeric([column])) and not self._holds_codes(column)
 
     def rows(self, outcomes: Mapping[str, bool]) -> pd.DataFrame:
         for name in outcomes:
             if not self.has(name):
-                self._files[0].head.require(name)
-        rows = stack(self._file_rows(file, outcomes) for file in self._files).reset_index(drop=True)
-        if len(self._files) > 1:
+                self.files[0].head.require(name)
+        rows = stack(self._file_rows(file, outcomes) for file in self.files).reset_index(drop=True)
+        if len(self.files) > 1:
             check_city_spellings(rows["city"], str(self.path))
             for name, numeric in outcomes.items():
                 if not numeric and len(respelt := respelt_classes(rows[name])):
@@ -70,47 +69,46 @@ class PlainTables:
             if (repeated := repeated_ids(rows["image_id"])).any():
                 raise UserError(
                     f"The id {rows['image_id'][repeated.idxmax()]!r} is in more than one of "
-                    f"{', '.join(file.path.name for file in self._files)}. "
-                    "To replace a table, give the new one the same file name."
+                    f"{', '.join(file.path.name for file in self.files)}. "
+                    "Make the ids distinct, or `streetshift ingest` the tables one at a time."
                 )
         rows["sequence_id"] = _distinct_sequences(rows)
         return reordered(rows, id_order(rows["image_id"]))
 
     def features(self, ids: pd.Series, names: Sequence[str]) -> pd.DataFrame:
         index, values = IdIndex(ids), np.full((len(names), len(ids)), np.nan, dtype=np.float32)
-        for file in self._files:
+        for file in self.files:
             columns = [file.head.require(name) for name in names]
             among = self._finders[file].rows_of(ids) if file in self._finders else None
-            for positions, batch in wanted_rows(
-                file, self._standard[file]["image_id"], columns, index, among
-            ):
+            for positions, batch in wanted_rows(file, self.standard[file]["image_id"], columns, index, among):
                 for filled, column in zip(values, columns, strict=True):
                     filled[positions] = batch.float32(column)
         return pd.DataFrame(values.T, index=ids.index, columns=list(names), copy=False)
 
     def label_cells(self, outcome: str) -> Iterator[LabelCells]:
-        for file in self._files:
+        for file in self.files:
             if column := file.head.find(outcome):
-                yield LabelCells(file, self._standard[file]["image_id"], column)
+                yield LabelCells(file, self.standard[file]["image_id"], column)
 
-    def snapshot(self, folder: Path, cities: Collection[str]) -> None:
-        for file in self._files:
-            name = file.path.name if file.path == self.path else file.path.relative_to(self.path)
-            if file.path.suffix.lower() not in TABLE_SUFFIXES:
-                name = f"{name}.csv"
-            with atomic(folder / name) as draft:
-                shutil.copyfile(file.path, draft)
+    def _holds_codes(self, column: str) -> bool:
+        """Judged on whole tables, since one may be sorted by the column."""
+        for file in self.files:
+            if (own := file.head.find(column)) and file.numeric([own]):
+                numbers = pd.concat(batch.numbers(own) for batch in file.batches([own])).dropna()
+                if not replace(file.head, cells=numbers.to_frame(own)).holds_classes(own):
+                    return False
+        return True
 
     def _numeric(self, columns: list[str]) -> list[str]:
         numeric: set[str] = set()
-        for file in self._files:
+        for file in self.files:
             own = {found: name for name in columns if name not in numeric and (found := file.head.find(name))}
             numeric |= {own[found] for found in file.numeric(list(own))}
         return [name for name in columns if name in numeric]
 
     def _file_rows(self, file: TableFile, outcomes: Mapping[str, bool]) -> pd.DataFrame:
         """A column is empty for a table without it, such as a new city's without labels."""
-        standard = self._standard[file]
+        standard = self.standard[file]
         extra = {name: file.head.find(name) for name in (*outcomes, "sha256") if self.has(name)}
         stored = standard | {name: column for name, column in extra.items() if column}
 

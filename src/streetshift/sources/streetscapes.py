@@ -110,8 +110,11 @@ class StreetscapesFolder:
         else:
             yield LabelCells(file, uuid, require(column))
 
-    def snapshot(self, folder: Path, cities: Collection[str]) -> None:
-        """Keep the columns in use, for `cities` (all, if empty); images already there are replaced."""
+    def snapshot(self, folder: Path, cities: Collection[str]) -> pd.Series:
+        """Keep the columns in use, for `cities` (all, if empty). Returns the ids of the images.
+
+        New values replace those of the same image, and nothing else in `folder` is dropped.
+        """
         images, catalogue = self._images()
         if cities:
             images = images[images["city"].isin(select_cities(catalogue, cities)["label"])]
@@ -123,15 +126,31 @@ class StreetscapesFolder:
             )
             path = folder / f"{name}.parquet"
             with atomic(path) as draft, pq.ParquetWriter(draft, schema, compression="zstd") as writer:
-                for batch in pq.ParquetFile(path).iter_batches() if path.exists() else ():
-                    kept = batch.filter(index.find(batch["uuid"].to_pandas()) < 0)
-                    writer.write(pa.Table.from_batches([kept]).select(schema.names).cast(schema))
+                earlier = self._carry_over(name, index, path, writer) if path.exists() else pd.DataFrame()
                 for positions, batch, rows in self._batches(name, TABLES[name], index):
                     if name == "simplemaps":
                         # A namesake that the snapshot leaves out must not change this city's label.
                         rows["city_ascii"] = images["city"].array.take(positions)
                     rows["uuid"] = batch.text(batch.require("uuid"))
+                    if len(earlier):
+                        rows = rows.astype(dict.fromkeys(rows.select_dtypes("category"), "str"))
+                        rows = rows.fillna(earlier.reindex(rows["uuid"]).set_axis(rows.index))
                     writer.write(pa.Table.from_pandas(rows[schema.names], preserve_index=False).cast(schema))
+        return images["image_id"]
+
+    def _carry_over(self, table: str, index: IdIndex, held: Path, writer: pq.ParquetWriter) -> pd.DataFrame:
+        """Write the held rows that this folder's table lacks. Returns, by id, those for which it has gaps."""
+        # The last place is for the ids that `index` does not have.
+        listed, has_gaps = np.zeros((2, len(index) + 1), dtype=bool)
+        for positions, _, rows in self._batches(table, TABLES[table], index):
+            listed[positions], has_gaps[positions] = True, rows.isna().any(axis=1)
+        earlier = []
+        for batch in pq.ParquetFile(held).iter_batches():
+            positions = index.find(batch["uuid"].to_pandas())
+            stored = pa.Table.from_batches([batch]).select(writer.schema.names).cast(writer.schema)
+            writer.write(stored.filter(~listed[positions]))
+            earlier.append(stored.filter(has_gaps[positions]).to_pandas())
+        return pd.concat(earlier).drop_duplicates("uuid").set_index("uuid") if earlier else pd.DataFrame()
 
     def _outcome(self, column: str) -> str:
         if not self.has(column):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from streetshift.income.joining import choose_features, join_images
 from streetshift.income.outputs import METRICS
-from streetshift.income.tracts import Census, read_census, read_settlements
+from streetshift.income.tracts import Census, image_reading, read_census, read_settlements
 from streetshift.runtime.files import write_json
 from streetshift.settings.income import SYNTHETIC_IMAGES, Demo, IncomeSettings, Source
 from streetshift.sources.demo.census_images import write_images
@@ -18,9 +18,11 @@ from streetshift.sources.synthetic import synthetic_mark
 def run() -> None:
     settings = IncomeSettings.load()
     census = read_census(settings.source, settings.areas, settings.outcomes)
+    for note in census.notes:
+        print(note)
     settlements = read_settlements(settings.source, census.tracts)
     with _images(settings.source, settings.demo, census, settings.outcomes[0]) as path:
-        images = open_descriptors(path, settings.source)
+        images = open_descriptors(path, image_reading(settings.source))
         left_out = [*settings.outcomes, settings.source.key_column]
         features = choose_features(images, settings.features.columns, left_out)
         joined, image_counts = join_images(census, settlements, images, features)

@@ -44,7 +44,7 @@ def _refuse_negative_outcomes(outcomes: pd.DataFrame) -> None:
     for row in outcomes[outcomes["value"] < 0].head(1).itertuples():
         raise UserError(
             f"{row.outcome} is {row.value:g} in tract {row.tract_id}, and log1p needs zero or more. "
-            "If that is a code for no value, empty the cell; if not, set income.scale to linear."
+            "If that is a code for no value, set income.source.ranges; if not, set income.scale to linear."
         )
 
 

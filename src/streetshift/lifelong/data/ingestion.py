@@ -18,7 +18,14 @@ from streetshift.runtime.hashing import file_sha256, files_under
 from streetshift.runtime.progress import track
 from streetshift.settings.photos import PhotoSettings
 from streetshift.sources.identity import describe_renamed, stored_ids
-from streetshift.sources.intake import AS_CONFIGURED, Intake, Receipt, Tally, check_reading, column_names
+from streetshift.sources.intake import (
+    Intake,
+    Receipt,
+    Tally,
+    check_reading,
+    column_names,
+    describe_rescaled,
+)
 from streetshift.sources.perception import snapshot
 from streetshift.sources.perception.collection import Collection, Wanted
 from streetshift.sources.perception.dimensions import sd_column
@@ -39,11 +46,7 @@ def wanted_of(source: Path, settings: PhotoSettings, intake: Intake, roles: Name
 
 
 def add_to_snapshot(
-    new: Collection,
-    folder: Path,
-    origin: Path = Path(),
-    bounds: Mapping[str, Scale] = {},
-    intake: Intake = AS_CONFIGURED,
+    new: Collection, folder: Path, origin: Path, bounds: Mapping[str, Scale], intake: Intake
 ) -> Receipt:
     """New values replace those of the same image; nothing else that the snapshot holds is dropped."""
     new = new.in_id_order()
@@ -59,6 +62,9 @@ def add_to_snapshot(
     ids = stored_ids(_signs(old.images, new.scored), _signs(fresh, new.scored), origin)
     notes += describe_renamed(fresh["image_id"], ids)
     votes = _with_ids(new.votes, ids.set_axis(fresh["image_id"]))
+    before = ids.map(old.images.set_index("image_id")["path"])
+    if len(retaken := ids[before.notna() & names.notna() & (before != names)]):
+        notes.append(f"{len(retaken):,} photos replace others with the same id, such as {retaken.iloc[0]}.")
     fresh = _completed(fresh.assign(image_id=ids), old.images, new.scored)
     notes += _describe_absent(new, fresh["path"].isna())
 
@@ -98,7 +104,7 @@ def _on_the_projects_scale(
         images[name] = rescaled(images[name], given, wanted)
         if sd_column(name) in images:
             images[sd_column(name)] *= np.ptp(wanted) / np.ptp(given)
-        notes.append(f"{name} was put on the project's scale, {wanted[0]:g} to {wanted[1]:g}.")
+        notes.append(describe_rescaled(name, wanted))
     for name in bounds.keys() & set(new.scored):
         check_within_bounds(images, name, bounds[name])
     return replace(new, images=images), notes

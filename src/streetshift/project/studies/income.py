@@ -1,6 +1,5 @@
 """Setting up the census-income study for a user's folder of polygons, outcomes and images."""
 
-import shutil
 import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,25 +8,22 @@ from typing import Any
 import pandas as pd
 
 from streetshift.errors import UserError
-from streetshift.income.discovery import discover_source
-from streetshift.income.joining import choose_features
-from streetshift.income.tracts import read_census
+from streetshift.income.discovery import MOST_AREAS, discover_source
+from streetshift.income.ingestion import add_to_snapshot
+from streetshift.income.joining import choose_features, key_at
+from streetshift.income.tracts import image_reading, read_census
 from streetshift.project.params import parse_assignments
 from streetshift.project.request import Request
-from streetshift.runtime.files import atomic
-from streetshift.settings.income import SYNTHETIC_IMAGES, IncomeSettings, Source
+from streetshift.settings.income import SYNTHETIC_IMAGES, Areas, IncomeSettings, Source
 from streetshift.sources import ibge
-from streetshift.sources.descriptors import likely_counts, open_descriptors
+from streetshift.sources.descriptors import open_descriptors, survey_features
+from streetshift.sources.intake import AS_CONFIGURED, Intake, Receipt, check_reading, column_names
 from streetshift.sources.names import matching
+from streetshift.sources.roles import ROLES
 from streetshift.sources.streetscapes import StreetscapesFolder
 from streetshift.sources.tables import Table
-from streetshift.spatial.areas import OUTSIDE, locate_points
 
 SOURCE_KEY = "income.source.path"
-
-# Every area is a source for every other, so a whole state's municipalities would be a mistake.
-_MOST_AREAS = 10
-_SHAPEFILE_PARTS = (".shp", ".shx", ".dbf", ".prj", ".cpg")
 
 
 def configure(data: Path, request: Request, params: Mapping[str, Any]) -> dict[str, object]:
@@ -43,6 +39,15 @@ def configure(data: Path, request: Request, params: Mapping[str, Any]) -> dict[s
         # The 2025 release has no median.
         outcomes = [name for name in outcomes if listed[0].find(name)]
 
+    columns = [
+        *(name for file in files.values() for name in file.columns),
+        *column_names(data / source.images),
+    ]
+    check_reading(request.reading, [*ROLES, ibge.KEY, *outcomes], columns, data)
+    area_settings = _area_settings(layers, settings, fixed)
+    areas = Areas.parse(
+        {key.removeprefix("areas."): value for key, value in area_settings.items()}, "income.areas"
+    )
     chosen: dict[str, object] = {
         **{
             f"source.{field}": value
@@ -50,13 +55,13 @@ def configure(data: Path, request: Request, params: Mapping[str, Any]) -> dict[s
         },
         "outcomes": outcomes,
         **_outcome_settings(listed, source, outcomes),
-        **_area_settings(layers, settings, fixed),
-        **_image_settings(source, [*outcomes, source.key_column], request.exclude),
+        **area_settings,
+        **_image_settings(source, areas, outcomes, request.exclude),
     }
     chosen = {f"income.{key}": value for key, value in chosen.items()}
     for key, value in chosen.items():
         print(textwrap.fill(f"{key}: {_shown(fixed.get(key, value))}", 100, subsequent_indent="  "))
-    return chosen
+    return chosen | {"income.source.columns": source.columns}
 
 
 def _shown(value: object) -> str:
@@ -87,13 +92,13 @@ def _area_settings(
     names: dict[str, str] = {}
     for layer in layers:
         codes = layer.text(layer.require(column)).dropna()
-        named = layer.find("NM_MUN") if matching([column], [ibge.MUNICIPALITY]) else None
+        named = layer.find(ibge.MUNICIPALITY_NAME) if matching([column], [ibge.MUNICIPALITY]) else None
         names |= dict(
             zip(codes, layer.text(named)[codes.index].fillna(codes) if named else codes, strict=True)
         )
     if names.keys() >= ibge.STUDY_AREAS.keys():
         names = ibge.STUDY_AREAS
-    if len(names) > _MOST_AREAS:
+    if len(names) > MOST_AREAS:
         example = f"[{{name: North, values: [{min(names)}]}}, {{name: South, values: [{max(names)}]}}]"
         raise UserError(f"{column} has {len(names)} values. Choose: --set 'income.areas.groups={example}'.")
     if len(names) == 1:
@@ -104,53 +109,32 @@ def _area_settings(
     }
 
 
-def _image_settings(source: Source, reserved: Sequence[str], exclude: Sequence[str]) -> dict[str, object]:
+def _image_settings(
+    source: Source, areas: Areas, outcomes: Sequence[str], exclude: Sequence[str]
+) -> dict[str, object]:
     if source.images == SYNTHETIC_IMAGES:
         if exclude:
             raise UserError("--exclude names columns of your own images, and these are generated.")
         return {}
-    images = open_descriptors(source.path / source.images, source)
+    images = open_descriptors(source.path / source.images, image_reading(source))
     if unknown := [n for n in exclude if not (images.has(n) or matching([n], images.numeric_columns()))]:
         raise UserError(f"--exclude {unknown[0]}: {images.path} has no such column.")
-    features = choose_features(images, "all", [*reserved, *ibge.INCOME_VARIABLES, *exclude])
+    left_out = [*outcomes, source.key_column, *ibge.INCOME_VARIABLES, *exclude]
+    features = choose_features(images, "all", left_out)
     if isinstance(images, StreetscapesFolder):
         return {"features.columns": features}
-    rows = images.rows({})
-    counts = likely_counts(images, rows["image_id"], features)
+    rows, census = images.rows({}), read_census(source, areas, outcomes)
+    tracts = key_at(rows.dropna(subset=["lat", "lon"]), census.tracts.set_index("tract_id")["shape"])
+    values = census.outcomes.pivot(index="tract_id", columns="outcome", values="value")
+    targets = values.reindex(tracts.reindex(rows.index)).set_axis(rows.index)
+    survey = survey_features(images, rows["image_id"], features, targets)
+    for line in survey.describe_copies():
+        print(line)
+    features = choose_features(images, "all", [*left_out, *survey.copies])
     undated = {"windows": ["all"]} if rows["year"].isna().all() else {}
-    return {"features.columns": features, "features.counts": counts, **undated}
+    return {"features.columns": features, "features.counts": survey.counts, **undated}
 
 
-def snapshot(data: Path, folder: Path, params: Mapping[str, Any]) -> None:
-    """Copy the files that params.yaml names. Of Global Streetscapes, only cities that reach the tracts."""
-    settings = IncomeSettings.from_params(params)
-    source = settings.source
-    boundaries = [name for name in (*source.tracts, source.table, source.settlements) if name]
-    names = [*boundaries, *([] if source.images == SYNTHETIC_IMAGES else [source.images])]
-    offered = {name: data / name for name in names} if data.is_dir() else {data.name: data}
-    present = {name: path for name, path in offered.items() if name in names and path.exists()}
-    if not present:
-        raise UserError(f"{data} has none of the files that income.source names: {', '.join(names)}.")
-    for name, path in present.items():
-        if path.is_file():
-            _copy(path, folder / name)
-    # Reading the copy refuses a bad file before it replaces a good one.
-    census = read_census(source.model_copy(update={"path": folder}), settings.areas, settings.outcomes)
-    if source.images in present:
-        images = open_descriptors(present[source.images], source)
-        if images.path.is_dir():
-            rows = images.rows({})
-            cities = rows["city"][locate_points(rows["lat"], rows["lon"], census.tracts["shape"]) != OUTSIDE]
-            if cities.empty:
-                raise UserError(f"No image in {images.path} lies in a tract. Do they cover the same place?")
-            images.snapshot(folder / source.images, list(cities.unique()))
-
-
-def _copy(original: Path, copy: Path) -> None:
-    parts = [original]
-    if original.suffix.lower() == ".shp":
-        siblings = (path for path in original.parent.iterdir() if path.stem == original.stem)
-        parts = [path for path in siblings if path.suffix.lower() in _SHAPEFILE_PARTS]
-    for part in parts:
-        with atomic(copy.with_name(part.name)) as draft:
-            shutil.copyfile(part, draft)
+def snapshot(data: Path, folder: Path, params: Mapping[str, Any], intake: Intake = AS_CONFIGURED) -> Receipt:
+    """Of Global Streetscapes, only the cities that reach the tracts are copied."""
+    return add_to_snapshot(data, folder, IncomeSettings.from_params(params), intake)

@@ -3,44 +3,65 @@
 import re
 import textwrap
 from collections.abc import Mapping
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+import pandas as pd
 
 from streetshift.errors import UserError
 from streetshift.project.request import Request
 from streetshift.settings.transfer import TransferSettings
-from streetshift.sources.descriptors import Descriptors, likely_counts, open_descriptors
-from streetshift.sources.names import matching
-from streetshift.sources.roles import eligible_features
+from streetshift.sources.descriptor_snapshot import Usage, add_descriptors
+from streetshift.sources.descriptors import Descriptors, open_descriptors, survey_features
+from streetshift.sources.file_names import folder_name
+from streetshift.sources.intake import AS_CONFIGURED, Intake, Receipt, check_reading, column_names
+from streetshift.sources.names import matching, name_words
+from streetshift.sources.roles import ROLES, eligible_features
 from streetshift.sources.vocabulary import GREEN_VIEW
 from streetshift.transfer.preparation.columns import resolve_columns
 from streetshift.transfer.preparation.corpus import needs_crosswalk
 
 SOURCE_KEY = "transfer.source.path"
 
-_PLANTS = ("tree", "grass", "plant", "palm", "flower", "field")
+# Words of a column's name. `green_light` and `greenhouse` are no plants, and `street` is no tree.
+_GREENERY = re.compile(r"green(ery|ness|view\w*|space|cover\w*)|gvi\d*|ndvi|veg|vegeta\w+|canopy|foliage")
+_PLANTS = re.compile(r"(tree|plant|palm|flower|field|shrub|hedge)s?|grass|terrain|bush(es)?")
+_AMOUNTS = {"view", "index", "share", "ratio", "pct", "percent", "percentage", "fraction", "cover", "space"}
 _PROTOCOL_SOURCE_CITIES = 7
 
 
 def configure(data: Path, request: Request, params: Mapping[str, Any]) -> dict[str, object]:
     settings = TransferSettings.from_params(params)
     source = open_descriptors(data, settings.source)
-    tasks = _tasks(source, request.targets or _known_targets(source))
     numeric = source.numeric_columns()
+    check_reading(request.reading, [*ROLES, *request.targets], column_names(data), data)
+    tasks = _tasks(source, request.targets or _known_targets(source))
     if unknown := [name for name in request.exclude if not (source.has(name) or matching([name], numeric))]:
         raise UserError(f"--exclude {unknown[0]}: {data} has no such column.")
-    features = eligible_features(numeric, [*request.exclude, *tasks, *(t["column"] for t in tasks.values())])
-    if not features:
-        raise UserError(f"{data} has no numeric column left to use as a feature.")
+    columns = [task["column"] for task in tasks.values()]
+    mapped = [own for own in settings.source.columns.values() if own]
+    features = eligible_features(numeric, [*request.exclude, *tasks, *columns, *mapped])
 
-    rows = source.rows({})
+    measured = {task["column"]: task["kind"] == "regression" for task in tasks.values()}
+    rows = source.rows({name: is_measure for name, is_measure in measured.items() if source.has(name)})
+    # Class codes are numbers too, and a feature may repeat them.
+    targets = pd.DataFrame({name: _as_numbers(rows[name]) for name in measured if name in rows}, rows.index)
+    survey = survey_features(source, rows["image_id"], features, targets)
+    if not (features := [name for name in features if name not in survey.copies]):
+        raise UserError(f"{data} has no numeric column left to use as a feature.")
     roles = {
         "columns": features,
-        "counts": likely_counts(source, rows["image_id"], features),
+        "counts": survey.counts,
         "context": matching(settings.features.context, ["lat", *features]),
-        "vegetation": matching([*settings.features.vegetation, *_PLANTS], features),
+        "vegetation": list(
+            dict.fromkeys([*matching(settings.features.vegetation, features), *filter(_is_plant, features)])
+        ),
     }
     print("Targets:", ", ".join(f"{name} ({task['kind']})" for name, task in tasks.items()))
+    for line in survey.describe_copies():
+        print(line)
     for role, names in roles.items():
         title = "Features" if role == "columns" else role.capitalize()
         print(
@@ -55,20 +76,27 @@ def configure(data: Path, request: Request, params: Mapping[str, Any]) -> dict[s
     }
 
 
-def snapshot(data: Path, folder: Path, params: Mapping[str, Any]) -> None:
+def snapshot(data: Path, folder: Path, params: Mapping[str, Any], intake: Intake = AS_CONFIGURED) -> Receipt:
     settings = TransferSettings.from_params(params)
-    source = open_descriptors(data, settings.source)
-    if any(folder.iterdir()) and type(open_descriptors(folder, settings.source)) is not type(source):
-        raise UserError("Plain tables and Global Streetscapes tables cannot share a project.")
+    labels = {task.column: task.kind == "regression" for task in settings.tasks.values()}
+    first = open_descriptors(folder if any(folder.glob("*")) else data, settings.source)
+    # A feature that was added to the settings may come with the new data.
+    named = () if settings.features.columns == "all" else settings.features.columns
+    features = (
+        list(named) or resolve_columns(first.numeric_columns(), settings.features, settings.tasks).features
+    )
+    composite = [*settings.composite.positive, *settings.composite.reversed]
+    usage = Usage(settings.source, features, dict.fromkeys(filter(first.has, composite), True) | labels)
+    check_reading(intake.reading, [*ROLES, *usage.labels, *features], column_names(data), data)
     # A role that is left open is filled from all cities.
     chosen = settings.cities
-    source.snapshot(folder, (*chosen.source, *chosen.target) if chosen.source and chosen.target else ())
-    # Refuse now what would stop the next run, such as one id in two tables or a table without a feature.
+    cities = (*chosen.source, *chosen.target) if chosen.source and chosen.target else ()
+    receipt = add_descriptors(usage.open_new(data, intake), folder, usage, intake, cities)
+    # Refuse now what would stop the next run, such as a class that is spelt another way in the new table.
     combined = open_descriptors(folder, settings.source)
-    roles = resolve_columns(combined.numeric_columns(), settings.features, settings.tasks)
-    targets = {task.column: task.kind == "regression" for task in settings.tasks.values()}
-    rows = combined.rows({name: numeric for name, numeric in targets.items() if combined.has(name)})
-    combined.features(rows["image_id"].head(1), roles.features)
+    resolve_columns(combined.numeric_columns(), settings.features, settings.tasks)
+    combined.features(usage.rows(combined)["image_id"].head(1), features)
+    return receipt
 
 
 def _known_targets(source: Descriptors) -> tuple[str, ...]:
@@ -83,12 +111,33 @@ def _tasks(source: Descriptors, targets: tuple[str, ...]) -> dict[str, dict[str,
     for column in dict.fromkeys(targets):
         numeric = not needs_crosswalk(source, column) and source.is_numeric(column)
         # The task's name is also a folder's.
-        name = re.sub(r"\W+", "_", column).strip("_") or "target"
+        name = folder_name(column, "_").strip("_") or "target"
         if name in tasks:
             raise UserError(f"Two targets would both be called {name}. Rename one column.")
         tasks[name] = {
             "column": column,
             "kind": "regression" if numeric else "classification",
-            "without_vegetation": bool(matching([column], GREEN_VIEW)),
+            "without_vegetation": _is_green_view(column),
         }
     return tasks
+
+
+def _is_green_view(name: str) -> bool:
+    words = name_words(name)
+    rest = set(words) - _AMOUNTS
+    return (
+        any(map(_GREENERY.fullmatch, words))
+        or rest == {"green"}
+        or any(word == "green" and following in _AMOUNTS for word, following in pairwise(words))
+    )
+
+
+def _is_plant(name: str) -> bool:
+    return _is_green_view(name) or any(map(_PLANTS.fullmatch, name_words(name)))
+
+
+def _as_numbers(values: pd.Series) -> pd.Series:
+    if values.dtype != "category":
+        return values
+    numbers = pd.to_numeric(values.cat.categories, errors="coerce").to_numpy(dtype=float)
+    return pd.Series(np.append(numbers, np.nan)[values.cat.codes], index=values.index)
