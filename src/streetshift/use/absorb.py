@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from contextlib import chdir, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -42,8 +43,13 @@ from streetshift.use.repeats import REPEAT, TopUp, known_cities, recognise, requ
 from streetshift.use.rows import Rows, as_path, open_table
 from streetshift.use.score import AUTOMATIC
 
-# For each city, how many rows went to each partition or were left out for each reason.
-Fates = dict[str, dict[str, int]]
+
+class _Part(NamedTuple):
+    images: pd.DataFrame
+    # Those that have photos to learn, in order.
+    cities: list[str]
+    # For each city, how many rows went to each partition, or were left out for each reason.
+    fates: dict[str, dict[str, int]]
 
 
 def absorb(
@@ -71,7 +77,7 @@ def absorb(
     reading = Reading.of(columns, ranges).model_dump(mode="json") | {"outcomes": dict(outcomes or {})}
     saved = saved_settings(PhotoSettings, before.facts["photos"], model)
     settings = PhotoSettings.parse(saved.model_dump() | reading, "absorb")
-    dataset = _prepare(data, before, settings, scale, compute, force=force)
+    dataset = _prepare(data, before, settings, scale, compute, force)
     embedded = Embedder(before.learner.encoding(before.learner.recipe), compute).photos(dataset.images)
     lesson = _Lesson(model, dataset, {photo.sha256: photo for photo in embedded}, compute)
     new_cities = [city for city in dataset.cities if city not in before.learner.cities]
@@ -116,13 +122,7 @@ def _test(before: Deployed, after: Deployed, test: Examples, compute: Compute) -
 
 
 def _prepare(
-    data: Rows,
-    model: Deployed,
-    settings: PhotoSettings,
-    scale: Scale | None,
-    compute: Compute,
-    *,
-    force: bool,
+    data: Rows, model: Deployed, settings: PhotoSettings, scale: Scale | None, compute: Compute, force: bool
 ) -> Dataset:
     """Rate, split and gate the data in a scratch project, by the settings that the model was trained with."""
     with tempfile.TemporaryDirectory() as scratch:
@@ -137,10 +137,6 @@ def _prepare(
         if not force:
             require_known_repeats(model, rated, seen)
         names = known_cities(model, rated["city"], seen)
-        for name, city in names.items():
-            print(
-                f"Topping up {city}." if name == city else f"Topping up {city}, which {name} is taken to be."
-            )
         known = rated["city"].isin(names)
         # A photo that comes under a known city and a new one belongs to the known.
         repeated = seen["met_as"].notna() | seen["copy_group"].isin(seen["copy_group"][known].dropna())
@@ -151,26 +147,25 @@ def _prepare(
         if len(rows := rated[~known & ~repeated]) and (rows["city"].notna().any() or not parts):
             parts.append(_new_cities(rows, _between(votes, rows), root))
 
-    fates = {city: counts for _, _, part in parts for city, counts in part.items()}
+    fates = {city: counts for part in parts for city, counts in part.fates.items()}
     for city, count in rated.loc[~known & repeated, "city"].value_counts().items():
         fates.setdefault(city, {})[REPEAT] = count
-    lines = [
-        f"{city}: {', '.join(f'{count:,} {fate}' for fate, count in counts.items())}"
-        for city, counts in fates.items()
-    ]
-    if not (cities := [city for _, part, _ in parts for city in part]):
+    lines = [f"{name} is taken to be {city}" for name, city in names.items() if name != city]
+    for city, counts in fates.items():
+        lines.append(f"{city}: {', '.join(f'{count:,} {fate}' for fate, count in counts.items())}")
+    if not (cities := [city for part in parts for city in part.cities]):
         raise UserError(
             f"No photo is left to learn ({'; '.join(lines)}). Give photos that the model has not met, "
             "from outside the areas that it holds out."
         )
     print("\n".join(lines))
-    images = pd.concat([images for images, _, _ in parts]).sort_values("sha256", ignore_index=True)
+    images = pd.concat(part.images[part.images["city"].isin(part.cities)] for part in parts)
     dimensions = model.facts["dimensions"]
-    images = images[images["city"].isin(cities)].reindex(columns=images.columns.union(dimensions))
+    images = images.reindex(columns=images.columns.union(dimensions)).sort_values("sha256", ignore_index=True)
     return Dataset(images, dimensions, model.facts["bounds"], cities, is_synthetic(cities))
 
 
-def _run(root: Path, *stages: Any) -> None:
+def _run(root: Path, *stages: ModuleType) -> None:
     # The stages' own report points to files that are about to be deleted.
     try:
         with chdir(root), redirect_stdout(io.StringIO()) as report:
@@ -181,9 +176,7 @@ def _run(root: Path, *stages: Any) -> None:
         raise
 
 
-def _new_cities(
-    rated: pd.DataFrame, votes: pd.DataFrame, root: Path
-) -> tuple[pd.DataFrame, list[str], Fates]:
+def _new_cities(rated: pd.DataFrame, votes: pd.DataFrame, root: Path) -> _Part:
     write_parquet(root / layout.RATED_IMAGES, rated.reset_index(drop=True))
     write_parquet(root / layout.RATED_VOTES, votes.reset_index(drop=True))
     _run(root, prepare, gate)
@@ -191,12 +184,12 @@ def _new_cities(
     for remark in prepare.describe_split(summary):
         print(remark)
     images = read_parquet(root / layout.IMAGES).merge(read_parquet(root / layout.SIGNATURES))
-    return images, read_json(root / layout.DATASET)["cities"], summary["cities"]
+    return _Part(images, read_json(root / layout.DATASET)["cities"], summary["cities"])
 
 
 def _top_up(
     rated: pd.DataFrame, votes: pd.DataFrame, settings: PhotoSettings, model: Deployed, seen: pd.DataFrame
-) -> tuple[pd.DataFrame, list[str], Fates]:
+) -> _Part:
     """Repeats stay until the photos are rated, since new photos are compared with them."""
     met_as = seen.dropna(subset="met_as").groupby("sha256")["met_as"].first()
     any_number = settings.model_copy(update={"minimums": Minimums.model_construct(train=0, val=0, test=0)})
@@ -205,7 +198,7 @@ def _top_up(
     rows = prepared.manifest
     fates = rows["partition"].fillna(rows["reason"]).mask(rows["sha256"].isin(met_as.index), REPEAT)
     counts = {str(city): own.value_counts().to_dict() for city, own in fates.groupby(rows["city"])}
-    return images, sorted(set(images.loc[images["partition"] == "train", "city"])), counts
+    return _Part(images, sorted(set(images.loc[images["partition"] == "train", "city"])), counts)
 
 
 def _between(votes: pd.DataFrame, images: pd.DataFrame) -> pd.DataFrame:
@@ -235,6 +228,8 @@ def _for_source(settings: PhotoSettings, source: Path, model: Deployed, scale: S
     if scale and not scale[0] < scale[1]:
         raise UserError(f"--scale takes the lowest and then the highest, not {scale[0]:g} and {scale[1]:g}.")
     collection, facts, bounds = read_collection(source, Wanted.by(settings)), model.facts, {}
+    for note in collection.notes:
+        print(note)
     if len(collection.votes):
         print(f"{describe_votes(screen_votes(collection))}.")
     for name, own in facts["bounds"].items():
