@@ -125,10 +125,10 @@ def test_fractions_are_refused_where_the_model_knows_percentages_or_flags(model,
 
 
 def test_local_labels_remove_a_planted_bias_restore_coverage_and_foresee_their_gain(model, city):
-    city["green_view"] = (city["green_view"] + 0.3).clip(upper=1)
+    city["green_view"] += 0.3
     labelled, fresh = city[:150], city[150:].reset_index(drop=True)
     original = [file_sha256(path) for path in files_under([model])]
-    gain = calibrate(labelled, model, Path("local")).gain
+    gain = calibrate(labelled, model, Path("local"), ranges={"green_view": (0, 2)}).gain
     before, after = (
         (predict(fresh, m)["green_view"] - fresh["green_view"]).abs().mean() for m in (model, Path("local"))
     )
