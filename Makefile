@@ -25,7 +25,7 @@ lint: $(INSTALLED)
 
 # Every case runs even if one fails. For one case: make bench CASES=transfer_fits
 CASES ?= transfer_fits hvsp_step hvsp_stream embed_photos score_photos prepare ratings point_join use_commands \
-	photo_memory prepare_at_scale paper_stream commands
+	find_copies photo_memory prepare_at_scale paper_stream commands
 bench: $(INSTALLED)
 	@failed=0; for case in $(CASES); do "$(BIN)/python" benchmarks/$$case.py || failed=1; done; exit $$failed
 

@@ -44,6 +44,17 @@ def watermarked(photo: Image.Image, rng: np.random.Generator) -> Image.Image:
     return marked
 
 
+def stamped(photo: Image.Image, _: np.random.Generator) -> Image.Image:
+    """Translucent letters across the middle, and an opaque bar along the bottom."""
+    marked = photo.copy()
+    pen, (width, height) = ImageDraw.Draw(marked), photo.size
+    pen.rectangle((0, 0.88 * height, width, height), "black")
+    letters = Image.new("L", photo.size)
+    ImageDraw.Draw(letters).text((width / 2, height / 2), "SAMPLE", 100, anchor="mm", font_size=width / 6)
+    marked.paste("white", mask=letters)
+    return marked
+
+
 def off_centre(photo: Image.Image, rng: np.random.Generator) -> Image.Image:
     return cropped(photo, rng, *rng.uniform(0.1, 0.25, 2))
 
@@ -74,6 +85,7 @@ EDITS: dict[str, Edit] = {
     "blurred": lambda photo, _: photo.filter(ImageFilter.GaussianBlur(photo.width / 150)),
     "mirrored": mirrored,
     "watermarked": watermarked,
+    "large watermark and a bar": stamped,
     "with a border": lambda photo, _: ImageOps.expand(photo, photo.width // 16, "white"),
     "tilted by 2 degrees": lambda photo, _: photo.rotate(2, Image.Resampling.BILINEAR),
     "turned on its side": lambda photo, _: photo.rotate(90, expand=True),

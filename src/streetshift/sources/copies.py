@@ -5,6 +5,7 @@ blobs. Codes that share a hash bucket propose a pair, the blobs align it, and th
 """
 
 from collections.abc import Iterable, Iterator
+from enum import IntEnum
 from functools import lru_cache
 from pathlib import Path
 
@@ -26,13 +27,15 @@ DECODED_SIDE = 128
 _THUMBNAIL = 32
 # Blobs are sought in a view of about this many pixels a side, at these scales in its pixels.
 _VIEW = 72
-_SCALES = 1.2 * 1.26 ** np.arange(7)
+_SCALES = 1.2 * 1.26 ** np.arange(10)
 _BLOBS_A_VIEW = 32
 # In grey levels. Anything fainter is noise.
 _FAINTEST = 0.4
 # A code describes a square that reaches this many times a blob's scale from its centre.
 _REACH = 5.0
 _PATCH = 16
+# In a picture too smooth for many blobs, patches at these places still match in an uncropped copy.
+_STAND_INS = np.array([(0.35, 0.35), (0.35, 0.65), (0.65, 0.35), (0.65, 0.65), (0.5, 0.5)])
 
 # Pairs are (y, x). `centre` and `size` are in 255ths of the frame, and a slot without a blob has no size.
 _BLOB = np.dtype(
@@ -42,13 +45,13 @@ _SIGNATURE = np.dtype([("thumbnail", "u1", (_THUMBNAIL, _THUMBNAIL)), ("blobs", 
 SIGNATURE_BYTES = _SIGNATURE.itemsize
 
 # Each table is keyed by some of a code's coarsest bits, which edits change least.
-_TABLES, _KEY_BITS, _COARSE_BITS = 32, 26, 48
+_TABLES, _KEY_BITS, _COARSE_BITS = 32, 24, 48
 # An odd multiplier that spreads a key into a word's high bits.
 _SCATTER = np.uint64(0x9E3779B97F4A7C15)
 # These two bound the work for one photo, however many others look like it.
 _BUCKET_NEIGHBOURS, _PROPOSALS = 4, 6
 # Of the 64 bits of two codes, how many may differ to propose a pair, and to align it.
-_PROPOSING_BITS, _ALIGNING_BITS = 11, 18
+_PROPOSING_BITS, _ALIGNING_BITS = 12, 18
 # How many blobs must then match.
 _MIN_SUPPORT, _MIN_ALIGNED = 2, 4
 # The most that one side of a frame may be magnified by cropping.
@@ -58,9 +61,22 @@ _MAX_ZOOM = 2.0
 _BLOCKS, _BLOCK = 5, 6
 # At the rim, one thumbnail has blurred in what the other lacks.
 _MARGIN = 0.05
-_MIN_CORRELATION = 0.85
-_MIN_SHARE = 0.7
-_MIN_BLOCKS = 9
+_MIN_CORRELATION = 0.8
+# A block counts if its detail passes these grey levels and is more than slight beside the picture's mean.
+# It is evidence of a copy only if its detail is clear.
+_FAINTEST_DETAIL, _SLIGHT, _CLEAR = 0.3, 0.05, 0.15
+# Of the blocks that count, the share that must agree. A watermark may spoil the rest.
+_MIN_SHARE, _PLAIN_SHARE = 0.6, 0.8
+# Captions along two edges fill ten blocks.
+_MIN_BLOCKS, _SURE_BLOCKS = 3, 11
+_CROWD = 8
+
+
+class _Likeness(IntEnum):
+    NONE = 0
+    # Alike, but with little detail to tell by.
+    PLAIN = 1
+    SURE = 2
 
 
 def read_signature(path: Path) -> Bytes:
@@ -92,9 +108,20 @@ def copy_groups(signatures: Bytes) -> Indices:
     A picture with next to no detail is a copy of nothing.
     """
     records = np.ascontiguousarray(signatures).reshape(-1).view(_SIGNATURE)
-    groups = DisjointSet(range(len(records)))
+    groups, plain = DisjointSet(range(len(records))), []
     for first, second in _proposals(records["blobs"]).tolist():
-        if not groups.connected(first, second) and _is_copy(records[first], records[second]):
+        if not groups.connected(first, second):
+            likeness = _likeness(records[first], records[second])
+            if likeness is _Likeness.SURE:
+                groups.merge(first, second)
+            elif likeness is _Likeness.PLAIN:
+                plain.append((first, second))
+    # Black frames with one caption match as well as copies of a plain picture do, but they come in crowds.
+    crowds = DisjointSet(row for pair in plain for row in pair)
+    for first, second in plain:
+        crowds.merge(first, second)
+    for first, second in plain:
+        if crowds.subset_size(first) <= _CROWD:
             groups.merge(first, second)
     roots = [groups[row] for row in range(len(records))]
     _, firsts, group = np.unique(roots, return_index=True, return_inverse=True)
@@ -145,7 +172,9 @@ def _blobs(view: Floats) -> Record:
     exact = peaks + (after - before) / (2 * np.maximum(2 * at - before - after, 1e-6))
     scales = _SCALES[0] * (_SCALES[1] / _SCALES[0]) ** exact[:, 0]
     centres = exact[:, 1:] + 1.5
-    blobs = np.zeros(len(peaks), _BLOB)
+    centres = np.concatenate([centres, _STAND_INS * view.shape])[:_BLOBS_A_VIEW]
+    scales = np.concatenate([scales, np.full(len(_STAND_INS), _SCALES[6])])[:_BLOBS_A_VIEW]
+    blobs = np.zeros(len(centres), _BLOB)
     blobs["code"], blobs["flipped"], blobs["transposed"] = _codes(view, centres, _REACH * scales)
     blobs["centre"] = (255 * centres / view.shape).round()
     blobs["size"] = (255 * _REACH * scales[:, None] / view.shape).round().clip(1, 255)
@@ -218,14 +247,13 @@ def _proposals(blobs: Record) -> Indices:
     return np.asarray(pairs[rank.reshape(-1, 2).min(axis=1) < _PROPOSALS])
 
 
-def _is_copy(first: Record, second: Record) -> bool:
-    for turned in (second, _transposed(second)):
-        if alignment := _align(first["blobs"], turned["blobs"]):
-            correlations = _block_correlations(first["thumbnail"], turned["thumbnail"], *alignment)
-            alike = np.count_nonzero(correlations >= _MIN_CORRELATION)
-            if alike >= max(_MIN_BLOCKS, _MIN_SHARE * len(correlations)):
-                return True
-    return False
+def _likeness(first: Record, second: Record) -> _Likeness:
+    return max(
+        _compare(first["thumbnail"], turned["thumbnail"], *alignment)
+        if (alignment := _align(first["blobs"], turned["blobs"]))
+        else _Likeness.NONE
+        for turned in (second, _transposed(second))
+    )
 
 
 def _transposed(record: Record) -> Record:
@@ -268,30 +296,44 @@ def _align(first: Record, second: Record) -> tuple[NDArray[np.floating], NDArray
 
 
 _GRID = np.arange(0.5, _BLOCKS * _BLOCK)
-_SURROUNDINGS = _sampler(_GRID, 2.0, len(_GRID))
+_POLYNOMIALS = np.linalg.qr(np.vander(np.arange(_BLOCK), increasing=True))[0]
+_BASIS = np.kron(_POLYNOMIALS, _POLYNOMIALS) / _BLOCK
+_DEGREES = np.indices((_BLOCK, _BLOCK)).sum(axis=0).ravel()
+_INNER = np.pad(np.ones((_BLOCKS - 2, _BLOCKS - 2), bool), 1).ravel()
 
 
-def _block_correlations(
+def _compare(
     first: Bytes, second: Bytes, zoom: NDArray[np.floating], shift: NDArray[np.floating]
-) -> Floats:
-    """How well the detail of two thumbnails agrees, in each block of their shared part that has any."""
+) -> _Likeness:
+    """Two thumbnails are alike if most blocks of their shared part that have any detail agree."""
     low, high = np.sort([-shift / zoom, (1 - shift) / zoom], axis=0).clip(0, 1)
     if min(*(high - low), *((high - low) * np.abs(zoom))) < 1 / _MAX_ZOOM:
-        return np.zeros(0, np.float32)
+        return _Likeness.NONE
     positions = low[:, None] + (high - low)[:, None] * (_MARGIN + (1 - 2 * _MARGIN) * _GRID / len(_GRID))
     blur = 0.7 / np.minimum(np.abs(zoom), 1)
-    details = []
+    terms = []
     for thumbnail, at, width in (
         (first, positions, blur),
         (second, zoom[:, None] * positions + shift[:, None], blur * np.abs(zoom)),
     ):
         rows, columns = _sampler(_THUMBNAIL * at, width[:, None, None], _THUMBNAIL)
         shared = rows @ thumbnail @ columns.T
-        detail = shared - _SURROUNDINGS @ shared @ _SURROUNDINGS.T
-        blocks = detail.reshape(_BLOCKS, _BLOCK, _BLOCKS, _BLOCK).swapaxes(1, 2).reshape(_BLOCKS**2, -1)
-        details.append(blocks - blocks.mean(axis=1, keepdims=True))
-    contrasts = np.std(details, axis=2)
-    floors = np.maximum(_FAINTEST, 0.15 * contrasts.mean(axis=1, keepdims=True))
-    detailed = (contrasts > floors).any(axis=0)
-    products = (details[0] * details[1]).mean(axis=1) / np.maximum(contrasts.prod(axis=0), 1e-6)
-    return np.asarray(products[detailed])
+        blocks = shared.reshape(_BLOCKS, _BLOCK, _BLOCKS, _BLOCK).swapaxes(1, 2).reshape(_BLOCKS**2, -1)
+        terms.append(blocks @ _BASIS)
+    # Detail is what a quadratic leaves of a block: every sky and every vignette has its slopes and curves.
+    shading, detail = (np.array(terms)[..., degree < _DEGREES] for degree in (0, 2))
+    alike = _correlated(*shading) & _correlated(*detail)
+    contrasts = np.linalg.norm(detail, axis=2)
+    usual = contrasts.mean(axis=1, keepdims=True)
+    detailed = (contrasts > np.maximum(_FAINTEST_DETAIL, _SLIGHT * usual)).any(axis=0)
+    evidence = alike & (contrasts > np.maximum(_FAINTEST_DETAIL, _CLEAR * usual)).all(axis=0)
+    if evidence.sum() < _MIN_BLOCKS or alike[detailed].mean() < _MIN_SHARE:
+        return _Likeness.NONE
+    if evidence.sum() >= _SURE_BLOCKS and evidence[_INNER].sum() >= _MIN_BLOCKS:
+        return _Likeness.SURE
+    return _Likeness.PLAIN if alike[detailed].mean() >= _PLAIN_SHARE else _Likeness.NONE
+
+
+def _correlated(first: Floats, second: Floats) -> NDArray[np.bool_]:
+    lengths = np.linalg.norm(first, axis=1) * np.linalg.norm(second, axis=1)
+    return np.asarray((first * second).sum(axis=1) > _MIN_CORRELATION * lengths)
