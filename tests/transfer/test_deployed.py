@@ -20,7 +20,7 @@ FEATURES = list("abcdef")
 
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
-    """Two shares that pile up at both ends, so that a line overshoots. Oslo has failed rows."""
+    """Shares that pile up at both ends, so that a line overshoots. Oslo has failed rows."""
     root, rng, size = tmp_path_factory.mktemp("deployed"), np.random.default_rng(0), 1200
     rows = pd.DataFrame(rng.normal(size=(size, 6)), columns=FEATURES)
     city = np.arange(size) % 3
@@ -34,20 +34,22 @@ def study(tmp_path_factory):
         lon=rng.random(size) / 20,
         shade=shade,
         lit=0.1 + 0.6 * shade,
+        noise=np.where(city == 2, 5 + shade, shade),
     ).to_csv(root / "rows.csv", index=False)
     settings = {
         "source.path": "rows.csv",
-        "source.ranges": {"lit": [0.1, 0.7]},
+        "source.ranges": {"lit": [0.1, 0.7], "*": [-50, None]},
         "cities.source": ["Berlin", "Lyon"],
         "tasks": {
-            x: {"column": x, "kind": "regression", "without_vegetation": False} for x in ("shade", "lit")
+            x: {"column": x, "kind": "regression", "without_vegetation": False}
+            for x in ("shade", "lit", "noise")
         },
         "features": {"columns": FEATURES, "counts": [], "context": [], "vegetation": []},
-        "methods": ["linear", "coral"],
+        "methods": ["linear", "coral", "local"],
         "options.dann.coefficient": 0.125,
     }
     make_project(root, TINY_TRANSFER | {f"transfer.{key}": value for key, value in settings.items()})
-    run_stages(root, "prepare", "gate", "fit linear", "fit coral", "best", "summary")
+    run_stages(root, "prepare", "gate", "fit linear", "fit coral", "fit local", "best", "summary")
     with chdir(root):
         yield root
 
@@ -69,6 +71,11 @@ def test_values_and_bounds_reach_the_inferred_or_declared_range_and_stay_inside(
     for method in ("linear", "coral", "best"):
         scored = read_run(f"primary-{method}")[1].query("task == @task")["value"]
         assert (scored.min(), scored.max()) == pytest.approx(ends)
+
+
+def test_a_fit_on_local_labels_beyond_the_inferred_range_is_not_held_to_it(study):
+    assert load("noise")[0].range == (0, 1)
+    assert read_run("primary-local")[1].query("task == 'noise'")["value"].min() > 4
 
 
 def test_trust_csv_describes_what_predict_delivers(study):

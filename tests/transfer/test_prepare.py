@@ -244,7 +244,7 @@ def test_perception_columns_that_the_sources_lack_do_not_stop_the_gate(plain):
 
 
 def test_the_composites_own_dimensions_are_not_its_features(plain):
-    edit_table(lambda t: t.assign(calm=t["score"].abs()))
+    edit_table(lambda t: t.assign(calm=np.random.default_rng(1).random(len(t))))
     change_settings(plain, {"transfer.composite": {"positive": ["Calm"], "reversed": []}})
     run_stages(plain, "prepare", "gate")
     assert Dataset.load().tasks["perception_composite"].features == ["cars"]

@@ -14,13 +14,14 @@ from streetshift.errors import NotEstimable
 from streetshift.runtime.files import atomic
 from streetshift.runtime.jobs import run_jobs
 from streetshift.runtime.shards import is_shard, own_share
+from streetshift.settings.columns import Range
 from streetshift.settings.compute import Compute
 from streetshift.sources.synthetic import synthetic_mark
 from streetshift.transfer import layout
 from streetshift.transfer.benchmark import Benchmark, Grant
 from streetshift.transfer.dataset import Dataset
 from streetshift.transfer.fitting import fit_hashes, fit_or_resume
-from streetshift.transfer.method import Access, Method
+from streetshift.transfer.method import Access, FitData, Labelled, Method
 from streetshift.transfer.methods import get_method
 from streetshift.transfer.model import TransferModel
 from streetshift.transfer.plan import Fit
@@ -63,6 +64,16 @@ def _benchmark_key(fit: Fit) -> _BenchmarkKey:
     return fit.setting, fit.task, fit.features
 
 
+def _range_of_fit(ends: Range, data: FitData) -> Range:
+    """The source cities suggested the range. A fit whose local labels disprove an end is not held to it."""
+    seen = [rows.labels for rows in (data.train, data.validation, data.target) if isinstance(rows, Labelled)]
+    labels, (low, high) = np.concatenate(seen), ends
+    return (
+        None if low is None or (labels < low).any() else low,
+        None if high is None or (labels > high).any() else high,
+    )
+
+
 @dataclass
 class _Fitter:
     """Each worker reads the prepared rows itself, so that a job is only a few settings."""
@@ -84,7 +95,7 @@ class _Fitter:
             hashes = fit_hashes(fit, data)
             fitted = fit_or_resume(fit, data, hashes)
             done = record | {"status": "fitted", "choices": fitted.choices} | hashes
-            about, ends = self._about(fit) | done, self.dataset.tasks[fit.task].range
+            about, ends = self._about(fit) | done, _range_of_fit(self.dataset.tasks[fit.task].range, data)
             model = TransferModel(fit.method, encoding, fitted.weights, about, ends)
             return self._finish(fit, model, rows, done) if self.predicts else Outcome(done)
         except NotEstimable as obstacle:

@@ -5,10 +5,13 @@ from dataclasses import dataclass
 import pandas as pd
 
 from streetshift.errors import UserError
+from streetshift.settings.columns import EVERY_COLUMN, Range
 from streetshift.settings.transfer import Composite, Source, Task
 from streetshift.sources.descriptors import Descriptors
+from streetshift.sources.ranges import outcome_range
 from streetshift.sources.roles import SPELLINGS
-from streetshift.transfer.dataset import COMPOSITE
+from streetshift.sources.tables import Table
+from streetshift.transfer.dataset import COMPOSITE, storable
 from streetshift.transfer.preparation.typology import read_crosswalk, to_typology
 
 _RESERVED = (*SPELLINGS, "partition", "described", "labelled", "sha256", "fate", "reason", COMPOSITE)
@@ -64,6 +67,16 @@ def read_corpus(
     rows["labelled"] = rows[list(tasks)].notna().any(axis=1)
     perception = {name: read[name] if sign > 0 else -read[name] for name, sign in signs.items()}
     return Corpus(rows, pd.DataFrame(perception, rows.index, copy=False), crosswalk)
+
+
+def task_range(labels: pd.Series, task: Task, settings: Source) -> Range:
+    """As declared for the task's column. A range for every column can only narrow what `labels` suggest."""
+    declared = Table(settings.path, pd.DataFrame(), reading=settings).range_of(task.column)
+    low, high = outcome_range(labels, declared)
+    if declared == settings.ranges.get(EVERY_COLUMN):
+        least, most = outcome_range(labels)
+        low, high = max(low, least), min(high, most)
+    return storable((low, high))
 
 
 def perception_composite(perception: pd.DataFrame, is_training: pd.Series) -> pd.Series:

@@ -15,14 +15,12 @@ from streetshift.runtime.progress import track
 from streetshift.settings.transfer import PRIMARY, SCORED_PARTITIONS, Partition, TransferSettings
 from streetshift.sources.descriptors import Descriptors, open_descriptors
 from streetshift.sources.names import matching
-from streetshift.sources.ranges import outcome_range
 from streetshift.sources.synthetic import is_synthetic, synthetic_mark
-from streetshift.sources.tables import Table
 from streetshift.spatial.partition import sampling_keys
 from streetshift.transfer import layout
-from streetshift.transfer.dataset import COMPOSITE, City, Dataset, PreparedTask, storable
+from streetshift.transfer.dataset import COMPOSITE, City, Dataset, PreparedTask
 from streetshift.transfer.preparation.columns import resolve_columns
-from streetshift.transfer.preparation.corpus import Corpus, read_corpus
+from streetshift.transfer.preparation.corpus import Corpus, read_corpus, task_range
 from streetshift.transfer.preparation.fates import (
     EXCLUDED,
     ROLE_PARTITIONS,
@@ -73,9 +71,8 @@ def _prepare(settings: TransferSettings, folder: Path, background: _Background) 
     source_rows = partitions[PRIMARY].index[partitions[PRIMARY].isin(ROLE_PARTITIONS["source"])]
     for name, task in settings.tasks.items():
         if tasks[name].numeric:
-            declared = Table(source.path, pd.DataFrame(), reading=settings.source).range_of(task.column)
-            ends = outcome_range(corpus.rows.loc[source_rows, name], declared)
-            tasks[name] = tasks[name].model_copy(update={"range": storable(ends)})
+            ends = task_range(corpus.rows.loc[source_rows, name], task, settings.source)
+            tasks[name] = tasks[name].model_copy(update={"range": ends})
     dimensions = matching(corpus.perception.columns, roles.features)
     others = [name for name in roles.features if name not in dimensions]
     if others and all(_has_composite(corpus, rows, settings.partition) for rows in partitions.values()):
