@@ -156,6 +156,7 @@ lifelong:
     batch_size: 32
     learning_rate: 0.0005
     backbone_learning_rate: 0.0001  # for pretrained blocks, where any are trainable
+    warmup_steps: 30  # the rates rise over a city's first steps, and over 30% of them at most
     weight_decay: 0.01
     ranking_weight: 0.4  # gamma
     hidden: 256  # width of the regression head

@@ -64,7 +64,7 @@ def learning():
         for earlier in range(CITIES):
             if earlier:
                 learner.rehearsal = examples(kept, earlier).with_recorded(torch.zeros(kept, len(DIMENSIONS)))
-                learner.worst_city = "0"
+                learner.worst_city, learner.best_city = "0", str(earlier - 1)
             learner.train()
             seconds_of(lambda: learner.step(batch, optimiser), 100 if ON_GPU else 1)
             each = seconds_of(lambda: learner.step(batch, optimiser), 50 if ON_GPU else 3)

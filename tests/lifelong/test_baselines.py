@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from lifelong.toys import CPU, WIDTH, made_up
+from lifelong.toys import BFLOAT16, CPU, WIDTH, cued, made_up
 from torch import nn
 
 from streetshift.lifelong.backbones.load import load_backbone
@@ -13,8 +13,10 @@ from streetshift.lifelong.buffers import herd
 from streetshift.lifelong.examples import Examples, Turn
 from streetshift.lifelong.losses import perception_loss
 from streetshift.lifelong.methods import ewc
+from streetshift.lifelong.methods.gradient import rate_factor
 from streetshift.lifelong.networks import FrozenNetwork
 from streetshift.lifelong.stream import absorb, new_learner
+from streetshift.runtime.device import autocast
 
 
 def taught(recipe, turns):
@@ -24,30 +26,107 @@ def taught(recipe, turns):
     return learner
 
 
-def opposed_cities():
-    """Two recognisable cities that rate the same cue in opposite ways."""
+def two_cities(second_slope):
+    """Two recognisable cities that rate the same cue. A constant's error is 0.2 in either."""
     turns = []
-    for city, sign in (("A", 1), ("B", -1)):
-        cue, pooled = torch.rand(40, 1), 0.1 * torch.randn(40, 2 * WIDTH)
-        pooled[:, :8] += 4 * (cue - 0.5)
-        pooled[:, 8:16] += sign
-        turns.append(Turn(city, made_up(city, 0.5 + 0.8 * sign * (cue - 0.5), pooled), Examples.none(1)))
+    for city, slope, look in (("A", 1, 2), ("B", second_slope, -2)):
+        cue = 4 * torch.rand(40, 1) - 2
+        turns.append(Turn(city, cued(city, cue, 0.5 + 0.2 * slope * cue, look), Examples.none(1)))
     return turns
+
+
+def opposed_cities():
+    return two_cities(-1)
 
 
 def error(learner, examples):
     return float((learner.predict(examples.photos) - examples.labels).abs().mean())
 
 
-def test_fine_tuning_forgets_a_contradicted_city_and_the_others_forget_less(recipe):
-    turns = opposed_cities()
-    settings = {"training.epochs": 15, "training.ranking_weight": 0, "method.ewc.strength": 10}
-    methods = ("finetune", "joint", "ewc", "icarl", "derpp")
-    errors = {method: error(taught(recipe(method, settings), turns), turns[0].train) for method in methods}
-    forgetful = errors.pop("finetune")
-    assert forgetful > 0.25
-    assert errors["joint"] < 0.06
-    assert all(value < forgetful / 2 for value in errors.values()), errors
+LONG = {"training.epochs": 15, "method.dualprompt.epochs": 15}
+
+
+@pytest.mark.parametrize("method", ["finetune", "dualprompt", "joint", "ewc", "icarl", "derpp", "hvsp_ll"])
+def test_a_contradicted_city_is_forgotten_unless_the_head_is_protected(method, recipe):
+    first, second = opposed_cities()
+    learner = taught(recipe(method, LONG), [first])
+    assert error(learner, first.train) < 0.08
+    untaught = error(learner, second.train)
+    absorb(learner, second, 0, CPU)
+    assert error(learner, second.train) < 0.7 * untaught
+    # DualPrompt keeps a prompt a city, but all cities share its head.
+    if method in ("finetune", "dualprompt"):
+        assert error(learner, first.train) > 0.2
+    else:
+        assert error(learner, first.train) < 0.1
+
+
+@pytest.mark.parametrize("method", ["dualprompt", "hvsp_ll"])
+def test_a_city_that_agrees_causes_little_forgetting(method, recipe):
+    turns = two_cities(1)
+    learner = taught(recipe(method, LONG), turns)
+    assert max(error(learner, turn.train) for turn in turns) < 0.08
+
+
+@pytest.mark.parametrize("correlation", [0.3, 0.83])
+@pytest.mark.parametrize("method", ["finetune", "hvsp_ll"])
+def test_scores_are_on_the_labels_scale(method, correlation, recipe):
+    def city(photos):
+        cue, noise = torch.randn(2, photos, 1)
+        expected = 0.5 + 0.1 * correlation * cue
+        return cued("A", cue, expected + 0.1 * (1 - correlation**2) ** 0.5 * noise), expected
+
+    (train, _), (validation, _), (test, expected) = city(600), city(100), city(500)
+    settings = {"training.epochs": 5, "training.batch_size": 32, "training.learning_rate": 0.003}
+    ranked, plain = (
+        taught(recipe(method, settings | changes), [Turn("A", train, validation)])
+        for changes in ({}, {"training.ranking_weight": 0})
+    )
+    assert ranked.predict(test.photos).std() / expected.std() == pytest.approx(1, abs=0.25)
+    assert error(ranked, test) < 1.05 * error(plain, test)
+
+
+def test_the_rate_rises_and_then_follows_pytorchs_cosine():
+    optimiser = torch.optim.SGD([torch.zeros(1)], lr=1)
+    schedule, cosine = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 7), []
+    for _ in range(7):
+        cosine += schedule.get_last_lr()
+        optimiser.step()
+        schedule.step()
+    assert [rate_factor(step, 7, 0) for step in range(7)] == pytest.approx(cosine)
+    assert [rate_factor(step, 10, 30) for step in range(10)] == pytest.approx([0.25, 0.5, 0.75, *cosine])
+
+
+def test_autocast_follows_a_weight_that_changes():
+    layer, inputs = nn.Linear(4, 4), torch.randn(2, 4)
+    with autocast(inputs.device, "bfloat16"):
+        layer(inputs)
+        layer.load_state_dict({name: torch.zeros_like(x) for name, x in layer.state_dict().items()})
+        assert not layer(inputs).any()
+
+
+@pytest.mark.parametrize("method", ["hvsp_ll", "derpp", "icarl", "ewc"])
+def test_in_bfloat16_what_is_kept_of_a_city_comes_from_the_kept_epoch(method, recipe, monkeypatch):
+    train = opposed_cities()[0].train
+    # Every epoch of learning makes these worse, so the kept epoch is far from the last.
+    turn = Turn("A", train, Examples.of(train.photos, 1 - train.labels))
+    learner = new_learner(recipe(method, {"training.epochs": 8}), 1, 0)
+    finish, before = type(learner).finish, []
+
+    def watched(self, turn):
+        before.extend([copy.deepcopy(self), torch.get_rng_state()])
+        finish(self, turn)
+
+    monkeypatch.setattr(type(learner), "finish", watched)
+    absorb(learner, turn, 0, BFLOAT16)
+    # The same weights in new tensors, of which no copy in bfloat16 can exist.
+    fresh, random_state = before
+    torch.set_rng_state(random_state)
+    with autocast(torch.device("cpu"), "bfloat16"):
+        finish(fresh, turn)
+    assert [p.sha256 for p in learner.rehearsal.photos] == [p.sha256 for p in fresh.rehearsal.photos]
+    kept = ([one.rehearsal.recorded, *one.buffers()] for one in (learner, fresh))
+    torch.testing.assert_close(*kept, atol=0, rtol=0, equal_nan=True)
 
 
 def test_the_kept_epoch_is_the_best_on_validation_data(recipe):
@@ -152,3 +231,24 @@ def test_dualprompt_trains_the_shared_and_newest_prompts_and_picks_by_key(recipe
     before = second.eval().features(photos)
     second.by_city[0].data += 1
     assert (second.features(photos) != before).any(dim=1).tolist() == [False, True]
+
+
+@pytest.mark.parametrize(("method", "own"), [("swin_b", "heads"), ("dualprompt", "by_city")])
+def test_more_photos_of_a_city_train_its_own_part_and_no_other_citys(method, own, recipe, embedded):
+    turns, _ = embedded(recipe(method))
+    before, after = (
+        getattr(taught(recipe(method), seen).network, own) for seen in (turns, [*turns, turns[1]])
+    )
+
+    def weights(part):
+        return part if torch.is_tensor(part) else nn.utils.parameters_to_vector(part.parameters())
+
+    moved = [not torch.equal(weights(a), weights(b)) for a, b in zip(before, after, strict=True)]
+    assert moved == [False, True, False]
+
+
+def test_dualprompts_key_is_the_same_whether_a_city_comes_whole_or_in_parts(recipe, embedded):
+    first, second, _ = embedded(recipe("dualprompt"))[0]
+    early, late = (replace(first, train=first.train[rows]) for rows in (range(12), range(12, 16)))
+    whole, parts = (taught(recipe("dualprompt"), t).network for t in ([first, second], [early, second, late]))
+    torch.testing.assert_close(parts.keys, whole.keys)

@@ -1,11 +1,16 @@
+import itertools
 import math
+from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from lifelong.toys import CPU, WIDTH, made_up
+from scipy.special import expit
+from scipy.stats import rankdata, spearmanr
 from torch.nn.utils import parameters_to_vector
 
-from streetshift.lifelong.examples import Examples, Photo
+from streetshift.lifelong.examples import Examples, Photo, Turn
 from streetshift.lifelong.explanation import Explainer
 from streetshift.lifelong.losses import perception_loss, soft_spearman
 from streetshift.lifelong.pivoting import PivotingHead
@@ -97,18 +102,85 @@ def test_equity_penalty_is_the_worst_citys_loss_plus_beta_times_the_spread(recip
     torch.testing.assert_close(learner.equity_penalty(scores.logit(), replay), expected)
 
 
-def test_the_spread_is_over_cities_of_any_size_that_have_a_spearman(recipe):
+def scoring(learner, monkeypatch, examples, scores):
+    """Replace the network by a table of the photos' scores."""
+    logits = {photo.sha256: row for photo, row in zip(examples.photos, scores.logit(), strict=True)}
+    monkeypatch.setattr(
+        learner.network, "forward", lambda photos: torch.stack([logits[p.sha256] for p in photos])
+    )
+
+
+def test_equation_1_at_the_default_settings(recipe, monkeypatch):
+    learner = new_learner(recipe("hvsp_ll"), 2, 0)
+    cities = {"new": slice(8), "middling": slice(8, 14), "worst": slice(14, 23), "best": slice(23, 30)}
+    labels, noise, recorded = 0.2 + 0.6 * torch.rand(3, 30, 2)
+    scores = (labels + noise) / 2
+    scores[cities["worst"]], scores[cities["best"]] = 1 - scores[cities["worst"]], labels[cities["best"]] ** 2
+    examples = sum((made_up(city, labels[rows]) for city, rows in cities.items()), Examples.none(2))
+    scoring(learner, monkeypatch, examples, scores)
+    learner.rehearsal = examples.with_recorded(recorded.logit())[range(8, 30)]
+    learner.begin_epoch()
+
+    def mean_over_dimensions(term, city):
+        columns = (values[cities[city]].double().numpy().T for values in (scores, labels))
+        return np.mean([term(s, y) for s, y in zip(*columns, strict=True)])
+
+    def line_6(s, y):
+        t = 0.83 * np.std(s - y, ddof=1)
+        pairs = [(i, j) for i, j in itertools.permutations(range(len(y)), 2) if y[i] > y[j]]
+        return np.mean((s - y) ** 2) + 0.4 * np.mean(
+            [-t * np.log(expit((s[i] - s[j]) / t)) for i, j in pairs]
+        )
+
+    def accuracy(s, y):
+        return np.corrcoef([expit((own - s) / (0.25 * s.std())).sum() for own in s], rankdata(y))[0, 1]
+
+    spread = mean_over_dimensions(accuracy, "best") - mean_over_dimensions(accuracy, "worst")
+    equity = mean_over_dimensions(line_6, "worst") + 0.3 * spread
+    retention = float((scores - recorded)[8:].square().sum()) / 22
+    expected = mean_over_dimensions(line_6, "new") + 0.6 * equity + 1.2 * retention
+    assert float(learner.loss(examples[range(8)])) == pytest.approx(expected, rel=1e-5)
+
+
+def test_between_equally_served_cities_the_spread_is_the_buffers(recipe, monkeypatch):
+    learner = new_learner(recipe("hvsp_ll"), 1, 0)
+    labels = 0.2 + 0.6 * torch.rand(6, 300, 1)
+    scores = labels + 0.1 * torch.randn_like(labels).clamp(-1.9, 1.9)
+    learner.rehearsal = sum((made_up(f"{n}-", own) for n, own in enumerate(labels)), Examples.none(1))
+    scoring(learner, monkeypatch, learner.rehearsal, scores.flatten(0, 1))
+    monkeypatch.setattr(learner, "fit_loss", lambda logits, batch: 0)
+    learner.begin_epoch()
+    replays = (learner._stratified_batch() for _ in range(300))
+    spreads = [float(learner.equity_penalty(learner.network(r.photos), r)) / 0.3 for r in replays]
+    on_buffer = np.ptp([spearmanr(s, y).statistic for s, y in zip(scores, labels, strict=True)])
+    assert np.mean(spreads) == pytest.approx(on_buffer, abs=0.02)
+
+
+def test_the_spread_is_over_cities_of_any_size_that_have_a_spearman(recipe, monkeypatch):
     learner = new_learner(recipe("hvsp_ll"), 2, 0)
     labels = [torch.rand(6, 2), torch.ones(4, 2), torch.rand(3, 2) * torch.tensor([1, torch.nan])]
-    replay = made_up("A", labels[0]) + made_up("tied", labels[1]) + made_up("C", labels[2])
-    logits = torch.randn(13, 2, requires_grad=True)
-    first, last = (
+    learner.rehearsal = replay = (
+        made_up("A", labels[0]) + made_up("tied", labels[1]) + made_up("C", labels[2])
+    )
+    scores = torch.cat([labels[0], torch.rand(4, 2), 1 - labels[2].nan_to_num(0.5)])
+    scoring(learner, monkeypatch, replay, scores)
+    monkeypatch.setattr(learner, "fit_loss", lambda logits, batch: 0)
+    learner.begin_epoch()
+    logits = scores.logit().requires_grad_()
+    best, worst = (
         soft_spearman(logits[r].sigmoid(), replay.labels[r], 0.25) for r in (slice(6), slice(10, 13))
     )
-    penalties = learner.equity_penalty(logits, replay), 0.3 * (first - last).abs()
+    penalties = learner.equity_penalty(logits, replay), 0.3 * (best - worst)
     torch.testing.assert_close(*([x, *torch.autograd.grad(x, logits)] for x in penalties))
-    assert learner.equity_penalty(logits[:10], replay[range(10)]) == 0
-    assert learner.equity_penalty(logits[6:10], replay[range(6, 10)]) == 0
+
+    # One photo has no Spearman, although its city has one on the buffer.
+    drawn = learner.equity_penalty(logits[:11], replay[range(11)])
+    assert drawn == 0
+    assert not torch.autograd.grad(drawn, logits)[0].any()
+    for rows in (list(range(10)), list(range(6, 10))):
+        learner.rehearsal = replay[rows]
+        learner.begin_epoch()
+        assert learner.equity_penalty(logits[rows], replay[rows]) == 0
 
 
 def test_retention_sums_over_dimensions_and_averages_over_the_whole_buffer(recipe):
@@ -156,3 +228,14 @@ def test_outputs_are_recorded_on_admission_and_never_revised(trained):
     before, after = records(first.rehearsal), records(second.rehearsal)
     assert before.keys() & after.keys()
     assert all(torch.equal(before[name], after[name]) for name in before.keys() & after.keys())
+
+
+def test_more_photos_of_the_only_city_leave_the_anchors_where_they_are(trained, embedded):
+    learner = trained({"anchor_learning_rate": 0}, cities=1)
+    placed = learner.network.head.tiers["meso"].anchors.clone()
+    first, second, _ = embedded(learner.recipe)[0]
+    more = Examples.of(
+        [replace(photo, city=first.city) for photo in second.train.photos], second.train.labels
+    )
+    absorb(learner, Turn(first.city, more, Examples.none(2)), 0, CPU)
+    assert torch.equal(learner.network.head.tiers["meso"].anchors, placed)

@@ -1,7 +1,9 @@
 import math
+import statistics
 
 import pytest
 import torch
+from scipy.optimize import minimize_scalar
 
 from streetshift.evaluation.ranking import mean_spearman
 from streetshift.lifelong.losses import perception_loss, ranking_loss, soft_spearman, squared_error
@@ -17,8 +19,35 @@ def test_squared_error_is_over_the_labels_present():
 def test_ranking_loss_skips_ties_and_dimensions_without_pairs():
     scores = torch.tensor([[0.1, 0.3], [0.7, 0.2], [0.4, 0.9]])
     labels = torch.tensor([[0.5, NAN], [0.5, 0.1], [0.8, NAN]])
-    expected = (math.log1p(math.exp(-0.3)) + math.log1p(math.exp(0.3))) / 2
+    temperature = 0.83 * statistics.stdev([-0.4, 0.2, -0.4])
+    expected = sum(temperature * math.log1p(math.exp(lead / temperature)) for lead in (-0.3, 0.3)) / 2
     assert ranking_loss(scores, labels) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("skewed", [False, True])
+@pytest.mark.parametrize("spread", [0.02, 0.15])
+@pytest.mark.parametrize("correlation", [0.3, 0.83, 0.98])
+def test_the_loss_stops_pulling_at_the_least_squares_slope(correlation, spread, skewed):
+    torch.manual_seed(0)
+    feature, noise = torch.randn(2, 600, 1)
+    if skewed:
+        noise = ((noise / 2).exp() - 1.13) / 0.6
+    labels = 0.5 + spread * (correlation * feature + math.sqrt(1 - correlation**2) * noise)
+    least_squares = float(torch.cat([feature, labels], dim=1).T.cov()[0, 1] / feature.var())
+
+    def pull(ratio):
+        slope = torch.tensor(float(ratio) * least_squares, requires_grad=True)
+        return abs(float(*torch.autograd.grad(perception_loss(0.5 + slope * feature, labels, 0.4), slope)))
+
+    assert minimize_scalar(pull, bounds=(0.5, 2), options={"xatol": 0.01}).x == pytest.approx(1, abs=0.2)
+
+
+def test_perfect_scores_have_a_finite_loss_and_gradient():
+    labels = torch.tensor([[0.1], [0.5], [0.7]])
+    scores = labels.clone().requires_grad_()
+    loss = perception_loss(scores, labels, 0.4)
+    assert loss < 1e-6
+    assert torch.autograd.grad(loss, scores)[0].abs().max() < 1e-6
 
 
 @pytest.mark.parametrize("loss", [perception_loss, soft_spearman])

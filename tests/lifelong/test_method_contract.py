@@ -15,6 +15,7 @@ from streetshift.lifelong.backbones.locate import locate
 from streetshift.lifelong.checkpoint import KIND, load_learner, save_learner
 from streetshift.lifelong.examples import Examples, Photo, Turn
 from streetshift.lifelong.methods.finetune import Finetune
+from streetshift.lifelong.methods.gradient import GradientLearner
 from streetshift.lifelong.methods.registry import METHODS
 from streetshift.lifelong.stream import CHECKPOINTS, absorb, new_learner, predict, run_stream
 from streetshift.runtime.store import load_model, save_model
@@ -205,3 +206,30 @@ def test_tokens_that_fit_on_the_device_move_there_once_and_change_no_result(reci
         scores.append(predict(learner, test.photos, CPU))
     np.testing.assert_array_equal(*scores)
     assert len(moved) == len(set(moved)) == 10
+
+
+@pytest.mark.parametrize("others", [0, 1])
+@pytest.mark.parametrize(
+    "method", [name for name, method in METHODS.items() if issubclass(method, GradientLearner)]
+)
+def test_a_saved_model_learns_more_photos_of_a_known_city(method, others, recipe, embedded, workspace):
+    (first, *later), test = embedded(recipe(method))
+    early = Turn(first.city, first.train[range(8)], first.validation[range(3)])
+    late = Turn(first.city, first.train[range(8, 16)], first.validation[range(3, 5)])
+    learner = new_learner(recipe(method), 2, 0)
+    for turn in [early, *later[:others]]:
+        absorb(learner, turn, 0, CPU)
+    before, cities = predict(learner, test.photos, CPU), list(learner.cities)
+    save_learner(workspace / "model", learner, {}, standalone=True)
+    learner = load_learner(workspace / "model")
+    absorb(learner, late, 0, CPU)
+
+    after = predict(learner, test.photos, CPU)
+    assert learner.cities == cities
+    assert np.abs(after - before).max() > 1e-3
+    own = test.rows_by_city()[first.city]
+    assert spearman(after[own, 0], test.labels[own, 0]) > 0.6
+    if learner.keeps_photos or learner.is_reference:
+        kept = {photo.sha256 for photo in learner.rehearsal.photos}
+        for turn in [early, late, *later[:others]]:
+            assert kept & {photo.sha256 for photo in turn.train.photos}

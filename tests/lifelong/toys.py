@@ -69,8 +69,8 @@ def _repository_params() -> dict:
 
 
 def small_params(backbones: Path, changes: dict | None = None) -> dict:
-    """The repository's settings, shrunk; `changes` has dotted keys below `lifelong`."""
-    lifelong = deepcopy(_repository_params()["lifelong"])
+    """The repository's settings, shrunk; `changes` has dotted keys below `lifelong`, or from `photos`."""
+    lifelong, photos = (deepcopy(_repository_params()[name]) for name in ("lifelong", "photos"))
     names = {
         "backbone.name": str(backbones / "dinov2"),
         "method.dualprompt.backbone.name": str(backbones / "dinov2"),
@@ -79,14 +79,14 @@ def small_params(backbones: Path, changes: dict | None = None) -> dict:
     }
     for key, value in (_SMALL | names | (changes or {})).items():
         *parents, last = key.split(".")
-        section = lifelong
+        section = {"photos": photos} if parents[:1] == ["photos"] else lifelong
         for parent in parents:
             section = section[parent]
         section[last] = value
     studies = {"transfer": [], "lifelong": ["main"], "income": []}
     return {
         "lifelong": lifelong,
-        "photos": _repository_params()["photos"],
+        "photos": photos,
         "compute": CPU.model_dump(),
         "studies": studies,
     }
@@ -113,3 +113,14 @@ def made_up(city: str, labels: torch.Tensor, pooled: torch.Tensor | None = None)
         features = {"summary": summary, "units": torch.cat([units, summary]).flatten()}
         photos.append(Photo(f"{city}{row}", city, {"tokens": torch.randn(13, WIDTH)} | features))
     return Examples.of(photos, labels)
+
+
+def cued(city: str, cue: torch.Tensor, labels: torch.Tensor, look: float = 0.0) -> Examples:
+    """Photos whose every token shows `cue`, one number each of about unit size, and their city's `look`."""
+    tokens = 0.1 * torch.randn(len(cue), 13, WIDTH)
+    tokens[:, :, :4] += cue.view(-1, 1, 1)
+    tokens[:, :, 4:8] += look
+    # A constant part, as real tokens have: without it LayerNorm would leave only the cue's sign.
+    tokens[:, :, 8:16] += 1
+    features = [{"tokens": own, "summary": torch.stack([own[0], own[1:].mean(dim=0)])} for own in tokens]
+    return Examples.of([Photo(f"{city}{row}", city, own) for row, own in enumerate(features)], labels)

@@ -53,6 +53,10 @@ def compare(
 ) -> pd.DataFrame:
     """For each recipe: Spearman, worst city, and the gain over the probe with a 95% interval."""
     images = pd.concat([dataset.rows("train"), dataset.rows("val")], ignore_index=True)
+    if "copy_group" in images:
+        # Copies of a photo can lie in different blocks, and would be scored by a fit on each other.
+        groups = images["copy_group"]
+        images = images[groups.isna() | ~groups.duplicated()].reset_index(drop=True)
     images["block"] = block_numbers(images, folds.block_m)
     validator = _CrossValidator(dataset, images, folds, with_precision_settled(compute))
     for recipe in recipes.values():

@@ -5,6 +5,9 @@ from torch import Tensor
 from torch.nn import functional
 
 _EPSILON = 1e-8
+# With normal errors of standard deviation s, a photo whose score leads by d has the higher label with
+# probability Phi(d / (s * sqrt 2)). The logistic curve nearest to that is sigmoid(d / (0.83 * s)).
+_TEMPERATURE_A_DEVIATION = 0.83
 
 
 def squared_error(scores: Tensor, labels: Tensor) -> Tensor:
@@ -15,12 +18,23 @@ def squared_error(scores: Tensor, labels: Tensor) -> Tensor:
 
 
 def ranking_loss(scores: Tensor, labels: Tensor) -> Tensor:
-    """Logistic loss over the pairs with distinct labels, averaged in and then over dimensions."""
+    """Logistic loss over the pairs with distinct labels, averaged in and then over dimensions.
+
+    Its temperature follows the size of the errors, so that it is least where the squared error is: on the
+    labels' scale. Multiplying by the temperature keeps the gradient at a tie the same for any size of error.
+    """
+    temperature = _TEMPERATURE_A_DEVIATION * _deviation(scores.detach() - labels)
     ordered = labels[:, None] > labels[None]  # False wherever either label is NaN.
-    losses = functional.softplus(scores[None] - scores[:, None]) * ordered
+    losses = temperature * functional.softplus((scores[None] - scores[:, None]) / temperature) * ordered
     pairs = ordered.sum(dim=(0, 1))
     by_dimension = losses.sum(dim=(0, 1)) / pairs.clamp(min=1)
     return by_dimension.sum() / (pairs > 0).sum().clamp(min=1)
+
+
+def _deviation(errors: Tensor) -> Tensor:
+    """Each dimension's sample standard deviation over the errors that are not NaN. It is never 0."""
+    squares = (errors - errors.nanmean(dim=0)).square().nansum(dim=0)
+    return (squares / ((~errors.isnan()).sum(dim=0) - 1).clamp(min=1) + _EPSILON).sqrt()
 
 
 def perception_loss(scores: Tensor, labels: Tensor, ranking_weight: float) -> Tensor:

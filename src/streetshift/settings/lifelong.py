@@ -42,6 +42,8 @@ class Training(Section):
     batch_size: Annotated[int, Field(ge=2)]
     learning_rate: PositiveFloat
     backbone_learning_rate: PositiveFloat
+    # The default serves the projects and saved models that do not record it. No saved score depends on it.
+    warmup_steps: NonNegativeInt = 30
     weight_decay: NonNegativeFloat
     ranking_weight: NonNegativeFloat
     hidden: PositiveInt

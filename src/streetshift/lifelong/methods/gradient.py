@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.lr_scheduler import LambdaLR
 
 from streetshift.lifelong.buffers import cut_tails
 from streetshift.lifelong.examples import Examples, Photo, Turn
@@ -13,6 +14,19 @@ from streetshift.lifelong.losses import perception_loss
 from streetshift.lifelong.methods.base import Learner, Options, Recipe
 from streetshift.lifelong.networks import Network, Regressor
 from streetshift.lifelong.residence import send
+
+_MOST_WARMUP_SHARE = 0.3
+
+
+def rate_factor(step: int, steps: int, warmup_steps: int) -> float:
+    """A linear rise to the set learning rate, then cosine annealing.
+
+    A fresh Adam moves every weight by the full rate, which can undo the earlier cities in a few steps.
+    """
+    rising = min(warmup_steps, int(_MOST_WARMUP_SHARE * steps))
+    if step < rising:
+        return (step + 1) / (rising + 1)
+    return (1 + math.cos(math.pi * (step - rising) / (steps - rising))) / 2
 
 
 class GradientLearner(Learner[Options]):
@@ -85,7 +99,7 @@ class GradientLearner(Learner[Options]):
         loop = self.loop
         optimiser = self.optimiser()
         steps = loop.epochs * math.ceil(len(examples) / loop.batch_size)
-        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
+        schedule = LambdaLR(optimiser, lambda step: rate_factor(step, steps, loop.warmup_steps))
         choosing = loop.keep_epoch == "best" and loop.epochs > 1 and len(validation) > 0
         best_loss, best_weights = math.inf, None
         for _ in range(loop.epochs):

@@ -39,6 +39,7 @@ class HvspLL(GradientLearner[HvspOptions]):
         self.network = PivotingNetwork(PivotingHead(tiers, width), self.regressor(len(tiers) * width))
         self.register_buffer("photos_seen", torch.tensor(0))
         self.worst_city: str | None = None
+        self.best_city: str | None = None
 
     def begin(self, turn: Turn) -> Examples:
         if self.photos_seen:
@@ -65,7 +66,7 @@ class HvspLL(GradientLearner[HvspOptions]):
         ]
 
     def begin_epoch(self) -> None:
-        """Find the worst city by exact Spearman on the buffer."""
+        """Find the worst and the best city by exact Spearman on the whole buffer."""
         if not self.rehearsal or not self.options.equity_weight:
             return
         scores, labels = self.predict(self.rehearsal.photos), self.rehearsal.labels
@@ -73,6 +74,7 @@ class HvspLL(GradientLearner[HvspOptions]):
         accuracy = {city: mean_spearman(scores[rows], labels[rows]) for city, rows in cities.items()}
         defined = {city: value for city, value in accuracy.items() if not math.isnan(value)}
         self.worst_city = min(defined, key=defined.__getitem__, default=None)
+        self.best_city = max(defined, key=defined.__getitem__, default=None)
 
     def loss(self, batch: Examples) -> Tensor:
         """Equation 1."""
@@ -92,21 +94,19 @@ class HvspLL(GradientLearner[HvspOptions]):
         return self.rehearsal[[rows[i] for rows in cities for i in torch.randperm(len(rows))[:size].tolist()]]
 
     def equity_penalty(self, logits: Tensor, replay: Examples) -> Tensor:
-        """Equation 4: the worst city's loss, plus the spread of the cities' soft Spearman scores."""
+        """Equation 4: the worst city's loss, plus the best city's lead over it in soft Spearman."""
+        if self.worst_city is None or self.best_city is None:
+            return logits.new_zeros(())
         cities = replay.rows_by_city()
-        penalty = logits.new_zeros(())
-        if self.worst_city is not None:
-            worst = cities[self.worst_city]
-            penalty = self.fit_loss(logits[send(torch.tensor(worst), logits.device)], replay[worst])
-        # Photos x cities x dimensions. A short city is padded with -1, which picks a row of missing labels.
-        rows = pad_sequence([torch.tensor(rows) for rows in cities.values()], padding_value=-1)
+        worst, best = cities[self.worst_city], cities[self.best_city]
+        # Photos x both cities. The shorter is padded with -1, which picks a row of missing labels.
+        rows = pad_sequence([torch.tensor(worst), torch.tensor(best)], padding_value=-1)
         labels = send(functional.pad(replay.labels, (0, 0, 0, 1), value=math.nan)[rows], logits.device)
-        scores = logits.sigmoid()[send(rows, logits.device)]
-        accuracy = soft_spearman(scores, labels, self.options.soft_rank_temperature)
-        # A city without a Spearman is neither best nor worst, and under two cities have no spread.
-        undefined = accuracy.isnan()
-        spread = accuracy.masked_fill(undefined, -1).max() - accuracy.masked_fill(undefined, 1).min()
-        return penalty + self.options.spread_weight * spread.clamp(min=0)
+        paired = logits[send(rows, logits.device)]
+        low, high = soft_spearman(paired.sigmoid(), labels, self.options.soft_rank_temperature)
+        # A few photos may put the two the other way round. Clamping that would turn noise into spread.
+        spread = (high - low).nan_to_num()
+        return self.fit_loss(paired[: len(worst), 0], replay[worst]) + self.options.spread_weight * spread
 
     def retention(self, logits: Tensor, replay: Examples) -> Tensor:
         """Equation 5. Weighting cities by their share of the buffer undoes the stratification."""

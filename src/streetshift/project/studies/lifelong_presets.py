@@ -8,6 +8,8 @@ _ALL_BLOCKS = 99
 _FULL_BUDGET = {"epochs": 30, "batch_size": 64, "most_seeds": 5}
 
 PAPER: dict[str, object] = {
+    "photos.split.method": "random",
+    "photos.split.rate_first": True,
     "lifelong.methods": list(MethodOptions.model_fields),
     "lifelong.experiments": ["ablations", "sensitivity", "orders"],
     "lifelong.folds.run": ["main"],
@@ -16,8 +18,11 @@ PAPER: dict[str, object] = {
     "lifelong.stream.held_out": 3,
     "lifelong.training.epochs": 30,
     "lifelong.training.batch_size": 64,
+    "lifelong.training.warmup_steps": 0,
+    "lifelong.training.keep_epoch": "last",
     "lifelong.training.buffer.size": 2000,
     "lifelong.method.hvsp_ll.replayed_per_city": 16,
+    "lifelong.method.derpp.trainable_blocks": _ALL_BLOCKS,
     "lifelong.method.resnet50.trainable_blocks": _ALL_BLOCKS,
     "lifelong.method.swin_b.trainable_blocks": _ALL_BLOCKS,
     "lifelong.method.dualprompt.backbone": dict(_DINOV2),
@@ -31,5 +36,6 @@ PAPER: dict[str, object] = {
     "lifelong.experiment.sensitivity.equity_weights": [0.1, 0.3, 0.6, 1.0, 3.0],
     "lifelong.experiment.sensitivity.retention_weights": [0.1, 0.5, 1.2, 2.0, 5.0],
     "lifelong.experiment.sensitivity.spread_weights": [0.0, 0.1, 0.3, 1.0],
+    "lifelong.experiment.sensitivity.seeds": 5,
     "lifelong.experiment.orders.shuffles": 5,
 }
