@@ -25,6 +25,8 @@ from streetshift.transfer import methods
 STAGES = set(YAML(typ="safe").load(TEMPLATE / "dvc.yaml")["stages"]) - {"check_settings", "fingerprint_code"}
 # Results do not depend on these, so changing them must rerun nothing.
 WHERE_JOBS_RUN = ("compute.workers", "compute.cluster")
+# The generated data is no plain table, so a stage that reads these may not do so here.
+FOR_PLAIN_TABLES = {"transfer.source.columns"}
 
 
 def parse(command):
@@ -141,7 +143,7 @@ def test_every_stage_runs_and_declares_exactly_its_code_settings_and_outputs(eve
         stages = [stage for stage in repo.index.stages if stage.name.partition("@")[0] in STAGES]
     imports, by_name = grimp.build_graph("streetshift", cache_dir=None), set()
     monkeypatch.setattr(methods, "import_module", lambda name: by_name.add(name) or import_module(name))
-    reads, unused, undeclared = Reads(monkeypatch), {}, defaultdict(set)
+    reads, unused, undeclared, wrong_code = Reads(monkeypatch), {}, defaultdict(set), {}
     for stage in stages:
         reads.keys.clear(), by_name.clear()
         study, command, *arguments = parse(stage.cmd)
@@ -153,7 +155,8 @@ def test_every_stage_runs_and_declares_exactly_its_code_settings_and_outputs(eve
             # Settings or results choose its methods.
             roots |= imports.find_children(methods.__name__)
         used = roots.union(*map(imports.find_upstream_modules, roots))
-        assert with_code(fingerprinted(stage)) == with_code(used), stage.name
+        if differing := with_code(fingerprinted(stage)) ^ with_code(used):
+            wrong_code[stage.name] = differing
 
         declared = {key for dependency in stage.params for key in dependency.params}
         name = stage.name.partition("@")[0]
@@ -170,7 +173,7 @@ def test_every_stage_runs_and_declares_exactly_its_code_settings_and_outputs(eve
         unused[name] = unused.get(name, idle) & idle
 
     assert set(unused) == set(STAGES)
-    assert dict(undeclared) == {}
-    assert {name: keys for name, keys in unused.items() if keys} == {}
+    unused = {name: keys for name, keys in unused.items() if keys - FOR_PLAIN_TABLES}
+    assert not (wrong_code or undeclared or unused), f"{wrong_code=}\n{undeclared=}\n{unused=}"
     for path in Path("metrics").rglob("*.json"):
         assert "synthetic" in path.read_text(), path

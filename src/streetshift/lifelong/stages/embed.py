@@ -41,6 +41,6 @@ def _backbones(settings: LifelongSettings) -> dict[str, str | None]:
     own = {
         method: getattr(settings.method, method).backbone.name
         for method, field in MethodOptions.model_fields.items()
-        if issubclass(field.annotation or object, OwnBackbone)
+        if isinstance(field.annotation, type) and issubclass(field.annotation, OwnBackbone)
     }
     return {"shared": settings.backbone.name} | {method: own.get(method) for method in settings.methods}
