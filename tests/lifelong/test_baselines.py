@@ -8,6 +8,7 @@ import torch
 from lifelong.toys import BFLOAT16, CPU, WIDTH, cued, made_up
 from torch import nn
 
+from streetshift.evaluation.ranking import mean_spearman
 from streetshift.lifelong.backbones.load import load_backbone
 from streetshift.lifelong.buffers import herd
 from streetshift.lifelong.examples import Examples, Turn
@@ -62,10 +63,11 @@ def test_a_contradicted_city_is_forgotten_unless_the_head_is_protected(method, r
 
 
 @pytest.mark.parametrize("method", ["dualprompt", "hvsp_ll"])
-def test_a_city_that_agrees_causes_little_forgetting(method, recipe):
+def test_a_city_that_agrees_leaves_the_earlier_ranking_intact(method, recipe):
     turns = two_cities(1)
     learner = taught(recipe(method, LONG), turns)
-    assert max(error(learner, turn.train) for turn in turns) < 0.08
+    for turn in turns:
+        assert mean_spearman(learner.predict(turn.train.photos), turn.train.labels) > 0.9
 
 
 @pytest.mark.parametrize("correlation", [0.3, 0.83])
