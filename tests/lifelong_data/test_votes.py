@@ -125,6 +125,8 @@ def test_times_as_forms_write_them(times):
         ("criterion", ("Q1", "Q2"), ["q1", "q2"]),
         ("question", ("सुरक्षित", "น่าเบื่อ"), ["सुरक्षित", "น่าเบื่อ"]),
         ("attribute", ("safe", "safe"), ["safe", "safe"]),
+        ("x7", ("beauty", "noise"), ["beauty", "noise"]),
+        ("felt", ("safe", "unsafe"), ["score", "score"]),
         ("colour", ("green", "grey"), ["score", "score"]),
     ],
 )

@@ -1,5 +1,6 @@
 """Which question each row of votes or ratings answers. Answers to two questions must never be pooled."""
 
+import re
 import shlex
 from collections.abc import Collection
 
@@ -7,9 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import fdtrc
 
-from streetshift.sources.names import words
 from streetshift.sources.perception.collection import RESERVED
-from streetshift.sources.perception.dimensions import PLACE_PULSE_STUDIES, USUAL_DIMENSIONS, dimension_name
+from streetshift.sources.perception.dimensions import PLACE_PULSE_STUDIES, UNNAMED, USUAL_DIMENSIONS, dimension_name
 from streetshift.sources.perception.survey import (
     CIRCUMSTANCE_WORDS,
     NO_COLUMN,
@@ -28,11 +28,14 @@ _QUESTION_WORDS = {
     *("construct", "prompt", "topic", "variable", "measure", "metric", "trait"),
 }
 _NOT_A_QUESTION = CIRCUMSTANCE_WORDS | {*SPELLINGS, "country", "place", "left", "right", "winner", "loser"}
+# The paper's dimensions in any form, such as `beauty`; `unsafe` beside `safe` is an answer and no question.
+_STEMS = "safe|livel|beaut|wealth|depress|boring|boredom|walkab"
+_PERCEIVED, _DENIED = (re.compile(f"(?i)(?<![a-z]){before}({_STEMS})") for before in ("", "(un|not.?)"))
 _MOST_QUESTIONS = 20
 _FEWEST_REPEATS = 10
 # Groups of people who answer one question agree on photos more closely than this, once noise is allowed for.
 _LEAST_CORRELATION = 0.75
-_CHANCE = 1e-4
+_CHANCE = 0.002
 
 
 def read_questions(
@@ -61,9 +64,10 @@ def read_questions(
         return _dimensions(table, several[0])
 
     for column, values in candidates.items():
-        if values.nunique() > 1 and _is_the_question(table, column, values, answers, known):
+        if values.nunique() > 1 and _is_the_question(table, column, values, answers):
             return _dimensions(table, column)
-    return _dimensions(table, only) if (only := named or next(iter(plain), None)) else None
+    only = named or (plain[0] if plain and UNNAMED not in expected else None)
+    return _dimensions(table, only) if only else None
 
 
 def _dimensions(table: Table, column: str) -> pd.Series:
@@ -92,9 +96,7 @@ def _are_dimensions(values: pd.Series, known: set[str]) -> bool:
     return names <= known or len(names & known) > 1
 
 
-def _is_the_question(
-    table: Table, column: str, values: pd.Series, answers: pd.DataFrame, known: set[str]
-) -> bool:
+def _is_the_question(table: Table, column: str, values: pd.Series, answers: pd.DataFrame) -> bool:
     """True if its name or wording says so. If only the answers suggest it, the user is asked."""
     name, wordings = set(plain_words(column)), values.dropna().unique()
     if all(text.endswith(("?", "\uff1f", "\u061f")) for text in wordings):
@@ -104,7 +106,7 @@ def _is_the_question(
     answers = answers.join(values.rename("group")).dropna()
     if _follows_from_the_photos(answers) and not name <= _QUESTION_WORDS:
         return False
-    if len({dimension_name(word) for text in wordings for word in words(text)} & known) > 1:
+    if any(map(_PERCEIVED.search, wordings)) and not any(map(_DENIED.search, wordings)):
         return True
     if name & _QUESTION_WORDS and not name & {*NUMBERING_WORDS, "index"}:
         return True
