@@ -75,6 +75,13 @@ def test_ratings_on_two_questions_stay_apart():
         read(both.replace({"safety": "sicher", "lively": "belebt"}))
 
 
+def test_questions_are_not_taken_for_raters_or_lost_among_other_numbers():
+    table = by_rater(question=[1, 2, 3]).rename(columns={"safe": "rating"})
+    np.testing.assert_array_equal(read(table).images[["1", "2", "3"]], RATINGS)
+    table = table.drop(columns="question").assign(topic=["a", "b", "c"] * 12, waited=np.arange(36) / 7)
+    np.testing.assert_array_equal(read(table).images[["a_rating", "b_rating", "c_rating"]], RATINGS)
+
+
 @pytest.mark.parametrize(("column", "value"), [("path", "other.png"), ("city", "Graz"), ("lat", 10.5)])
 def test_an_id_that_names_two_photos_is_refused(column, value):
     table = by_rater(rater=["a", "b", "c"])
@@ -185,6 +192,12 @@ def test_mapillarys_description_with_scores_beside_it(mapillary, given):
 def test_votes_may_name_photos_by_their_files(mapillary):
     write(mapillary / "votes.csv", "left,right,winner", "a,b,left", "c,b,right")
     assert rows(read(mapillary).votes, "left", "right") == [["a.jpg", "b.jpg"], ["c.jpg", "b.jpg"]]
+
+
+def test_a_description_of_the_data_set_does_not_hide_its_table():
+    write("Lund/description.json", '{"title": "Streets"}')
+    street("Lund", 3).to_csv("Lund/table.csv")
+    assert read("Lund").dimensions == ["safe", "lively"]
 
 
 def test_a_zip_without_cities_is_named_for_itself(originals):

@@ -73,6 +73,8 @@ def test_the_users_codes_come_before_ids_and_keep_their_sign():
         ["voter1,p,q,left,", "voter2,q,r,right,late"],
         ["p,q,voter1,left", "q,r,voter1,right"],
         ["p,q,p", "q,r,r"],
+        ["p,q,?", "p,q,left", "q,r,right"],
+        ["left,right,winner", "p,q,left", "left,right,winner", "q,r,right", "left,right,winner"],
     ],
 )
 def test_every_layout_gives_the_same_wins(lines):
@@ -90,6 +92,11 @@ def test_winners_and_losers_may_have_tied(column, no, yes):
         [None, "image_against_itself"],
         [None, "malformed_row"],
     ]
+
+
+def test_a_survey_that_nobody_answered_has_no_votes():
+    votes = votes_of("left,right,winner,batch", "a,b,,x", "b,c,,y")
+    assert votes["reason"].tolist() == ["invalid_outcome"] * 2
 
 
 def test_a_flag_that_is_not_understood_is_refused_or_ruled_out():

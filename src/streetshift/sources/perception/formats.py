@@ -17,6 +17,7 @@ COLUMN_NAMES = (*ROLES, *VOTE_ROLES, *USUAL_DIMENSIONS)
 SUFFIXES = (*TABLE_SUFFIXES, ".json")
 # As mapillary_tools names it, and as people shorten that.
 _DESCRIPTIONS = ("mapillary_image_description", "description")
+_SCORES = ("scores", "ratings", "labels")
 
 
 def read_collection(source: Path, wanted: Wanted) -> Collection:
@@ -42,7 +43,9 @@ def _read_folder(folder: Path, wanted: Wanted) -> Collection:
 
     entries = _entries(folder)
     tables = [path for path in entries if path.suffix.lower() in TABLE_SUFFIXES]
-    records = [path for path in entries if path.suffix.lower() == ".json"]
+    # Beside a table of photos, a description.json is more likely about the data set.
+    only_labels = all(path.stem.lower() in ("votes", *_SCORES) for path in tables)
+    records = [path for path in entries if path.suffix.lower() == ".json" and only_labels]
     if manifest := _named(tables, "manifest") or _named(records, "manifest", *_DESCRIPTIONS):
         photos = read_manifest(read_table(manifest), wanted)
         votes = _named(tables, "votes")
@@ -69,7 +72,7 @@ def _with_labels(photos: Collection, manifest: Path, wanted: Wanted) -> Collecti
     tables = [p for p in _entries(manifest.parent) if p.suffix.lower() in TABLE_SUFFIXES and p != manifest]
     if votes := _named(tables, "votes"):
         return add_votes(photos, votes, wanted)
-    scores = _named(tables, "scores", "ratings", "labels")
+    scores = _named(tables, *_SCORES)
     return add_scores(photos, scores, wanted) if scores else photos
 
 

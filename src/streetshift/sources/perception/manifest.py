@@ -50,11 +50,10 @@ def read_manifest(table: Table, wanted: Wanted) -> Collection:
 
 
 def _with_scores(photos: Collection, scores: Scores) -> Collection:
-    means = [f"Each photo's {name!r} is the mean of its ratings." for name in scores.extremes]
     images = photos.images.drop(columns=scores.table.columns, errors="ignore").join(
         scores.table, on="image_id"
     )
-    return replace(photos, images=images, extremes=scores.extremes, notes=(*photos.notes, *means))
+    return replace(photos, images=images, extremes=scores.extremes, notes=(*photos.notes, *scores.notes))
 
 
 def _from_own_folder(table: Table, column: str) -> pd.Series:

@@ -9,7 +9,12 @@ import pandas as pd
 from scipy.special import fdtrc
 
 from streetshift.sources.perception.collection import RESERVED
-from streetshift.sources.perception.dimensions import PLACE_PULSE_STUDIES, UNNAMED, USUAL_DIMENSIONS, dimension_name
+from streetshift.sources.perception.dimensions import (
+    PLACE_PULSE_STUDIES,
+    UNNAMED,
+    USUAL_DIMENSIONS,
+    dimension_name,
+)
 from streetshift.sources.perception.survey import (
     CIRCUMSTANCE_WORDS,
     NO_COLUMN,

@@ -17,6 +17,7 @@ from streetshift.sources.perception.survey import (
     RATER_WORDS,
     VOTE_ROLES,
     find_rater,
+    find_role,
     names_a_rater,
     plain_words,
 )
@@ -34,54 +35,65 @@ class Scores(NamedTuple):
     table: pd.DataFrame
     # The lowest and highest rating of each dimension that is a mean.
     extremes: dict[str, tuple[float, float]]
+    notes: list[str]
+
+
+class _Ratings(NamedTuple):
+    dimension: str
+    column: str
+    # By row of the table.
+    values: pd.Series
 
 
 def read_scores(
     table: Table, ids: pd.Series, key: str, taken: Collection[str | None], wanted: Wanted
 ) -> Scores:
     """`ids` is each row's photo, from the column `key`. Several ratings give their mean and their spread."""
-    free = [name for name in table.columns if name not in {key, *taken}]
-    repeats = not ids.is_unique
+    repeats, taken = not ids.is_unique, {key, *taken}
+    # Numbered questions would pass for scores, or for raters.
+    question = find_role(table, "dimension", "question", "criterion") if repeats else None
+    free = [name for name in table.columns if name not in {*taken, question}]
     rater = _find_rater(table, ids, free) if repeats else None
-    named = _named_columns(table, free, wanted)
-    place = find_place(table, {key, *taken})
-    columns = {
-        column: name
+    named, place = _named_columns(table, free, wanted), find_place(table, taken)
+    likely = [
+        column
         for column, name in named.items()
         if _looks_like_score(table, column, name, place)
         and not (repeats and _is_of_the_rater(table, column, name, rater))
+    ]
+    ratings = _by_question(table, ids, likely, taken, wanted) if repeats else []
+    is_long = {part.column for part in ratings}
+    plain = {
+        column: name
+        for column, name in named.items()
+        if wanted.includes(name) and column not in is_long and (wanted.dimensions or column in likely)
     }
-    ratings = None
-    if repeats and len(columns) == 1:
-        ratings = _by_question(table, ids, next(iter(columns)), {key, rater, *taken}, wanted)
-    if ratings is None:
-        if wanted.dimensions:
-            columns = named
-        ratings = [
-            (name, read_score(table, column, name))
-            for column, name in columns.items()
-            if wanted.includes(name)
-        ]
-        _refuse_taken_names(table, {c: name for c, name in columns.items() if wanted.includes(name)})
-        if repeats and ratings:
-            _refuse_mere_repeats(table, ids, key, rater, pd.concat([v for _, v in ratings], axis=1))
+    _refuse_taken_names(table, plain)
+    ratings += [_Ratings(name, column, read_score(table, column, name)) for column, name in plain.items()]
+    if repeats and ratings and not is_long:
+        _refuse_mere_repeats(table, ids, key, rater, pd.concat([part.values for part in ratings], axis=1))
+    return _by_photo(table, ids, ratings, rater)
 
+
+def _by_photo(table: Table, ids: pd.Series, ratings: list[_Ratings], rater: str | None) -> Scores:
     scores, extremes = pd.DataFrame(index=pd.Index(ids.unique())), {}
-    for name in dict(ratings):
-        given = pd.concat(values.set_axis(ids[values.index]) for other, values in ratings if other == name)
-        if given.dropna().index.is_unique:
-            scores[name] = given.dropna()
-            column = next((column for column in columns if columns[column] == name), name)
-            if not repeats and (spread := table.find(sd_column(column), sd_column(name))):
-                sd = table.numbers(spread).where(ids.map(scores[name]).notna())
-                table.refuse(spread, sd < 0, "is negative, so not a standard deviation.")
-                scores[sd_column(name)] = sd.set_axis(ids)
-        else:
+    for name, column in {part.dimension: part.column for part in ratings}.items():
+        by_row = pd.concat(part.values for part in ratings if part.dimension == name).dropna()
+        given = by_row.set_axis(ids[by_row.index])
+        if not given.index.is_unique:
             # In order, so that the order of rows changes no bit of a sum.
             by_photo = given.sort_values().groupby(level=0)
             scores[name], scores[sd_column(name)] = by_photo.mean(), by_photo.std()
             extremes[name] = float(given.min()), float(given.max())
-    return Scores(scores, extremes)
+            continue
+        scores[name] = given
+        if spread := table.find(sd_column(column), sd_column(name), f"{column}_std"):
+            sd = table.numbers(spread)[by_row.index]
+            table.refuse(spread, sd < 0, "is negative, so not a standard deviation.")
+            scores[sd_column(name)] = sd.set_axis(given.index)
+    whose = f" The column {rater!r} is taken for the rater." if rater else ""
+    note = f"A photo's score is the mean of its ratings, on: {', '.join(extremes)}.{whose}"
+    return Scores(scores, extremes, [note] if extremes else [])
 
 
 def _named_columns(table: Table, columns: list[str], wanted: Wanted) -> dict[str, str]:
@@ -113,7 +125,8 @@ def _looks_like_score(table: Table, column: str, name: str, place: str | None) -
         return True
     *before, last = name_words(column)
     return not (
-        last in {"sd", "votes", *NUMBERING_WORDS}
+        last in {"sd", "std", "votes", *NUMBERING_WORDS}
+        or before[:1] == ["error"]
         or describes_the_record(column)
         or names_a_rater(column)
         or (column == place and not before)
@@ -167,23 +180,28 @@ def _is_of_the_rater(table: Table, column: str, name: str, rater: str | None) ->
 
 
 def _by_question(
-    table: Table, ids: pd.Series, column: str, taken: set[str | None], wanted: Wanted
-) -> list[tuple[str, pd.Series]] | None:
+    table: Table, ids: pd.Series, likely: list[str], taken: set[str | None], wanted: Wanted
+) -> list[_Ratings]:
     """The ratings of a table that has them all in one column, and their question in another."""
-    if dimension_name(column) in USUAL_DIMENSIONS:
-        return None
     # Such as the photo's `category`.
     of_the_photo = [
         name
         for name in table.columns
         if (values := table.text(name)).groupby(ids).nunique().max() == 1 < values.nunique()
     ]
-    answers = pd.DataFrame({"image": ids, "rival": ids.index, "value": table.numbers(column)}).dropna()
-    questions = read_questions(table, answers, {column, *taken, *of_the_photo}, wanted.dimensions)
+    columns = [c for c in likely if dimension_name(c) not in USUAL_DIMENSIONS and c not in of_the_photo]
+    if not columns:
+        return []
+    answers = pd.DataFrame({"image": ids, "rival": ids.index, "value": table.numbers(columns[0])}).dropna()
+    questions = read_questions(table, answers, {*likely, *taken, *of_the_photo}, wanted.dimensions)
     if questions is None:
-        return None
-    ratings = read_long_scores(table, column, questions)
-    return [(str(name), values) for name, values in ratings.groupby(questions)]
+        return []
+    ratings = []
+    for column in columns:
+        names = questions if len(columns) == 1 else questions + "_" + dimension_name(column)
+        for name, values in read_long_scores(table, column, names).groupby(names):
+            ratings.append(_Ratings(str(name), column, values))
+    return ratings
 
 
 def _refuse_mere_repeats(

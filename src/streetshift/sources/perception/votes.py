@@ -66,19 +66,20 @@ def _header_if_absent(path: Path, wanted: Wanted) -> list[str] | None:
         return None
     top = TableFile(path, [], ragged=True).head
     cells = {name: top.text(name) for name in top.columns}
-    if len(cells) < 3 or find_sides(Table(path, _named_by_first_row(top))):
+    if len(cells) < 3 or holds_votes(Table(path, _named_by_first_row(top))):
         return None
-    for winner, values in cells.items():
-        others = [name for name in cells if name != winner]
-        if not _mostly(_by_word(values, wanted.outcomes).notna()) and winner != top.columns[2]:
-            continue
-        # The two columns of images share their values, and a voter's column shares none.
-        sides = max(combinations(others, 2), key=lambda pair: cells[pair[0]].isin(cells[pair[1]]).sum())
-        understood = _outcomes(values, cells[sides[0]], cells[sides[1]], wanted.outcomes).notna()
-        if understood.iloc[0] and _mostly(understood):
-            roles = {sides[0]: "left", sides[1]: "right", winner: "winner"}
-            return [roles.get(name, name) for name in cells]
-    return None
+    worded = [name for name in cells if _mostly(_by_word(cells[name], wanted.outcomes).notna())]
+    winner = next(iter(worded), top.columns[2])
+    # The two columns of images share their values, and a voter's column shares none.
+    pairs = combinations((name for name in cells if name != winner), 2)
+    sides = max(pairs, key=lambda pair: cells[pair[0]].dropna().isin(cells[pair[1]]).sum())
+    left, right = (cells[side] for side in sides)
+    understood = _outcomes(cells[winner], left, right, wanted.outcomes).notna()
+    names_images = left.head(1).dropna().isin(right).any() or right.head(1).dropna().isin(left).any()
+    if not (understood.iloc[0] or names_images):
+        return None
+    roles = {sides[0]: "left", sides[1]: "right", winner: "winner"}
+    return [roles.get(name, name) for name in cells]
 
 
 def _named_by_first_row(top: Table) -> pd.DataFrame:
@@ -164,6 +165,8 @@ def _read_answers(
         outcome = outcome.mask((said := _by_word(table.text(result), meanings)).isin(["equal", "skip"]), said)
     # The table reader fills every cell of such a row with the whole line.
     malformed = (left == right) & (left == winner) & (left == table.text(table.columns[-1]))
+    # Files joined end to end repeat their header.
+    malformed |= (left == sides[0]) & (right == sides[1])
     if tied := table.find(*_TIED):
         outcome = outcome.mask(_flags(table, tied, malformed).fillna(False), "equal")
     faults = {
@@ -248,7 +251,7 @@ def _marked_invalid(table: Table, malformed: pd.Series) -> pd.Series:
 
 def _with_questions(table: Table, votes: pd.DataFrame, taken: set[str], wanted: Wanted) -> pd.DataFrame:
     usable = votes[votes["reason"].isna()]
-    lead = usable["outcome"].map({"left": 1.0, "equal": 0.0, "right": -1.0})
+    lead = usable["outcome"].map({"left": 1.0, "equal": 0.0, "right": -1.0}).astype(float)
     codes = pd.factorize(pd.concat([usable["left"], usable["right"]]))[0].reshape(2, -1)
     answers = pd.DataFrame(
         {"image": codes.ravel(), "rival": codes[::-1].ravel(), "value": pd.concat([lead, -lead])}
