@@ -68,15 +68,15 @@ def _header_if_absent(path: Path, wanted: Wanted) -> list[str] | None:
     cells = {name: top.text(name) for name in top.columns}
     if len(cells) < 3 or holds_votes(Table(path, _named_by_first_row(top))):
         return None
-    worded = [name for name in cells if _mostly(_by_word(cells[name], wanted.outcomes).notna())]
-    winner = next(iter(worded), top.columns[2])
+    worded = {name: _by_word(cells[name], wanted.outcomes).notna().mean() for name in cells}
+    winner = max(cells, key=lambda name: (worded[name] > 0.5 and worded[name], name == top.columns[2]))
     # The two columns of images share their values, and a voter's column shares none.
     pairs = combinations((name for name in cells if name != winner), 2)
     sides = max(pairs, key=lambda pair: cells[pair[0]].dropna().isin(cells[pair[1]]).sum())
     left, right = (cells[side] for side in sides)
     understood = _outcomes(cells[winner], left, right, wanted.outcomes).notna()
     names_images = left.head(1).dropna().isin(right).any() or right.head(1).dropna().isin(left).any()
-    if not (understood.iloc[0] or names_images):
+    if not names_images and not (understood.iloc[0] and understood.sum() >= min(2, len(understood))):
         return None
     roles = {sides[0]: "left", sides[1]: "right", winner: "winner"}
     return [roles.get(name, name) for name in cells]
