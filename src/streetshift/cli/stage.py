@@ -22,11 +22,13 @@ def check_project() -> None:
 def run_stage(study: str, stage: str, *arguments: str) -> None:
     """Call `streetshift.<study>.stages.<stage>.run`."""
     from streetshift.project.guards import guard_stage
+    from streetshift.project.studies import options_as_settings
 
     check_project()
     # Shards run side by side, and write nothing that could go stale.
     with nullcontext() if is_shard() else guard_stage(study, stage, arguments):
         with importing():
             module = import_module(f"streetshift.{study}.stages.{stage}")
-        module.run(*arguments)
+        with options_as_settings(study):
+            module.run(*arguments)
     gc.freeze()
