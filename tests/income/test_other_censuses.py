@@ -91,6 +91,12 @@ def test_the_census_bureaus_annotations_are_suppressed_values(mark):
     assert "income is suppressed in 1 tracts" in receipt.notes[0]
 
 
+def test_negative_numbers_with_a_trailing_minus_are_not_taken_for_annotations():
+    tracts, table, images = town()
+    with pytest.raises(UserError, match="'12-' is not a number"):
+        init(tracts, table.assign(income=["12-", "7-", *INCOMES[2:]]), images)
+
+
 def test_another_code_is_refused_until_a_range_is_given_and_a_heavy_tail_is_not():
     tracts, table, images = town()
     coded = table.assign(income=[-999, *INCOMES[1:]])
@@ -111,6 +117,8 @@ def test_keys_are_joined_however_the_table_writes_them(column, spelling):
     table = pd.DataFrame({column: table["GEOID"].map(spelling), "income": INCOMES})
     assert "12 keys of acs.csv are read as" in init(tracts, table[::-1], images).notes[0]
     assert incomes() == INCOMES
+    ingest(save("newer", table=table.assign(income=INCOMES[::-1])))
+    assert incomes() == INCOMES[::-1]
 
 
 def test_a_download_with_a_second_header_is_read():
@@ -157,6 +165,15 @@ def test_another_town_is_added_whatever_its_files_are_called(names):
 
     assert ingest(east, replace=True).tallies["Tracts"].removed == 12
     assert incomes() == richer and len(Joined.load().images) == 12
+
+
+@pytest.mark.parametrize("order", [["."], ["acs.csv", "tracts.geojson"]])
+def test_a_prefix_keeps_another_towns_keys_apart(order):
+    init(*town())
+    tracts, table, _ = town("East", "E-06", 40, INCOMES[::-1])
+    for name in order:
+        ingest(save("east", tracts, table) / name)
+    assert incomes() == INCOMES + INCOMES[::-1]
 
 
 def test_a_newer_table_refreshes_outcomes_and_keeps_the_rest():

@@ -107,7 +107,10 @@ def _outcome_table(folder: Path, layers: Tables, tables: Tables, outcome: str) -
         return None
     names = [name for name, table in tables.items() if table.find(outcome)]
     if not names:
-        raise UserError(f"No file in {folder} has a column {outcome!r}. Name the outcome with --target.")
+        headers = "".join(f" {name} has {', '.join(table.columns[:6])}." for name, table in tables.items())
+        raise UserError(
+            f"No file in {folder} has a column {outcome!r}.{headers} Name the outcome with --target."
+        )
     # Of IBGE's two releases, the later one is that with the median.
     return _at_most_one([name for name in names if tables[name].find(MEDIAN_INCOME)] or names, "table")
 
@@ -144,9 +147,9 @@ def _key_columns(layers: list[Table], table: Table | None, outcome: str) -> tupl
 
 
 def _is_key(table: Table, name: str, outcome: str) -> bool:
-    values = table.text(name)
+    values = table.text(name).dropna()
     measured = name == table.find(outcome) or values.str.fullmatch(r"-?\d+\.\d*[1-9]\d*").any()
-    return values.is_unique and not (measured or values.hasnans)
+    return values.is_unique and len(values) > len(table.cells) / 2 and not measured
 
 
 def _layers_of_table(layers: Tables, table: Table, key: str) -> list[str]:

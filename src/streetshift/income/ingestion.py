@@ -131,18 +131,20 @@ class _Merger:
             given = new = self._on_the_projects_scale(new, listed, offer.path)
         tracts = held
         if len(new):
-            new[key] = as_spelt_in(new[key], held[key])
+            new[key] = as_spelt_in(new[key], held[key], any_prefix=False)
             tracts = self._merged("Tracts", held, new, key)
             self._update_areas(held, tracts, offer.path)
             self._store("tracts", held, tracts)
         if offer.table or (source.table and set(outcomes) & set(given)):
-            old, given = (
-                rows.assign(**{key: as_spelt_in(rows[key], tracts[key])}).drop(
-                    columns=_SHAPE, errors="ignore"
-                )
-                for rows in (listed, given)
+            old, given = (rows.drop(columns=_SHAPE, errors="ignore") for rows in (listed, given))
+            joined = as_spelt_in(old[key], held[key])
+            known = given[key].map(dict(zip(old[key], joined, strict=True))).astype("str")
+            # A prefix that is new to the project is how a user keeps another city's keys apart.
+            keys = as_spelt_in(known.fillna(given[key]), tracts[key], any_prefix=self.intake.replace)
+            old[key], given[key] = (
+                joined,
+                keys.where(keys.isin(tracts[key]), as_spelt_in(keys, joined, any_prefix=False)),
             )
-            given[key] = as_spelt_in(given[key], old[key])
             if not given[key].isin(tracts[key]).any():
                 self.receipt.notes.append(f"No new key, such as {given[key].iloc[0]!r}, is a tract's yet.")
             self._store("table", old, self._merged("Outcomes", old, given, key))

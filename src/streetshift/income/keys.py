@@ -5,14 +5,14 @@ import pandas as pd
 from streetshift.sources.us_census import SUMMARY_LEVEL
 
 
-def as_spelt_in(keys: pd.Series, known: pd.Series) -> pd.Series:
+def as_spelt_in(keys: pd.Series, known: pd.Series, *, any_prefix: bool = True) -> pd.Series:
     """Each key as `known` writes it, where only one of those can be meant; else as it is."""
     known = known.drop_duplicates()
     free, open_keys = known[~known.isin(keys)], keys[~keys.isin(known)].drop_duplicates()
     if free.empty or open_keys.empty:
         return keys
     theirs, ours = _bare(free), _bare(open_keys)
-    if len(free) == len(known) and not ours.isin(theirs).any():
+    if any_prefix and len(free) == len(known) and not ours.isin(theirs).any():
         if theirs.str.isdigit().all():
             ours = _bare(_without_prefix(ours))
         elif ours.str.isdigit().all():

@@ -82,7 +82,7 @@ def survey_features(
             if _differ(*(values[:100] for values in pairs)) or _differ(*pairs):
                 del alike[name, target, unit]
             else:
-                alike[name, target, unit] += np.count_nonzero(np.nan_to_num(pairs[0] * pairs[1]))
+                alike[name, target, unit] += int(np.count_nonzero(np.nan_to_num(pairs[0] * pairs[1])))
     copies = {name: target for (name, target, _), rows in alike.items() if rows >= _FEWEST_TO_SHOW_A_COPY}
     return Survey([name for name in whole.index[whole & large] if name not in copies], copies)
 

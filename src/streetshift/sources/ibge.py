@@ -14,7 +14,7 @@ from streetshift.errors import UserError
 from streetshift.sources.names import normal_name
 from streetshift.sources.polygons_archive import only_member
 from streetshift.sources.tables import Table, read_table
-from streetshift.sources.us_census import ANNOTATION_SIGNS, ANNOTATION_VALUES, without_label_row
+from streetshift.sources.us_census import ANNOTATION_VALUES, are_annotation_signs, without_label_row
 
 TRACT_KEY = "CD_SETOR"
 # In `income.source.columns`: what the outcome table calls the key, if not as the polygons do.
@@ -97,7 +97,7 @@ def read_outcome(table: Table, name: str) -> tuple[pd.Series, pd.Series]:
     def without(marked: pd.Series) -> Table:
         return replace(table, cells=table.cells.assign(**{column: table.cells[column].mask(marked)}))
 
-    signs = labels.str.fullmatch(f"X|{ANNOTATION_SIGNS}")
+    signs = (labels == "X") | are_annotation_signs(labels)
     values = without(signs | without(signs).numbers(column).isin(ANNOTATION_VALUES)).measures(column)
     status = np.select([labels.isna(), values.isna()], [EMPTY, SUPPRESSED], PUBLISHED)
     return values, pd.Series(status, index=values.index)

@@ -2,15 +2,25 @@
 
 from dataclasses import replace
 
+import pandas as pd
+
 from streetshift.sources.tables import Table
 
-# "Notes on ACS Estimate and Annotation Values": the API's numbers, and the signs that they stand for.
-# A median with a trailing + or - is known only to lie in an open-ended interval.
+# "Notes on ACS Estimate and Annotation Values": the API's numbers.
 WITHHELD = -999999999
 ANNOTATION_VALUES = (WITHHELD, -888888888, -666666666, -555555555, -333333333, -222222222)
-ANNOTATION_SIGNS = r"N|\(X\)|\*{2,5}|[\d,.]+[+-]"
 # A GEO_ID is the polygons' GEOID after its summary level, as in 1400000US06037101110.
 SUMMARY_LEVEL = r"^\d{3}\w{2,4}US"
+
+
+def are_annotation_signs(cells: pd.Series) -> pd.Series:
+    """A median with a trailing + or - is known only to lie in an open-ended interval."""
+    signs = cells.str.fullmatch(r"N|\(X\)|\*{2,5}")
+    for end in "+-":
+        # A column has one such interval at each end. Accounts write any negative number as 12-.
+        if cells[open_ended := cells.str.fullmatch(rf"[\d,.]+[{end}]")].nunique() == 1:
+            signs |= open_ended
+    return signs
 
 
 def without_label_row(table: Table) -> Table:
