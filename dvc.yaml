@@ -264,6 +264,7 @@ stages:
         - expectations/photos.json
         - expectations/photo_accounts.json
         - expectations/photo_leakage.json
+        - expectations/city_overlap.json
         - .streetshift/code/lifelong_gate
       params:
         - photos.bounds
