@@ -194,6 +194,12 @@ def test_votes_may_name_photos_by_their_files(mapillary):
     assert rows(read(mapillary).votes, "left", "right") == [["a.jpg", "b.jpg"], ["c.jpg", "b.jpg"]]
 
 
+def test_votes_on_other_dimensions_are_named(mapillary):
+    write(mapillary / "votes.csv", "left,right,winner,x", "a,b,left,safe", *["c,b,right,lively"] * 2)
+    notes = read(mapillary, dimensions=("safe",)).notes
+    assert "2 votes are on other dimensions, and are not used: lively." in notes
+
+
 def test_a_description_of_the_data_set_does_not_hide_its_table():
     write("Lund/description.json", '{"title": "Streets"}')
     street("Lund", 3).to_csv("Lund/table.csv")
@@ -213,6 +219,14 @@ def test_several_cities_never_become_one_unasked(dropped):
     with pytest.raises(UserError, match=r"no column 'city'.*--columns city=.*city=none"):
         read(table)
     assert set(read(table, {"city": "none"}).images["city"]) == {"Lund"}
+
+
+def test_a_column_ruled_out_at_init_is_so_in_the_snapshot(originals):
+    manifest = write_manifest(originals, street("Lund", 3).iloc[:, :5])
+    lines = "left,right,winner,category", "Lund-00,Lund-01,left,park", "Lund-00,Lund-02,left,road"
+    write(manifest.with_name("votes.csv"), *lines)
+    start_project(originals, "photos.columns={dimension: none}")
+    assert read(RAW).votes["dimension"].tolist() == ["score", "score"]
 
 
 def test_ingest_reads_votes_by_its_options_and_stores_no_stray_word(originals):

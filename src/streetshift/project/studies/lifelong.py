@@ -20,6 +20,7 @@ from streetshift.sources.perception.archives import is_archive, unpacked
 from streetshift.sources.perception.collection import VOTE_COLUMNS, Collection, Wanted
 from streetshift.sources.perception.dimensions import PAPER_DIMENSIONS, dimension_name
 from streetshift.sources.perception.formats import COLUMN_NAMES, SUFFIXES, read_collection
+from streetshift.sources.perception.snapshot import IMAGES
 
 SOURCE_KEY = "photos.source"
 
@@ -46,7 +47,8 @@ def configure(data: Path, request: Request, params: Mapping[str, Any]) -> dict[s
 
     images = collection.images
     print(f"Read {data} as {collection.kind}. Images: {len(images):,}. Cities: {images['city'].nunique()}.")
-    for line in _describe(collection):
+    # Otherwise the snapshot's receipt says these.
+    for line in _describe(collection) if request.link else ():
         print(line)
     print("Dimensions:", ", ".join(f"{name} ({low:g} to {high:g})" for name, (low, high) in bounds.items()))
     if others := [name for name in collection.dimensions if name not in bounds]:
@@ -86,8 +88,11 @@ def _bounds(data: Path, collection: Collection, dimension: str, reading: Reading
 
 def snapshot(data: Path, folder: Path, params: Mapping[str, Any], intake: Intake = AS_CONFIGURED) -> Receipt:
     settings = PhotoSettings.from_params(params)
+    # The settings describe the first data exactly, down to `dimension: none`. Later data may differ.
+    is_first = intake == AS_CONFIGURED and not (folder / IMAGES).is_file()
     with unpacked(data) as source:
-        collection = read_collection(source, wanted_of(source, settings, intake, COLUMN_NAMES))
+        wanted = Wanted.by(settings) if is_first else wanted_of(source, settings, intake, COLUMN_NAMES)
+        collection = read_collection(source, wanted)
         if not collection.dimensions:
             raise UserError(
                 f"{data} has none of the dimensions in photos.bounds: {', '.join(settings.bounds)}."

@@ -151,4 +151,9 @@ class Collection:
         images = images.assign(
             indicator=images["indicator"].mask(of_another_column), indicator_name=wanted.indicator
         )
-        return replace(self, images=images, votes=self.votes[~self.votes["dimension"].isin(unwanted)])
+        unused = self.votes["dimension"].isin(unwanted)
+        asked = ", ".join(sorted(self.votes["dimension"][unused].unique()))
+        notes = (
+            [f"{unused.sum():,} votes are on other dimensions, and are not used: {asked}."] if asked else []
+        )
+        return replace(self, images=images, votes=self.votes[~unused], notes=(*self.notes, *notes))
