@@ -155,6 +155,7 @@ def test_an_outcomes_range(values, expected):
 def test_labels_on_another_scale_are_told_from_a_city_that_is_merely_low():
     out_of_ten = RANDOM.normal(4.6, 1, 200).clip(0, 10)
     assert other_scale(RATINGS, (0, 10), out_of_ten) == "run from 1 to 5"
+    assert other_scale(RATINGS.reshape(-1, 5).mean(axis=1), (0, 10), out_of_ten)
     assert other_scale(out_of_ten, (0, 1), SHARES) and other_scale(SHARES, (0, 100), 100 * SHARES)
     assert not other_scale((out_of_ten - 1).clip(0), (0, 10), out_of_ten)
     assert not other_scale(SHARES / 3, (0, 1), SHARES) and not other_scale(2 * INCOMES, (0, np.inf), INCOMES)

@@ -60,8 +60,25 @@ def test_photos_of_one_place_share_a_sequence(name):
     assert (pd.factorize(rows["sequence_id"])[0] == pd.factorize(places)[0]).all()
 
 
+def test_a_place_in_two_sequences_joins_them():
+    rows = table(
+        image_id=CODES[:7],
+        city="A",
+        sequence=["a", "b", "b", "c", None, None, None],
+        pano_id=["p", "p", "q", "r", "q", "s", None],
+    )
+    found = read_locations(rows, need_positions=False)["sequence_id"].fillna("")
+    assert found.tolist() == ["a", "a", "a", "c", "a", "place A/s", ""]
+
+
 def test_a_column_of_few_large_groups_is_no_place():
-    rows = table(image_id=CODES, city="A", place_id=["a", "b"] * 24, kind=list("xyz") * 16)
+    rows = table(
+        image_id=CODES,
+        city="A",
+        place_id=["a", "b"] * 24,
+        kind=list("xyz") * 16,
+        place_safety=[1, 2, 3, 4] * 12,
+    )
     assert read_locations(rows, need_positions=False)["sequence_id"].isna().all()
 
 

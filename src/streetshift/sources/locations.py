@@ -41,10 +41,18 @@ def read_found(table: Table, found: dict[str, str]) -> pd.DataFrame:
 
 
 def _joined_by_place(rows: pd.DataFrame, places: pd.Series) -> pd.Series:
-    """A place lies in one sequence: the first that any of its photos has, or else one of its own."""
+    """A place lies in one sequence: its own, or else the first of those that places link to it."""
+    # Slow to import, and few tables need it.
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
     places = "place " + rows["city"] + "/" + places
-    shared = rows["sequence_id"].groupby(places).transform("min").astype("str")
-    return shared.fillna(rows["sequence_id"]).fillna(places)
+    own = rows["sequence_id"].fillna(places)
+    codes, names = pd.factorize(pd.concat([own, places.fillna(own)]), sort=True)
+    first, second = codes.reshape(2, -1)[:, own.notna()]
+    links = coo_array((np.ones(len(first)), (first, second)), shape=(len(names), len(names)))
+    group = pd.Series(connected_components(links, directed=False)[1][first], index=own.dropna().index)
+    return own.groupby(group).transform("min").reindex(rows.index).astype("str")
 
 
 def parse_locations(table: Table, found: dict[str, str]) -> pd.DataFrame:

@@ -24,6 +24,7 @@ _RAREST_SHORT_CODE = 0.001
 # So many distinct values show where a column ends.
 _MANY = 20
 _FEWEST_TO_SHOW_A_SCALE = 10
+_ENOUGH_TO_SHOW_AN_END = 30
 _MOST_CLASSES = 100
 _NAMES_CLASSES = re.compile(
     r"((?<!upper)class|code|type|kind|category|typology|cluster|zone|zoning|land(use|cover)|lulc|nlcd|clc|lcz)\d*$"
@@ -145,12 +146,9 @@ def other_scale(labels: ArrayLike, scale: Scale, reference: ArrayLike) -> str | 
     if len(labels) < _FEWEST_TO_SHOW_A_SCALE or not len(reference):
         return None
     # Ratings of 1 to 5 fit inside 0 to 10, and shares inside percentages.
-    if (
-        labels.min() >= 1
-        and labels.max() <= 5 < scale[1]
-        and np.ptp(labels) >= 2
-        and np.median(reference) > 2
-    ):
+    # Means over raters are narrow, and many labels out of 10 are hardly ever all this low.
+    wide = np.ptp(labels) >= (2 if len(labels) < _ENOUGH_TO_SHOW_AN_END else 0.5)
+    if labels.min() >= 1 and labels.max() <= 5 < scale[1] and wide and np.median(reference) > 2:
         return found
     for top in (1, 5, 10):
         if labels.max() <= top < scale[1] and (reference > top).mean() > 0.5:

@@ -45,6 +45,7 @@ NEVER_FEATURES = _NORMAL_BOOKKEEPING | frozenset(map(normal_name, _OUTCOMES))
 _ID_WORDS = {"id", "ids", "uuid", "guid", "uid", "key"}
 _PHOTO_WORDS = {"image", "img", "photo", "picture", "pic", "file", "filename", "frame", "thumb", "svi"}
 _PLACE_WORDS = {"pano", "panoid", "panorama", "place", "location", "point", "spot", "site", "node", "address"}
+_PLACE_NAME_WORDS = {*_PLACE_WORDS, *_ID_WORDS, "sample", "sampling", "survey", "no", "nr", "number"}
 # A name with one of these anywhere is of the camera, the time or the position.
 _CAPTURE_WORDS = {
     *_ID_WORDS,
@@ -163,7 +164,9 @@ def find_place(table: Table, taken: Collection[str | None]) -> str | None:
     ranks = {}
     for name in (name for name in table.columns if name not in taken):
         parts = set(name_words(name))
-        named, is_id = bool(parts & _PLACE_WORDS), bool(parts & _ID_WORDS)
+        # `place_safety` is of the place, and does not name it.
+        named = bool(parts & _PLACE_WORDS) and (parts <= _PLACE_NAME_WORDS or not table.looks_numeric(name))
+        is_id = bool(parts & _ID_WORDS)
         if named or is_id or not (describes_the_record(name) or table.looks_numeric(name)):
             sizes = table.labels(name).value_counts().to_numpy()
             # In a small table a few classes of street could be as rare as places are.
