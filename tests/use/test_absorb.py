@@ -113,7 +113,9 @@ def test_the_card_gives_both_correlations_between_dimensions_and_calls_chance_by
     given = re.search(r"\| safe and lively \| (\S+) \| (\S+) \|", card_of(model)).groups()
     expected = [table["safe"].corr(table["lively"]) for table in (scores, validation)]
     assert list(map(float, given)) == pytest.approx(expected, abs=0.002)
-    assert "no better than chance" in card_of(model) and "nothing is known of how it does" in card_of(model)
+    assert "cannot be told from chance" in card_of(model) and "nothing is known of how it does" in card_of(
+        model
+    )
 
 
 def test_after_absorbing_the_card_has_the_new_citys_scores_and_dates_the_others(model, fresh):
@@ -216,13 +218,14 @@ def test_new_photos_keep_to_the_areas_and_sequences_of_the_first_turn(model, fre
 
 
 def test_a_model_that_got_worse_in_its_earlier_cities_is_written_only_by_force(model, tmp_path):
-    rows = rated_streets(tmp_path, range(300, 450), "New")
-    reversed_scale = rows.assign(safe=10 - rows["safe"])
+    rows = rated_streets(tmp_path, range(300, 400), "New")
+    # As if one column of a spreadsheet had been sorted.
+    mismatched = rows.assign(safe=np.sort(rows["safe"]))
     with pytest.raises(UserError, match=r"worse.*error rose from .* in its earlier cities.*--force"):
-        teach(reversed_scale, model)
+        teach(mismatched, model)
     assert not Path("out").exists()
-    table = teach(reversed_scale, model, force=True).set_index("city")
-    assert (table["error_after"] > table["error_before"]).tolist() == [True, True, True, False]
+    table = teach(mismatched, model, force=True).set_index("city")
+    assert (table["error_after"] > table["error_before"])[:3].all()
 
 
 def test_noise_is_seldom_called_worse_but_a_loss_of_rank_or_of_level_alone_is():
@@ -233,7 +236,7 @@ def test_noise_is_seldom_called_worse_but_a_loss_of_rank_or_of_level_alone_is():
     def a_model():
         return labels + random.normal(0, 0.1, labels.shape)
 
-    assert sum(bool(exam.setbacks(a_model(), a_model(), list("ABC"))) for _ in range(60)) <= 3
+    assert sum(bool(exam.setbacks(a_model(), a_model(), list("ABC"))) for _ in range(40)) <= 4
     scores = a_model()
     (shifted,) = exam.setbacks(scores, scores + 0.12 * (cities == "D")[:, None], list("ABC"))
     assert re.fullmatch("its error rose from .* in D", shifted)
@@ -257,12 +260,13 @@ def test_only_force_replaces_a_model_and_nothing_replaces_the_one_that_is_taught
     [
         (lambda safe: 6.0, "gate failed"),
         (lambda safe: (safe / 2 + 0.5).round(), "from 1 to 5, and the model's from 0 to 10.*--scale"),
+        (lambda safe: 10 - safe, "safe labels of New run against the model's scores.*-0.9"),
         (lambda safe: safe / 10, "--scale"),
         (lambda safe: 10 * safe, "--scale"),
         (lambda safe: safe.mask(safe.index == 3, 11), "Image 203 has a safe score of 11"),
         (lambda safe: safe.mask(safe.index == 3, -999), "-999.*--range"),
     ],
-    ids=["constant", "1 to 5", "shares", "percentages", "one too high", "a code"],
+    ids=["constant", "1 to 5", "reversed", "shares", "percentages", "one too high", "a code"],
 )
 def test_labels_that_cannot_be_right_are_refused(model, fresh, safe, message):
     with pytest.raises(UserError, match=message):

@@ -104,7 +104,7 @@ def _verdict(kind: str, rows: pd.DataFrame) -> str:
     # By chance, a rank correlation over n photos has a variance of 1 / (n - 1).
     margin = 1.96 * np.sqrt((1 / (rows["photos"] - 1)).sum()) / len(rows)
     text = f"{_KINDS[kind]}, the Spearman correlation is **{mean:.3f}** ± {margin:.2f}"
-    text += ", which is **no better than chance**." if mean <= margin else "."
+    text += ", which **cannot be told from chance**." if mean <= margin else "."
     if len(rows) > 1:
         text += f" The worst city is {literal(worst['city'])}, at {worst['spearman']:.3f}."
     if kind == "test" and (stale := (~rows["current"]).sum()):

@@ -9,15 +9,18 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from streetshift.evaluation.ranking import FEWEST_ROWS, mean_of_defined, mean_spearman
+from streetshift.evaluation.ranking import FEWEST_ROWS, mean_of_defined, mean_spearman, spearman
 
 # `test` photos are of a city that the model has learnt, and `unseen` ones of a city that it had not.
 Kind = Literal["test", "unseen"]
 
-# The chance of calling a model worse that is not, over all the comparisons together.
-_FALSE_ALARMS = 0.05
+# For each measure, the chance that noise alone shows a loss in the earlier cities together. Single cities
+# share as much again.
+_FALSE_ALARMS = 0.025
 # Large samples show losses that are too small to matter: of Spearman correlation, and as a share of error.
 _LEAST_FALL, _LEAST_RISE = 0.05, 0.1
+# Labels run against scores if their correlation is this many standard errors below zero, and below this.
+_REVERSED_ERRORS, _REVERSED = 3, -0.15
 
 
 class Result(NamedTuple):
@@ -64,15 +67,23 @@ class Exam:
         likely to have the other sign, which gives the noise.
         """
         cities = list(dict.fromkeys(self.cities))
-        # Half of the chance goes to the earlier cities together, and half is shared by all the cities.
         groups = [(f"in {city}", self.cities == city, 1 / len(cities)) for city in cities]
         groups.insert(0, ("in its earlier cities", np.isin(self.cities, earlier), 1))
         measures = [self._terms(scores) for scores in (before, after)]
         return [
             f"{setback} {place}"
             for place, own, share in groups
-            for setback in _setbacks(*(terms[own] for terms in measures), _FALSE_ALARMS * share / 4)
+            for setback in _setbacks(*(terms[own] for terms in measures), _FALSE_ALARMS * share)
         ]
+
+    def reversals(self, scores: NDArray[np.floating]) -> Iterator[tuple[str, int, float]]:
+        """Each city and dimension whose labels run against the scores, with their correlation."""
+        for city in dict.fromkeys(self.cities):
+            own = self.cities == city
+            for dimension, labels in enumerate(self.labels[own].T):
+                found = spearman(scores[own, dimension], labels)
+                if found < _REVERSED and found * np.sqrt(np.isfinite(labels).sum() - 1) < -_REVERSED_ERRORS:
+                    yield city, dimension, found
 
     def _terms(self, scores: NDArray[np.floating]) -> pd.DataFrame:
         """For each photo, terms whose means over a city are its Spearman correlation and its error."""

@@ -81,6 +81,8 @@ def absorb(
     embedded = Embedder(before.learner.encoding(before.learner.recipe), compute).photos(dataset.images)
     lesson = _Lesson(model, dataset, {photo.sha256: photo for photo in embedded}, compute)
     new_cities = [city for city in dataset.cities if city not in before.learner.cities]
+    if not force:
+        _refuse_reversed(before, lesson.examples("train", dataset.cities), compute)
     with atomic(out) as draft:
         # As a job, it runs on one thread as the pipeline's fits do, and so gives the very same model.
         (after,) = run_jobs(lesson, [draft], "Learning", workers=1)
@@ -90,6 +92,17 @@ def absorb(
         results = before.dated_results + _test(before, after, lesson.examples("test", new_cities), compute)
         after.with_records(results, before.ledger.including(dataset.images, new_cities)).save(draft)
     return table
+
+
+def _refuse_reversed(model: Deployed, train: Examples, compute: Compute) -> None:
+    """The new photos show this far more surely than the few kept ones show the harm that it does."""
+    scores = stream.predict(model.learner, train.photos, compute)
+    for city, dimension, found in model.exam(train).reversals(scores):
+        raise UserError(
+            f"The {model.facts['dimensions'][dimension]} labels of {city} run against the model's scores, "
+            f"with a Spearman correlation of {found:.2f}. Reverse them if their lowest value means the most, "
+            "or add --force to learn them as they are."
+        )
 
 
 def _compare(
@@ -103,7 +116,7 @@ def _compare(
         )
         if not force:
             raise UserError(
-                f"{worse} Check that each label is its photo's, on the model's scale and the same way up, "
+                f"{worse} Check that each label is its photo's, and on the model's scale, "
                 "or add --force to write the model anyway."
             )
         print(worse)
