@@ -104,7 +104,7 @@ class Deployed:
     def applies(self, photos: Sequence[Photo], legible: ArrayLike) -> NDArray[np.bool_]:
         """The one rule for `applicable`."""
         familiar = self.applicability.applies(describe(photos, self.learner.family))
-        return familiar & np.asarray(legible, dtype=bool)
+        return np.asarray(familiar & np.asarray(legible, dtype=bool))
 
     def without_city(self, city: str, compute: Compute) -> Self:
         """A ridge model as if it had never seen `city`, with that city's sample gone too."""

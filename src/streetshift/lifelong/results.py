@@ -69,11 +69,11 @@ class Exam:
         cities = list(dict.fromkeys(self.cities))
         groups = [(f"in {city}", self.cities == city, 1 / len(cities)) for city in cities]
         groups.insert(0, ("in its earlier cities", np.isin(self.cities, earlier), 1))
-        measures = [self._terms(scores) for scores in (before, after)]
+        old, new = self._terms(before), self._terms(after)
         return [
             f"{setback} {place}"
             for place, own, share in groups
-            for setback in _setbacks(*(terms[own] for terms in measures), _FALSE_ALARMS * share)
+            for setback in _setbacks(old[own], new[own], _FALSE_ALARMS * share)
         ]
 
     def reversals(self, scores: NDArray[np.floating]) -> Iterator[tuple[str, int, float]]:

@@ -74,8 +74,8 @@ class Statistics:
         if not 0 < spanned.sum() < _SPARSE * scale.count_nonzero():
             return torch.zeros(len(features), dtype=torch.bool)
         rows, basis = (features.double() - means[:width]) * scale, directions[spanned]
-        distances: Tensor = (rows - rows @ basis.T @ basis).norm(dim=1)
-        return distances < values[spanned][-1] / 2
+        distances = (rows - rows @ basis.T @ basis).norm(dim=1)
+        return torch.lt(distances, values[spanned][-1] / 2)
 
     def correlation(self, weights: Tensor) -> float:
         """Pearson correlation of a linear model with the labels, averaged over dimensions."""
