@@ -95,7 +95,8 @@ def test_a_project_from_first_run_to_export(project, streetshift, tmp_path):
 
     change_settings(project, {"transfer.options.dann.coefficient": 50})
     assert "out of date" in streetshift("export")
-    assert reproduce() == ["check_settings", "transfer_fit@main-dann", "transfer_summary", "report"]
+    rerun = ["check_settings", "transfer_fit@main-dann", "transfer_best@main", "transfer_summary", "report"]
+    assert reproduce() == rerun
     changed = json.loads(shell("dvc metrics diff --json"))["metrics/transfer.json"]
     assert {key.split(".")[1] for key in changed} == {"dann"}
     assert json.loads(shell("dvc plots show --json"))["data"]["metrics/transfer/methods.csv"]
