@@ -78,7 +78,7 @@ def copy_a_test_photo_into_training():
 
 
 def crop_a_test_photo_into_training():
-    Image.open(cell(TEST, "path")).resize((200, 200)).crop((10, 5, 195, 190)).save(cell(TRAIN, "path"))
+    Image.open(cell(TEST, "path")).resize((200, 200)).crop((30, 5, 195, 170)).save(cell(TRAIN, "path"))
 
 
 def rate_before_the_split(partition):
@@ -87,6 +87,20 @@ def rate_before_the_split(partition):
     with editing(layout.IMAGES) as images:
         leaked = (images["partition"] == partition) & images["wealthy"].notna()
         images.loc[leaked, "wealthy"] = images["image_id"].map(rated)
+
+
+def second_name(name, north=0.0):
+    """Every other row again, as another city that lies so many degrees to the north."""
+    images = pd.read_parquet(layout.IMAGES)
+    again = images[::2].assign(city=name, lat=images["lat"] + north, image_id=images["image_id"] + "b")
+    pd.concat([images, again], ignore_index=True).to_parquet(layout.IMAGES)
+
+
+def divide_a_grid_between_two_names():
+    with editing(layout.IMAGES) as images:
+        north, east = np.divmod(images.index, 7)
+        images["lat"], images["lon"] = 10 + north / 100, 20 + east / 100
+        images["city"] = np.where(images.index % 2, "Lund", "Lunda")
 
 
 def repeat_a_row():
@@ -114,6 +128,9 @@ FAULTS = {
     "matches_manifest": (lambda: put(TRAIN, "partition", "test"), "Lund-20"),
     "votes_name_prepared_images": (lambda: put(0, "left", "stranger", layout.VOTES), "stranger"),
     "votes_are_anonymous": (lambda: put(0, "voter_uniqueid", "ada", layout.VOTES), "voter_uniqueid"),
+    "cities_cover_different_ground": (divide_a_grid_between_two_names, "Lunda"),
+    "cities_share_no_rows": (lambda: second_name("Lunda"), "Lunda"),
+    "one_name_a_city": (lambda: second_name("Lund, Sweden", north=0.02), "Lund, Sweden"),
     "no_copy_across_split": (crop_a_test_photo_into_training, "Lund-20 in train, with Lund-39"),
     "no_place_across_split": (
         lambda: put(TRAIN, "sequence_id", cell(TEST, "sequence_id"), layout.RATED_IMAGES),

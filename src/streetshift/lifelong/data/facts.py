@@ -6,6 +6,7 @@ from typing import get_args
 import numpy as np
 import pandas as pd
 
+from streetshift.gates.cities import city_overlap
 from streetshift.gates.facts import missing_targets, partition_counts, split_leakage
 from streetshift.lifelong.data.inspection import inspect_photos
 from streetshift.lifelong.data.labels import rate_images, rated_dimensions, with_ratings
@@ -46,6 +47,7 @@ def gather_facts(
             }
         ),
         "photo_accounts": _accounts(images, votes, manifest, rated),
+        "city_overlap": city_overlap(images),
         "photo_leakage": _photo_leakage(images, source, settings),
     }
 
