@@ -1,4 +1,5 @@
 import io
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -92,6 +93,12 @@ LOOKALIKES = {
 @pytest.mark.parametrize("kind", LOOKALIKES)
 def test_pictures_that_merely_look_alike_stay_apart(kind):
     assert groups_of(map(LOOKALIKES[kind], range(60))) == list(range(60))
+
+
+def test_a_signature_that_a_model_has_stored_still_finds_its_copy():
+    stored = Path(__file__).with_name("noise.signature").read_bytes()
+    photo = Image.fromarray(np.random.RandomState(0).randint(0, 256, (12, 16), "uint8")).resize((320, 240))
+    assert copy_groups(stacked([stored, signature(EDITS["several"](photo)).tobytes()])).tolist() == [0, 0]
 
 
 def test_no_photo_and_photos_of_any_shape():
