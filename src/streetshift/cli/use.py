@@ -148,7 +148,7 @@ def absorb(
         outcomes=parse_outcomes(outcomes),
         force=force,
     )
-    print("Spearman correlation on each city's kept validation photos:")
+    print("Spearman correlation and error on each city's validation photos:")
     print(scores.to_string(index=False, float_format="{:.3f}".format), f"\nWrote {out}.")
 
 
