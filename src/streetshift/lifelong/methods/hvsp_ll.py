@@ -105,7 +105,7 @@ class HvspLL(GradientLearner[HvspOptions]):
         paired = logits[send(rows, logits.device)]
         low, high = soft_spearman(paired.sigmoid(), labels, self.options.soft_rank_temperature)
         # A few photos may put the two the other way round. Clamping that would turn noise into spread.
-        spread = (high - low).nan_to_num()
+        spread: Tensor = (high - low).nan_to_num()
         return self.fit_loss(paired[: len(worst), 0], replay[worst]) + self.options.spread_weight * spread
 
     def retention(self, logits: Tensor, replay: Examples) -> Tensor:
