@@ -31,6 +31,13 @@ def mean_spearman(predicted: ArrayLike, truth: ArrayLike) -> float:
     return mean_of_defined([spearman(scores, labels) for scores, labels in columns])
 
 
+def chance_margin(sizes: ArrayLike) -> float:
+    """How far from zero chance takes the mean Spearman correlation of groups of these sizes, at 95%."""
+    rows = np.asarray(sizes, dtype=float)
+    # By chance, a rank correlation over n rows has a variance of 1 / (n - 1).
+    return float(1.96 * np.sqrt((1 / (rows - 1)).sum()) / len(rows))
+
+
 def mean_of_defined(values: ArrayLike) -> float:
     """The mean of what is not NaN, or NaN."""
     numbers = np.asarray(values, dtype=float)

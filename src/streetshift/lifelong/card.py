@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from streetshift.evaluation.ranking import chance_margin
 from streetshift.lifelong.backbones.locate import locate
 from streetshift.lifelong.results import Result
 from streetshift.runtime.cards import literal, markdown_table, write_card
@@ -101,8 +102,7 @@ def _verdicts(results: Sequence[Result]) -> str:
 
 def _verdict(kind: str, rows: pd.DataFrame) -> str:
     mean, worst = rows["spearman"].mean(), rows.iloc[0]
-    # By chance, a rank correlation over n photos has a variance of 1 / (n - 1).
-    margin = 1.96 * np.sqrt((1 / (rows["photos"] - 1)).sum()) / len(rows)
+    margin = chance_margin(rows["photos"])
     text = f"{_KINDS[kind]}, the Spearman correlation is **{mean:.3f}** ± {margin:.2f}"
     text += ", which **cannot be told from chance**." if mean <= margin else "."
     if len(rows) > 1:

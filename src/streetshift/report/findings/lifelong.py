@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from streetshift.errors import UserError
+from streetshift.evaluation.ranking import chance_margin
 from streetshift.report.document import Finding, Summary, bad_news_first
 from streetshift.report.evidence import Pairing, best_method, worst_cities
 from streetshift.report.findings.trust import trust_findings
@@ -92,7 +92,7 @@ def _weakness(scores: pd.Series, photos: pd.Series) -> str:
         return " No city has enough distinct test labels to judge it."
     if scores.mean() <= 0:
         return " That is no better than ranking the photos at random."
-    if scores.mean() < 1.96 * np.sqrt((1 / (photos - 1)).sum()) / len(scores):
+    if scores.mean() < chance_margin(photos):
         return f" On {counted(int(photos.sum()), 'photo')}, a random ranking could score as much."
     return " That is weak: its ranking says little about people's." if scores.mean() < _WEAK else ""
 
