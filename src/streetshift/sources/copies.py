@@ -52,8 +52,10 @@ _SCATTER = np.uint64(0x9E3779B97F4A7C15)
 _BUCKET_NEIGHBOURS, _PROPOSALS = 4, 6
 # Of the 64 bits of two codes, how many may differ to propose a pair, and to align it.
 _PROPOSING_BITS, _ALIGNING_BITS = 12, 18
-# How many blobs must then match.
-_MIN_SUPPORT, _MIN_ALIGNED = 2, 4
+# A bucket this full holds a common pattern or many copies of one photo. Only the copies match so closely.
+_CROWDED_BUCKET, _CROWDED_BITS = 16, 4
+# How many blobs must agree on an alignment.
+_MIN_ALIGNED = 4
 # The most that one side of a frame may be magnified by cropping.
 _MAX_ZOOM = 2.0
 
@@ -222,29 +224,45 @@ def _matching_codes(codes: NDArray[np.uint64]) -> Iterator[tuple[Indices, Indice
         keys = np.sort((codes & mask) * _SCATTER & ~position_bits | positions)
         order = (keys & position_bits).view(np.int64)
         ordered = codes[order]
+        buckets = np.cumsum(np.diff(ordered & mask, prepend=np.uint64(0)) != 0)
+        crowded = (np.bincount(buckets) > _CROWDED_BUCKET)[buckets]
+        limits = np.where(crowded, np.uint8(_CROWDED_BITS), np.uint8(_PROPOSING_BITS))
         for step in range(1, _BUCKET_NEIGHBOURS + 1):
             unlike = ordered[step:] ^ ordered[:-step]
-            near = np.flatnonzero((unlike & mask == 0) & (np.bitwise_count(unlike) <= _PROPOSING_BITS))
+            near = np.flatnonzero((unlike & mask == 0) & (np.bitwise_count(unlike) <= limits[step:]))
             yield order[near], order[near + step]
 
 
 def _proposals(blobs: Record) -> Indices:
-    """Pairs of photos in which several blobs have nearly the same code, the best supported first."""
+    """Pairs of photos in which two blobs or more have nearly the same code, the best supported first."""
+    count, slots = blobs.shape
     photo, slot = np.nonzero(blobs["size"][..., 0])
-    matches = [
-        (first * len(photo) + second)[photo[first] != photo[second]]
-        for first, second in _matching_codes(blobs["code"][photo, slot])
-    ]
-    first, second = np.divmod(np.unique(np.concatenate(matches)), max(len(photo), 1))
-    keys, support = np.unique(photo[first] * len(blobs) + photo[second], return_counts=True)
-    keys = keys[np.argsort(-support, kind="stable")][: np.count_nonzero(support >= _MIN_SUPPORT)]
-    pairs = np.column_stack(np.divmod(keys, max(len(blobs), 1)))
+    matches = np.concatenate(
+        [
+            ((photo[first] * count + photo[second]) * slots + slot[first])[photo[first] != photo[second]]
+            for first, second in _matching_codes(blobs["code"][photo, slot])
+        ]
+    )
+    # Sorting in place takes a fraction of the memory that `np.unique` does.
+    matches.sort()
+    matches = matches[_starts_run(matches)]
+    matches //= slots
+    supported = matches[1:][~_starts_run(matches)[1:]]
+    keys, support = np.unique(supported, return_counts=True)
+    keys = keys[np.argsort(-support, kind="stable")]
+    pairs = np.column_stack(np.divmod(keys, max(count, 1)))
     # A pair stands if it is among the best supported of either photo.
     order = np.argsort(pairs.ravel(), kind="stable")
     photos = pairs.ravel()[order]
     rank = np.empty_like(order)
     rank[order] = np.arange(len(order)) - np.searchsorted(photos, photos)
     return np.asarray(pairs[rank.reshape(-1, 2).min(axis=1) < _PROPOSALS])
+
+
+def _starts_run(ordered: Indices) -> NDArray[np.bool_]:
+    starts = np.ones(len(ordered), bool)
+    starts[1:] = ordered[1:] != ordered[:-1]
+    return starts
 
 
 def _likeness(first: Record, second: Record) -> _Likeness:
