@@ -227,3 +227,11 @@ def test_predictions_stay_inside_the_outcomes_range(ranges, highest):
 
 def test_an_areas_name_keeps_its_vowel_marks_in_a_files_name():
     assert file_stem(1, "दिल्ली to เชียงใหม่", "ridge") == "1-दिल्ली-to-เชียงใหม่-ridge"
+
+
+@pytest.mark.parametrize("name", ["OBJECTID", "id"])
+def test_a_real_key_under_another_name_beats_row_numbers(name):
+    tracts, table, images = town()
+    table = table[::-1].rename(columns={"GEOID": "tract"})
+    init(tracts.assign(**{name: range(1, 13)}), table.assign(**{name: range(1, 13)}), images)
+    assert incomes() == INCOMES

@@ -226,3 +226,21 @@ def test_hindi_and_thai_names_stay_whole():
     settings = init(table.assign(**{name: table["safe"] + n + 1 for n, name in enumerate(names)}), *names)
     assert list(settings.tasks) == ["हरियाली", "हरियाला", "ความน่าอยู่_น้ำ"]
     assert set(held()["city"]) == {"दिल्ली", "दिल्ला"}
+
+
+@pytest.mark.parametrize(
+    ("sky", "message"), [(-999, "code for no value"), (40.5, "is a share in the project")]
+)
+def test_one_feature_of_codes_or_percentages_is_not_ingested(sky, message):
+    init(streets("Oslo", "Quito"))
+    with pytest.raises(UserError, match=message):
+        ingest(streets("Madrid").assign(sky=sky))
+
+
+def test_a_scale_is_for_the_labels_that_can_be_on_it():
+    init(streets("Oslo", "Quito").assign(noise=np.linspace(50, 70, 80)), "safe", "noise")
+    madrid = streets("Madrid").assign(safe=np.resize([1.0, 4, 7], 40), noise=np.linspace(50, 70, 40))
+    with pytest.raises(UserError, match="--scale"):
+        ingest(madrid)
+    ingest(madrid, scale=(1, 7))
+    assert set(held().query("city == 'Madrid'")["safe"]) == {0, 5, 10}

@@ -9,8 +9,9 @@ import pytest
 from streetshift.errors import UserError
 from streetshift.runtime.files import write_csv
 from streetshift.settings.columns import Reading
+from streetshift.sources.codes import are_class_codes, missing_value_codes
 from streetshift.sources.locations import read_locations
-from streetshift.sources.ranges import are_class_codes, missing_value_codes, other_scale, outcome_range
+from streetshift.sources.ranges import other_scale, outcome_range
 from streetshift.sources.tables import read_table
 
 RANDOM = np.random.default_rng(0)
@@ -50,6 +51,7 @@ def test_signs_and_groups_are_read(column, cells, numbers):
     ("cells", "separator", "cause"),
     [
         (["800", "1.200"], ";", "data row 2: '1.200' may hold decimals or thousands"),
+        (["950", "1.200"], "|", "decimals or thousands"),
         (["800", "1.200"], "\t", "decimals or thousands"),
         (["45%", "0.3"], ";", "data row 2: '0.3' may be a fraction"),
         (["$45", "€30"], ";", "data row 2.*one unit"),
@@ -80,6 +82,22 @@ def test_three_decimals_from_a_program_are_decimals(column):
         (RATINGS, [-9, -8]),
         (RATINGS, [9, 9, 9]),
         (RATINGS, [98, 99]),
+        (RATINGS, [9]),
+        (RATINGS, [8, 9] * 3),
+        (RATINGS, [-2, -1] * 3),
+        (RANDOM.integers(1, 8, 200), [9] * 3),
+        (RANDOM.integers(0, 11, 200), [55, 66, 77, 88]),
+        (RANDOM.integers(0, 11, 200), [-2, -1] * 3),
+        ([0, 1] * 20, [9]),
+        (SHARES, [9]),
+        (SHARES, [100]),
+        (10 * SHARES, [-9, -8] * 3),
+        (100 * SHARES, [-99, -88]),
+        (100 * SHARES, [-99, -1]),
+        (100 * RANDOM.random(200), [255] * 3),
+        (INCOMES, [-9999, -999]),
+        (INCOMES, [-99997, -99995]),
+        ([], [-999]),
         ([0, 1] * 20, [-999]),
         (INCOMES, [-666666666, -222222222]),
         (INCOMES, [-999]),
@@ -104,6 +122,11 @@ def test_codes_for_no_value_are_found_and_nothing_else(values, codes):
         lambda random, size: random.normal(8, 6, size).round(1),
         lambda random, size: random.integers(-1, 2, size),
         lambda random, size: random.integers(-3, 4, size),
+        lambda random, size: random.normal(5, 6, size).round(),
+        lambda random, size: random.integers(-3, 20, size),
+        lambda random, size: random.poisson(2, size),
+        lambda random, size: random.geometric(0.4, size),
+        lambda random, size: np.append(random.lognormal(7, 0.5, size), random.lognormal(18, 0.5, size)),
         lambda random, size: random.negative_binomial(0.3, 0.1, size),
         lambda random, size: (random.random(size) < 0.05) * random.lognormal(0, 2, size).round(3),
     ],
@@ -125,6 +148,24 @@ def test_a_declared_range_says_what_is_missing_and_what_is_real(column):
         column(*cells, 9999, ranges={"v": (0, None)})
     with pytest.raises(UserError, match="many values outside the declared range"):
         column(*(100 * SHARES), ranges={"v": (0, 1)})
+
+
+@pytest.mark.parametrize(
+    ("cells", "advice"),
+    [
+        ([500, 900, 20_000, 999_999], "v=0..999998"),
+        ([-3.5, 2, 8, -999], "v=-998.."),
+        ([-999, -999], "v=-998.."),
+    ],
+)
+def test_the_advice_is_the_widest_range_that_leaves_the_code_out(column, cells, advice):
+    with pytest.raises(UserError, match=f"--range {advice}$"):
+        column(*cells)
+
+
+def test_a_code_for_no_value_is_no_class(tmp_path):
+    (tmp_path / "t.csv").write_text("id,use\na,11\nb,-999\nc,-9999.0\nd,-1\n")
+    assert read_table(tmp_path / "t.csv").classes("use").fillna("").tolist() == ["11", "", "", "-1"]
 
 
 def test_no_real_measure_is_doubted(shared_data):
@@ -156,6 +197,7 @@ def test_labels_on_another_scale_are_told_from_a_city_that_is_merely_low():
     out_of_ten = RANDOM.normal(4.6, 1, 200).clip(0, 10)
     assert other_scale(RATINGS, (0, 10), out_of_ten) == "run from 1 to 5"
     assert other_scale(RATINGS.reshape(-1, 5).mean(axis=1), (0, 10), out_of_ten)
+    assert other_scale(RANDOM.integers(1, 8, 100), (0, 10), out_of_ten)
     assert other_scale(out_of_ten, (0, 1), SHARES) and other_scale(SHARES, (0, 100), 100 * SHARES)
     assert not other_scale((out_of_ten - 1).clip(0), (0, 10), out_of_ten)
     assert not other_scale(SHARES / 3, (0, 1), SHARES) and not other_scale(2 * INCOMES, (0, np.inf), INCOMES)
@@ -164,11 +206,20 @@ def test_labels_on_another_scale_are_told_from_a_city_that_is_merely_low():
 def test_class_codes_are_told_from_measures():
     assert are_class_codes([11, 21, 41] * 5, "v") and are_class_codes([1, 2, 3], "LandUse")
     assert are_class_codes([11100, 12220], "code_2018") and are_class_codes([10, 50], "pred_class")
+    assert are_class_codes([11100, 11210, 12100, 14100] * 3, "v") and are_class_codes(
+        [0, 11, 21, 41] * 3, "v"
+    )
+    assert all(are_class_codes([1, 2], name) for name in ("class_label", "land_use_cat", "WorldCover"))
     for values, name in (
         (RATINGS, "safe"),
         (RATINGS, "upperclass"),
         ([30, 50, 70] * 9, "limit"),
         (SHARES, "type"),
+        ([53, 58, 63, 68, 73] * 9, "noise"),
+        ([32, 48, 64, 80] * 9, "mph"),
+        ([*range(55, 66), 88, 90] * 5, "age"),
+        (RATINGS, "cars_in_zone"),
+        ([31200, 45800, 27900] * 9, "income"),
     ):
         assert not are_class_codes(values, name)
 

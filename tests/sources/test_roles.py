@@ -44,10 +44,30 @@ def test_a_key_of_any_name_is_found_and_a_measure_is_none(columns, key):
     assert find_key(table(**columns, **MEASURES)) == key
 
 
+@pytest.mark.parametrize("name", ["t.csv", "t.parquet"])
+def test_an_unnamed_index_is_the_key_unless_it_numbers_rows(tmp_path, name):
+    for index, key in ((CODES, "key"), (RANDOM.permutation(ROWS), None)):
+        rows = pd.DataFrame({"sky": MEASURES["sky"]}, index=index)
+        rows.to_csv(tmp_path / name) if name.endswith("csv") else rows.to_parquet(tmp_path / name)
+        read = read_table(tmp_path / name)
+        assert find_key(read) == key and (not key or read.text(key).tolist() == CODES)
+
+
 def test_what_describes_the_camera_is_no_feature_and_what_describes_the_street_is():
     camera = ["heading", "is_pano", "pitch", "CompassAngle", "GPSAltitude", "img_width", "MAPOrientation"]
     camera += ["camera_type", "computed_rotation", "FocalLength", "panoID", "capture_time", "cam_yaw_deg"]
-    street = [*VISTAS_CLASSES, "street_width", "building_height", "speed_limit", "football_pitch", "keyboard"]
+    camera += ["osmid", "segmentid", "zipcode", "POINT_X", "utm_y", "fold", "safe_std"]
+    street = [
+        *VISTAS_CLASSES,
+        "camera_count",
+        "key_buildings",
+        "humid",
+        "street_width",
+        "building_height",
+        "speed_limit",
+        "football_pitch",
+        "keyboard",
+    ]
     assert eligible_features([*camera, *street], []) == street
 
 
@@ -68,7 +88,13 @@ def test_a_place_in_two_sequences_joins_them():
         pano_id=["p", "p", "q", "r", "q", "s", None],
     )
     found = read_locations(rows, need_positions=False)["sequence_id"].fillna("")
-    assert found.tolist() == ["a", "a", "a", "c", "a", "place A/s", ""]
+    assert found.tolist() == ["a", "a", "a", "c", "a", "pano_id A/s", ""]
+
+
+def test_panoramas_of_one_point_stay_together():
+    rows = table(image_id=CODES, city="A", pano_id=np.repeat(range(24), 2), point_id=np.repeat(range(8), 6))
+    found = read_locations(rows, need_positions=False)["sequence_id"]
+    assert (pd.factorize(found)[0] == np.repeat(range(8), 6)).all()
 
 
 def test_a_column_of_few_large_groups_is_no_place():
@@ -115,6 +141,7 @@ POINT_FILES = {
         ]
     ),
     "wkt.csv": f"id,WKT\n{LONG_IDS[0]},POINT (4 52)\n{LONG_IDS[1]},Point Z (-4.5 52.5 7)\n",
+    "multi.csv": f"id,WKT\n{LONG_IDS[0]},MULTIPOINT ((4 52))\n{LONG_IDS[1]},MultiPoint (-4.5 52.5)\n",
     "sf.csv": f'id,geometry\n{LONG_IDS[0]},"c(4, 52)"\n{LONG_IDS[1]},"c(-4.5, 52.5)"\n',
 }
 

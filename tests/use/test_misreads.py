@@ -61,12 +61,69 @@ def test_invented_ids_and_two_files_own_row_numbers_never_join(model, keyless):
         spearman("out.csv", truth.assign(image_id=range(1, 61)))
 
     numbered = found.assign(image_id=range(1, 61))
+    unplaced = truth[["truth"]].assign(OBJECTID=range(1, 61))
     with pytest.raises(UserError, match="row numbers, 'OBJECTID'"):
-        spearman(numbered, truth.assign(OBJECTID=range(1, 61)))
-    same = {"labels.image_id": "OBJECTID"}
-    assert spearman(numbered, truth.assign(OBJECTID=range(1, 61)), columns=same) == pytest.approx(1)
+        spearman(numbered, unplaced)
+    assert spearman(numbered, unplaced, columns={"labels.image_id": "OBJECTID"}) == pytest.approx(1)
+    assert spearman(numbered, truth.assign(OBJECTID=range(1, 61))) == pytest.approx(1)
     with pytest.raises(UserError, match="name different photos"):
         spearman(numbered, truth.sample(frac=1, random_state=0).assign(id=range(1, 61)))
+
+
+def test_row_numbers_join_only_on_evidence_and_never_before_a_shared_key(model, keyless):
+    found = predict(keyless.assign(FID=range(60)), model)
+    write_rows(Path("out.gpkg"), found)
+    assert gpd.read_file("out.gpkg")["FID"].tolist() == list(range(60))
+    labels = pd.DataFrame({"FID": range(60), "truth": found["green_view"].to_numpy()})
+    assert spearman("out.gpkg", labels.sample(40, random_state=0)) == pytest.approx(1)
+    for others in (labels.assign(image_id=range(1, 61)).drop(columns="FID"), labels[:40]):
+        with pytest.raises(UserError, match="row numbers, 'FID'"):
+            spearman("out.gpkg", others)
+
+    named = found[["green_view"]].assign(filename=[f"{n}.jpg" for n in range(60)], id=range(1, 61))
+    shuffled = named.sample(frac=1, random_state=0).assign(id=range(1, 61))
+    assert spearman(named, shuffled.rename(columns={"green_view": "truth"})) == pytest.approx(1)
+
+
+def test_rows_without_a_key_keep_what_says_which_photo_is_meant(model, keyless):
+    views = keyless.assign(file="batch1.csv", pano_id=np.repeat(range(15), 4), heading=[0, 90, 180, 270] * 15)
+    names = ["file", "pano_id", "heading"]
+    pd.testing.assert_frame_equal(predict(views, model)[names], views[names])
+
+
+def test_a_range_is_for_a_known_column_and_for_the_outcome_bounds_the_predictions(model, city):
+    for command in (
+        lambda ranges: predict(city, model, ranges=ranges),
+        lambda ranges: map_means(city, "green_view", ranges=ranges),
+        lambda ranges: audit(city.assign(guess=0.3), "green_view", "guess", ranges=ranges),
+    ):
+        with pytest.raises(UserError, match="--range green_veiw: there is no such column"):
+            command({"green_veiw": (0, 1)})
+    assert predict(city, model, ranges={"green_view": (0, 0.2)})["green_view_high"].max() == pytest.approx(
+        0.2
+    )
+
+
+@pytest.mark.parametrize(
+    ("top", "given", "own"), [(45, (0, 1), (0, 100)), (9, (0, 1), (0, 100)), (4, (0, 10), (1, 5))]
+)
+def test_the_predictions_scale_is_asked_for_and_not_guessed(top, given, own):
+    guesses = np.linspace(2, top, 40)
+    rows = row_of_places(guess=guesses, truth=np.interp(guesses, own, given))
+    with pytest.raises(UserError, match=r"does not show their scale.*--range guess="):
+        audit(rows, "truth", "guess", scale=given)
+    for options in ({"scale": given, "ranges": {"guess": own}}, {"ranges": {"guess": own, "truth": given}}):
+        assert audit(rows, "truth", "guess", **options).groups["error"].item() == pytest.approx(0)
+
+
+def test_a_biased_model_is_audited_once_its_scale_is_declared():
+    rows = row_of_places(truth=np.linspace(1, 5, 40), guess=np.linspace(3, 7, 40))
+    assert audit(rows, "truth", "guess", ranges={"guess": (0, 10)}).groups["error"].item() == pytest.approx(2)
+
+
+def test_a_measure_in_bands_has_an_error_in_its_own_unit():
+    truth = np.resize([52, 58, 63, 71], 40)
+    assert audit(row_of_places(truth=truth, guess=truth + 2), "truth", "guess").groups["error"].item() == 2
 
 
 def test_labels_that_match_no_prediction_are_counted():
@@ -184,6 +241,8 @@ def test_a_map_needs_no_ids():
         (0.5, {}, "name", {"Centrum (row 1)": 1, "Centrum (row 2)": 9}),
         (0, {"town": ["A", "B"]}, None, {"Centrum (A)": 1, "Centrum (B)": 9}),
         (0, {"town": ["A", "B"]}, "name", {"Centrum": 5}),
+        (0, {"code": ["0363", "0362"]}, None, {"Centrum (0363)": 1, "Centrum (0362)": 9}),
+        (0.5, {"code": ["K1", "K1"]}, "code", {"K1": 5}),
         (0.002, {"hectares": [5, 6]}, None, {"Centrum": 5}),
     ],
 )
@@ -192,6 +251,13 @@ def test_namesakes_are_two_areas_and_pieces_are_one(gap, columns, area_name, mea
     areas = gpd.GeoDataFrame({"name": ["Centrum"] * 2, **columns}, geometry=shapes, crs=4326)
     rows = pd.DataFrame({"lat": 52.005, "lon": [4.005, 4.015 + gap], "safe": [1, 9]})
     assert map_means(rows, "safe", areas, area_name).set_index("area")["mean"].to_dict() == means
+
+
+def test_an_outline_among_its_districts_takes_only_the_rest():
+    shapes = [shapely.box(4, 52, 4.1, 52.1), shapely.box(4, 52, 4.01, 52.01)]
+    areas = gpd.GeoDataFrame({"name": ["City", "Oost"]}, geometry=shapes, crs=4326)
+    rows = pd.DataFrame({"lat": 52.005, "lon": [4.005, 4.05], "safe": [1, 9], "city": ["A", None]})
+    assert map_means(rows, "safe", areas).set_index("area")["mean"].to_dict() == {"City": 9, "Oost": 1}
 
 
 def test_a_map_across_the_antimeridian_serves_as_areas(tmp_path):

@@ -87,6 +87,10 @@ def test_force_never_replaces_a_folder_that_is_no_model(run):
     Path("out/thesis.txt").write_text("mine")
     with pytest.raises(UserError, match="is not a model"):
         run("calibrate city.csv --model {} --out out --force")
+    run("calibrate city.csv --model {} --out model")
+    Path("model/labels.xlsx").write_text("mine")
+    with pytest.raises(UserError, match=r"also holds labels.xlsx"):
+        run("calibrate city.csv --model {} --out model --force")
 
 
 def test_a_place_that_cannot_be_written_is_refused_before_the_model_is_opened(run, monkeypatch):

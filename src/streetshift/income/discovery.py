@@ -138,7 +138,9 @@ def _key_columns(layers: list[Table], table: Table | None, outcome: str) -> tupl
         for own in layer.columns
         if (given or not counts_rows(keyed, name)) and _is_key(layer, own, outcome) and joins(own, name, 0.5)
     )
-    if found := next(chain((pair for pair in shared if joins(*pair, 0)), others, shared), None):
+    joined = [pair for pair in shared if joins(*pair, 0)]
+    keys = (pair for pair in joined if given or not counts_rows(keyed, pair[1]))
+    if found := next(chain(keys, others, joined, shared), None):
         return found
     raise UserError(
         f"No column of {keyed.path} is a key that the polygons have too. Name theirs, with --set "

@@ -15,6 +15,7 @@ from streetshift.runtime.files import write_bytes
 from streetshift.runtime.hashing import file_sha256
 
 RECORDS = ".streetshift-written"
+_MODEL_FILES = ("model.json", "weights.safetensors", "MODEL_CARD.md", "trust", "ledger", "backbone")
 _REMEDY = "Choose another name, or add --force to replace it."
 
 
@@ -41,8 +42,12 @@ class Outputs:
         """A model is hours of work, so it is kept whoever wrote it. No other folder is ever replaced."""
         self._check_place(folder)
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-            if not (folder / "model.json").is_file():
+            if not all((folder / name).is_file() for name in _MODEL_FILES[:2]):
                 raise UserError(f"{folder} already exists, and is not a model. Choose another name.")
+            if others := [
+                path.name for path in sorted(folder.glob("[!.]*")) if path.name not in _MODEL_FILES
+            ]:
+                raise UserError(f"{folder} also holds {others[0]}, which would be lost. Choose another name.")
             if not self.force:
                 raise UserError(f"{folder} already exists, and would be lost. {_REMEDY}")
 

@@ -19,6 +19,7 @@ from streetshift.sources.ranges import Scale, outcome_range, rescaled
 from streetshift.sources.streetscapes import StreetscapesFolder
 
 _ROWS_TO_SHOW_A_UNIT = 2000
+_VALUES_TO_SHOW_A_SHARE = 20
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,17 @@ def _sample(source: Descriptors, rows: pd.DataFrame, features: Sequence[str]) ->
 
 
 def _check_units(held: pd.DataFrame, new: pd.DataFrame, origin: Path) -> None:
-    """One feature may differ a hundredfold between cities, but not most of them."""
+    """One feature may differ a hundredfold between cities, but not most of them, and no share passes 1."""
+    for name in held.columns[held.nunique() >= _VALUES_TO_SHOW_A_SHARE]:
+        if (
+            held[name].between(0, 1).sum() == held[name].count()
+            and held[name].max() > 0.5
+            and new[name].median() > 2
+        ):
+            raise UserError(
+                f"{origin}: {name!r} is a share in the project, but its values here run past 1, to "
+                f"{new[name].max():g}. Give both in one unit."
+            )
     for shares, others, problem in ((held, new, "run past 1"), (new, held, "stay below 1")):
         are_shares = (shares.min() >= 0) & (shares.max() <= 1) & (shares % 1 > 0).any()
         are_larger = others.max() > 2

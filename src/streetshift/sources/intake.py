@@ -60,7 +60,15 @@ class Intake:
             raise UserError(f"--scale is for labels that are numbers, and {origin} has none.")
         # Ratings come on one scale, but a share beside them is not one of them.
         odd = {scales[name] for name in labels if other_scale(new[name], scales[name], held[name])}
-        return [name for name in labels if not odd or scales[name] in odd]
+        low, high = self.scale
+        fitting = [name for name in labels if new[name].dropna().between(low, high).mean() > 0.5] or labels
+        chosen = [name for name in labels if scales[name] in odd] or fitting
+        for name in chosen:
+            if len(outside := new[name][(new[name] < low) | (new[name] > high)]):
+                raise UserError(
+                    f"{origin}: {name!r} has {outside.iloc[0]:g}, outside --scale {low:g} {high:g}."
+                )
+        return chosen
 
 
 AS_CONFIGURED = Intake()

@@ -6,7 +6,7 @@ import pandas as pd
 from streetshift.errors import UserError
 from streetshift.sources.ids import repeated_ids
 from streetshift.sources.names import place_key
-from streetshift.sources.roles import PATH, SPELLINGS, find_key, find_place
+from streetshift.sources.roles import PATH, SPELLINGS, find_key, find_places
 from streetshift.sources.tables import MISSING, Table
 
 _NEAR_DEGREES, _FAR_DEGREES = 0.25, 1
@@ -35,18 +35,18 @@ def read_found(table: Table, found: dict[str, str]) -> pd.DataFrame:
     check_locations(table, found, rows)
     rows = rows.astype({"city": "str", "sequence_id": "str"})
     # Positions already keep a place together, and by a surer sign.
-    if rows["lat"].hasnans and (place := find_place(table, [*found.values(), table.find(*PATH)])):
-        rows["sequence_id"] = _joined_by_place(rows, table.labels(place))
+    for place in find_places(table, [*found.values(), table.find(*PATH)]) if rows["lat"].hasnans else ():
+        rows["sequence_id"] = _joined_by_place(rows, table.labels(place), place)
     return rows
 
 
-def _joined_by_place(rows: pd.DataFrame, places: pd.Series) -> pd.Series:
+def _joined_by_place(rows: pd.DataFrame, places: pd.Series, column: str) -> pd.Series:
     """A place lies in one sequence: its own, or else the first of those that places link to it."""
     # Slow to import, and few tables need it.
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    places = "place " + rows["city"] + "/" + places
+    places = f"{column} " + rows["city"] + "/" + places
     own = rows["sequence_id"].fillna(places)
     codes, names = pd.factorize(pd.concat([own, places.fillna(own)]), sort=True)
     first, second = codes.reshape(2, -1)[:, own.notna()]
@@ -92,7 +92,7 @@ def check_city_spellings(cities: pd.Series, origin: str) -> None:
 
 def check_positions(table: Table, lat_column: str, lon_column: str, lat: pd.Series, lon: pd.Series) -> None:
     lat, lon = lat.abs(), lon.abs()
-    projected = "is not in degrees. Convert projected coordinates to WGS 84."
+    projected = "is not in degrees. Convert projected coordinates to WGS 84, and leave unknown ones empty."
     table.refuse(lat_column, lat > 360, projected)
     table.refuse(lon_column, lon > 360, projected)
     table.refuse(lat_column, lat > 90, "is not a latitude. Are latitude and longitude swapped?")

@@ -58,11 +58,11 @@ class NumberReader:
         if (earlier := self._marks_read.get(column)) or not marks:
             marks = [earlier or max(fits, key=lambda mark: fits[mark].sum())]
             refuse(~fits[marks[0]], "has another decimal mark than the rest of its column.")
-        if len(marks) == 2 and len(self._marks) == 1:
+        unsure = self._may_be_thousands(column, values)
+        if len(marks) == 2 and len(self._marks) == 1 and not unsure:
             marks = list(self._marks)
         elif len(marks) == 2:
-            either = self._marks or self._may_be_thousands(column, values)
-            ambiguous = values.str.contains("[.,]" if either else ",")
+            ambiguous = values.str.contains("[.,]" if self._marks or unsure else ",")
             refuse(ambiguous, "may hold decimals or thousands. Save it without separators, or as xlsx.")
         if values.str.contains("[.,]").any():
             self._marks_read[column] = marks[0]
@@ -73,13 +73,14 @@ class NumberReader:
 
     def _may_be_thousands(self, column: str, text: pd.Series) -> bool:
         """Spreadsheets separate by semicolons where the comma is the decimal mark, and the point groups."""
-        if self._separator in (",", None) or self._marks or column in self._marks_read:
+        if self._separator in (",", None) or "," in self._marks or column in self._marks_read:
             return False
-        pointed = text[text.str.contains(".", regex=False)]
-        if pointed.empty or not pointed.str.fullmatch(_EITHER_WAY).all():
+        pointed = text.str.contains(".", regex=False)
+        if not pointed.any() or not text[pointed].str.fullmatch(_EITHER_WAY).all():
             return False
-        # A program that writes three decimals writes them for every number.
-        return self._separator == ";" or len(pointed) < text.count()
+        # A program that writes three decimals writes them for every number, and 950 is no neighbour of 1.2.
+        beside_hundreds = text[~pointed].str.fullmatch(r"\s*\d{3}\s*").any()
+        return bool(beside_hundreds or (self._separator == ";" and not self._marks))
 
     @cached_property
     def _marks(self) -> set[DecimalMark]:

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 GIS_SUFFIXES = (".gpkg", ".geojson", ".shp")
 # As GIS programs write a point, and as R does.
 _WRITTEN_POINT = (
-    r"^\s*(?:SRID=4326;)?\s*(?:POINT\s*Z?M?|c)\s*"
-    r"\(\s*(?P<lon>[-+.\deE]+)[\s,]+(?P<lat>[-+.\deE]+)[^()]*\)\s*$"
+    r"^\s*(?:SRID=4326;)?\s*(?:(?:MULTI)?POINT\s*Z?M?|c)\s*"
+    r"[(\s]+(?P<lon>[-+.\deE]+)[\s,]+(?P<lat>[-+.\deE]+)(?:\s+[-+.\deE]+)*\s*\)[)\s]*$"
 )
 
 

@@ -48,7 +48,7 @@ _PLACE_WORDS = {"pano", "panoid", "panorama", "place", "location", "point", "spo
 _PLACE_NAME_WORDS = {*_PLACE_WORDS, *_ID_WORDS, "sample", "sampling", "survey", "no", "nr", "number"}
 # A name with one of these anywhere is of the camera, the time or the position.
 _CAPTURE_WORDS = {
-    *_ID_WORDS,
+    *(_ID_WORDS - {"key"}),
     *("heading", "compass", "azimuth", "bearing", "yaw", "fov", "focal", "exif", "gps", "altitude"),
     *("pano", "panoid", "panorama", "panoramic", "sequence", "captured"),
     *("date", "datetime", "timestamp", "lat", "lon", "lng", "latitude", "longitude"),
@@ -56,21 +56,14 @@ _CAPTURE_WORDS = {
 # These are so only as a whole name, or after a word for the photo: `street_width` describes the street.
 _CAPTURE_ALONE = {
     *("pitch", "roll", "tilt", "zoom", "iso", "exposure", "aperture", "speed", "orientation", "rotation"),
-    *(
-        "width",
-        "height",
-        "size",
-        "filesize",
-        "quality",
-        "angle",
-        "direction",
-        "alt",
-        "no",
-        "nr",
-        "number",
-        "index",
-    ),
+    *("width", "height", "size", "filesize", "quality", "angle", "direction", "alt"),
+    *("no", "nr", "number", "index", "fold", "split"),
 }
+_JOINED_ID = re.compile(
+    rf"({'|'.join(sorted({*_PHOTO_WORDS, *_PLACE_WORDS}))}"
+    r"|osm|geo|seg(ment)?|way|edge|street|tract|seq|user)id\d*"
+    r"|(zip|post(al)?)code"
+)
 _INDEX_OF_PANDAS_OR_R = re.compile(r"Unnamed: \d+|\.\.\.\d+|X\.\d+|#")
 # Its tools put this before every field of the camera, as in MAPOrientation.
 _MAPILLARY = re.compile("MAP[A-Z]+[a-z]")
@@ -97,9 +90,10 @@ def describes_the_record(name: str) -> bool:
     *before, last = parts
     return (
         bool(_CAPTURE_WORDS.intersection(parts))
-        or parts[0] in ("camera", "cam")
+        or (parts[0] in ("camera", "cam") and last not in ("count", "counts", "share", "density"))
+        or bool(_JOINED_ID.fullmatch("".join(parts)))
         or bool(_MAPILLARY.match(name))
-        or last in ("time", "year")
+        or last in ("time", "year", "key", "x", "y")
         or (last in _CAPTURE_ALONE and set(before) <= {*_PHOTO_WORDS, "computed"})
     )
 
@@ -107,13 +101,23 @@ def describes_the_record(name: str) -> bool:
 def eligible_features(numeric_columns: Iterable[str], left_out: Iterable[str]) -> list[str]:
     """All but what describes the record, known outcomes and `left_out`."""
     banned = NEVER_FEATURES | {normal_name(name) for name in left_out}
+    # The spread of an outcome's ratings is not known where the outcome is not.
+    banned |= {name + spread for name in banned for spread in ("sd", "std", "se", "var", "votes")}
     return [c for c in numeric_columns if normal_name(c) not in banned and not describes_the_record(c)]
+
+
+def is_row_number_name(column: str) -> bool:
+    return normal_name(column) in map(normal_name, _ROW_NUMBERS) or bool(
+        _INDEX_OF_PANDAS_OR_R.fullmatch(column)
+    )
 
 
 def counts_rows(table: Table, column: str) -> bool:
     """Whether a column is a file's own row number, by its name or because it goes up in ones."""
-    if normal_name(column) in map(normal_name, _ROW_NUMBERS) or _INDEX_OF_PANDAS_OR_R.fullmatch(column):
-        return True
+    return is_row_number_name(column) or goes_up_in_ones(table, column)
+
+
+def goes_up_in_ones(table: Table, column: str) -> bool:
     first = table.text(column).head(1000) if len(table.cells) >= _FEWEST_TO_SHOW_A_KEY else None
     return first is not None and any(
         first.tolist() == list(map(str, range(start, start + len(first)))) for start in (0, 1)
@@ -126,8 +130,10 @@ def find_key(table: Table, measures: Collection[str] = ()) -> str | None:
     A table without a usual name for it is keyed by its photos' paths, as a folder is; else by a column named
     like an id; else by one of distinct codes; and last by its own row numbers.
     """
-    if named := table.find(*SPELLINGS["image_id"]) or table.find(*PATH):
+    if named := table.find(*SPELLINGS["image_id"]):
         return named
+    if (path := table.find(*PATH)) and path not in measures:
+        return path
     taken = {*measures, *(table.find(*spellings) for spellings in SPELLINGS.values())}
     taken |= {table.find(name) for name in table.reading.columns.values() if name}
     first = Table(table.path, table.cells.head(1000))
@@ -157,10 +163,10 @@ def _key_rank(table: Table, column: str) -> int:
     return 3 if not table.looks_numeric(column) or leads or values.str.len().min() > 9 else 0
 
 
-def find_place(table: Table, taken: Collection[str | None]) -> str | None:
-    """The column, if any, whose values each name a few photos of one spot."""
+def find_places(table: Table, taken: Collection[str | None]) -> list[str]:
+    """The columns whose values each name a few photos of one spot: all named so, or the likeliest."""
     if table.reading.columns.get(PLACE):
-        return table.require(PLACE)
+        return [table.require(PLACE)]
     ranks = {}
     for name in (name for name in table.columns if name not in taken):
         parts = set(name_words(name))
@@ -173,7 +179,7 @@ def find_place(table: Table, taken: Collection[str | None]) -> str | None:
             fewest = 3 if named or is_id else _FEWEST_TO_SHOW_A_KEY
             if len(sizes) >= fewest and sizes.max() > 1 and np.median(sizes) <= _MOST_PHOTOS_OF_A_PLACE:
                 ranks[name] = (not named, not is_id, -len(sizes))
-    return min(ranks, key=ranks.__getitem__, default=None)
+    return [name for name in ranks if not ranks[name][0]] or sorted(ranks, key=ranks.__getitem__)[:1]
 
 
 def invented_ids(rows: pd.Index) -> pd.Index:

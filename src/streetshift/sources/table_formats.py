@@ -22,6 +22,9 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", *PARQUET_SUFFIXES)
 # Enough that pandas' cost for each call is lost in the work.
 _CELLS_AT_ONCE, _MOST_ROWS_AT_ONCE = 6_000_000, 150_000
 _HEAD_ROWS = 1000
+# The name for an unnamed first column that holds ids, and not row numbers.
+_INDEX = "key"
+_PANDAS_INDEX = "__index_level_0__"
 # As floats, long whole numbers with gaps would lose their last digits.
 _LONG_NUMBERS = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
 
@@ -64,7 +67,7 @@ def _rows_at_once(columns: Sequence[str]) -> int:
 
 
 class _Sheet:
-    """A grid of text, less its titles, empty rows and unnamed (index) columns."""
+    """A grid of text, less its titles, empty rows and unnamed columns."""
 
     def __init__(self, grids: DelimitedFile | Workbook, header: list[str] | None) -> None:
         self._grids, self.separator = grids, grids.separator
@@ -79,6 +82,8 @@ class _Sheet:
             rows = [[cell.strip() for cell in row] for row in top.head(50).fillna("").to_numpy()]
             counts = np.array([sum(map(bool, row)) for row in rows])
             first = int(np.argmax(counts > counts.max() / 2))
+            # The header of an unnamed index and one more column is only half full.
+            first -= bool(first and counts.max() == grids.width == 2 and not rows[first - 1][0])
             header, self._header_row = rows[first], top.index[first]
         elif not header:
             header = [f"column {number}" for number in range(1, grids.width + 1)]
@@ -92,6 +97,10 @@ class _Sheet:
                 raise UserError(f"{grids.path} has two columns named {name!r}.")
             if name and not name.startswith("Unnamed: "):
                 self._positions[name] = position
+        if 0 not in self._positions.values() and _INDEX not in self._positions:
+            index = top.loc[top.index > self._header_row, 0].dropna()
+            if len(index) > 1 and index.is_unique and not index.str.fullmatch(r"\s*\d{0,9}\s*").all():
+                self._positions = {_INDEX: 0} | self._positions
         self.head = self._named(top, list(self._positions)).head(_HEAD_ROWS)
         if self.head.empty and self._positions:
             self.head = next(self.frames(list(self._positions), None), self.head)
@@ -131,17 +140,22 @@ class _Parquet:
         self._ranges = {i["name"]: i for i in indexes if isinstance(i, dict) and i["name"]}
         if len(set(schema.names)) < len(schema.names):
             raise UserError(f"{path} has two columns named {max(schema.names, key=schema.names.count)!r}.")
-        names = [name for name in schema.names if not name.startswith("__index_level_")]
-        self.head = next(self._frames([*self._ranges, *names], _HEAD_ROWS, None), pd.DataFrame())
+        self._stored = {name: name for name in schema.names if not name.startswith("__index_level_")}
+        index = schema.field(_PANDAS_INDEX).type if _PANDAS_INDEX in schema.names else pa.null()
+        if pa.types.is_string(index) or pa.types.is_large_string(index):
+            self._stored = {_INDEX: _PANDAS_INDEX} | self._stored
+        self.head = next(self._frames([*self._ranges, *self._stored], _HEAD_ROWS, None), pd.DataFrame())
 
     def frames(self, columns: Sequence[str], wanted: RowNumbers | None) -> Iterator[pd.DataFrame]:
         return self._frames(columns, _rows_at_once(columns), wanted)
 
     def _frames(self, columns: Sequence[str], rows: int, wanted: RowNumbers | None) -> Iterator[pd.DataFrame]:
-        done, stored = 0, [name for name in columns if name not in self._ranges]
+        done, stored = 0, {self._stored[name]: name for name in columns if name not in self._ranges}
         with pq.ParquetFile(self._path, pre_buffer=False, buffer_size=2**20) as file:
-            for batch in file.iter_batches(rows, columns=stored, use_threads=False):
-                frame = batch.to_pandas(ignore_metadata=True, types_mapper=_LONG_NUMBERS.get)
+            for batch in file.iter_batches(rows, columns=list(stored), use_threads=False):
+                frame = batch.to_pandas(ignore_metadata=True, types_mapper=_LONG_NUMBERS.get).rename(
+                    columns=stored
+                )
                 frame.index = pd.RangeIndex(done + 1, (done := done + len(frame)) + 1)
                 if wanted is not None:
                     frame = frame.iloc[places_among(wanted, frame.index[0], len(frame))]

@@ -22,10 +22,11 @@ from python_calamine import CalamineError
 from streetshift.errors import UserError
 from streetshift.settings.columns import AS_SAVED, EVERY_COLUMN, Range, Reading
 from streetshift.sources import limits
+from streetshift.sources.codes import MOST_CODES, are_class_codes, missing_value_codes
 from streetshift.sources.lines import RowNumbers
 from streetshift.sources.names import normal_name
 from streetshift.sources.numbers import Floats, NumberReader, look_like_numbers
-from streetshift.sources.ranges import are_class_codes, missing_value_codes, outcome_range
+from streetshift.sources.ranges import outcome_range
 from streetshift.sources.table_formats import PARQUET_SUFFIXES as PARQUET_SUFFIXES
 from streetshift.sources.table_formats import TABLE_SUFFIXES as TABLE_SUFFIXES
 from streetshift.sources.table_formats import open_format
@@ -33,10 +34,9 @@ from streetshift.sources.table_formats import open_format
 # Only where a number or a class is expected: as an id or a country, NA is a value.
 MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "null", "none", "-", ".")
 # "None" is an ordinary class name, as in a column of cycle-lane types.
-MISSING_CLASS = MISSING[:6]
+MISSING_CLASS = (*MISSING[:6], *("-" + "9" * digits for digits in range(2, 10)))
 RESPELT = "differs from another class only in case or form. Spell it one way."
 
-_MOST_CODES = 8
 # A column that identifies the rows can be something else too, such as their paths.
 _KEY = normal_name("image_id")
 
@@ -123,12 +123,12 @@ class Table:
     def categories(self, column: str, missing: tuple[str, ...] = ()) -> pd.Series:
         """Labels that repeat, such as cities. Those that look the same on a screen are the same."""
         codes, distinct = pd.factorize(self.cells[column])
-        labels = _labels(pd.Series(distinct), missing)
+        labels = _text(pd.Series(distinct))
         if (unusual := ~labels.str.isascii() & labels.notna()).any():
             labels[unusual] = labels[unusual].str.normalize("NFC").str.replace("\u00a0", " ")
         # pandas saves the code 7 as 7.0 if its column has a gap, which may be so in only some of the files.
         labels = labels.str.replace(r"^(-?\d+)[.,]0$", r"\1", regex=True)
-        recoded, names = pd.factorize(labels)
+        recoded, names = pd.factorize(_labels(labels, missing))
         values = pd.Categorical.from_codes(np.append(recoded, -1)[codes], names, validate=False)
         return pd.Series(values, index=self.cells.index)
 
@@ -167,6 +167,11 @@ class Table:
         )
         return next(declared, ranges.get(EVERY_COLUMN, (None, None)))
 
+    def has_own_range(self, column: str) -> bool:
+        """Whether one was declared for this very column, and not for all."""
+        ranges = self.reading.ranges
+        return self.range_of(column) is not ranges.get(EVERY_COLUMN) and self.range_of(column) != (None, None)
+
     def measures(self, column: str, missing: tuple[str, ...] = MISSING, beside: ArrayLike = ()) -> pd.Series:
         """A feature, label or score. A value outside the declared range is missing; a likely code is refused.
 
@@ -193,13 +198,12 @@ class Table:
         """Text, or numbers that are codes, such as land uses 11 and 21, unless given a range."""
         if not self.looks_numeric(column):
             return bool(self.labels(column).count())
-        is_measure = self.range_of(column) not in ((None, None), self.reading.ranges.get(EVERY_COLUMN))
-        return not is_measure and are_class_codes(self.numbers(column), column)
+        return not self.has_own_range(column) and are_class_codes(self.numbers(column), column)
 
     def _within(self, column: str, numbers: pd.Series, low: float, high: float) -> pd.Series:
         outside = (numbers < low) | (numbers > high)
         # Codes are few. Many different values are measurements, on another scale.
-        if outside.any() and numbers[outside].nunique() > max(_MOST_CODES, numbers[~outside].nunique() / 2):
+        if outside.any() and numbers[outside].nunique() > max(MOST_CODES, numbers[~outside].nunique() / 2):
             cause = (
                 f"is one of many values outside the declared range, {low:g} to {high:g}. Correct the range."
             )
@@ -207,15 +211,20 @@ class Table:
         return numbers.mask(outside)
 
     def _refuse_codes(self, column: str, coded: pd.Series, others: Floats, codes: Floats) -> None:
-        least, most = np.nanmin(others), np.nanmax(others)
+        others = others[~np.isnan(others)]
+        beside = f", beside values from {others.min():g} to {others.max():g}" if len(others) else ""
         low, high = outcome_range(others)
-        ends = [low if np.isfinite(low) else least, high if np.isfinite(high) else most]
-        example = f"{column}={ends[0]:g}.." + (f"{ends[1]:g}" if np.isfinite(high) or codes.max() > 0 else "")
+        # The widest range that leaves the codes out, since other cities' values may go further than these.
+        if len(below := codes[codes < 0]) and not np.isfinite(low):
+            low = np.floor(below.max()) + 1
+        if len(above := codes[codes > 0]) and high >= above.min():
+            high = np.ceil(above.min()) - 1
+        ends = "..".join(f"{end:.10g}" if np.isfinite(end) else "" for end in (low, high))
         self.refuse(
             column,
             coded,
-            f"looks like a code for no value, beside values from {least:g} to {most:g}. Empty such cells, or "
-            f"give the possible range, outside which a value is missing: --range {shlex.quote(example)}",
+            f"looks like a code for no value{beside}. If it is real, give a --range that holds it. If not, "
+            f"empty such cells, or give one that leaves it out: --range {shlex.quote(f'{column}={ends}')}",
         )
 
     def float32(self, column: str, beside: ArrayLike = ()) -> pd.Series:

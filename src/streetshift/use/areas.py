@@ -1,5 +1,6 @@
 """The user's own polygons, such as neighbourhoods."""
 
+import re
 from pathlib import Path
 from typing import TypeAlias
 
@@ -11,7 +12,9 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from streetshift.errors import UserError
+from streetshift.sources.names import normal_name
 from streetshift.sources.polygons import Layer, layer_of, one_shape_a_key, read_layer
+from streetshift.sources.roles import is_row_number_name
 from streetshift.spatial.areas import OUTSIDE, locate_points
 
 Areas: TypeAlias = str | Path | gpd.GeoDataFrame
@@ -31,7 +34,15 @@ def open_areas(areas: Areas, name: str | None) -> tuple[Layer, pd.Series]:
     numbers = pd.Series(layer.shapes.index.astype("str"), index=layer.shapes.index)
     if column is None:
         return layer, numbers
-    return layer, _told_apart(layer.table.text(column).fillna(numbers), layer, by_attributes=not name)
+    names = layer.table.text(column).fillna(numbers)
+    # A code is given to one area only, wherever its pieces lie.
+    return layer, names if _is_code(column) else _told_apart(names, layer, by_attributes=not name)
+
+
+def _is_code(column: str) -> bool:
+    return bool(re.search(r"(code|id|key)\d*$|^(cd|cod)", normal_name(column))) and not is_row_number_name(
+        column
+    )
 
 
 def _told_apart(names: pd.Series, layer: Layer, *, by_attributes: bool) -> pd.Series:
@@ -39,7 +50,9 @@ def _told_apart(names: pd.Series, layer: Layer, *, by_attributes: bool) -> pd.Se
 
     A user who chose the column may mean to unite smaller areas, whose own codes differ.
     """
-    texts = [column for column in layer.table.columns if not layer.table.looks_numeric(column)]
+    texts = [
+        column for column in layer.table.columns if _is_code(column) or not layer.table.looks_numeric(column)
+    ]
     details = pd.DataFrame({column: layer.table.text(column).fillna("") for column in texts}, names.index)
     kinds = details.assign(**{"": names}).groupby([*texts, ""] if by_attributes else "").ngroup().to_numpy()
     repeated = np.flatnonzero(names.duplicated(keep=False))
@@ -61,6 +74,9 @@ def _told_apart(names: pd.Series, layer: Layer, *, by_attributes: bool) -> pd.Se
 def assign_areas(rows: pd.DataFrame, layer: Layer, names: pd.Series) -> tuple[pd.Series, pd.Series]:
     """The name of the area that holds each row (missing if none does), and the areas' shapes by name."""
     shapes, _ = one_shape_a_key(names, layer.shapes)
+    # Smallest first, so that a city's outline among its districts does not take their rows.
+    overlap = len(shapely.STRtree(shapes).query(shapely.point_on_surface(shapes), "within")[0]) > len(shapes)
+    shapes = shapes.iloc[np.argsort(shapely.area(shapes), kind="stable")] if overlap else shapes
     found = locate_points(rows["lat"], rows["lon"], shapes)
     if (found == OUTSIDE).all():
         raise UserError(f"No row lies inside {layer.table.path}. Are latitude and longitude swapped?")

@@ -15,7 +15,7 @@ from streetshift.sources.ranges import Scale
 from streetshift.sources.synthetic import is_synthetic, synthetic_mark
 from streetshift.spatial.blocks import block_numbers
 from streetshift.use.areas import Areas, assign_areas, open_areas, refuse_name_without_areas
-from streetshift.use.rows import Rows
+from streetshift.use.rows import Rows, refuse_unknown_ranges
 from streetshift.use.truth import open_both, pair
 
 FEWEST_ROWS = 10
@@ -63,6 +63,7 @@ def audit(
     if not block_m >= 1:
         raise UserError(f"--block-m must be at least 1, not {block_m}.")
     cells, labelled = open_both(table, labels, truth, columns or {}, ranges or {})
+    refuse_unknown_ranges(ranges or {}, [*cells.columns, *labelled.columns, indicator or ""])
     rows, label_row = pair(cells, prediction, labelled, truth, scale)
     numeric = rows["truth"].dtype.kind == "f"
     rows["group"] = rows["city"]
@@ -181,6 +182,8 @@ def _findings(
         f"The largest error is in {worst['group']}: {_rounded(worst['error'])}, "
         f"against {_rounded(groups['error'].mean())} on average.",
     ]
+    if "spearman" not in groups:
+        findings.append("The values are classes, so the error is the share of rows with a wrong one.")
     if sparse := (groups["blocks"] < FEWEST_BLOCKS).sum():
         findings.append(f"Groups with fewer than {FEWEST_BLOCKS} blocks have no interval: {sparse} of them.")
     if "spearman" in groups and groups["spearman"].notna().any():

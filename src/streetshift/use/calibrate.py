@@ -10,7 +10,7 @@ from streetshift.errors import NotEstimable, UserError
 from streetshift.project.files import TEMPLATE
 from streetshift.runtime.outputs import Outputs
 from streetshift.settings.base import PARAMS
-from streetshift.settings.columns import EVERY_COLUMN, Range, Reading
+from streetshift.settings.columns import Range, Reading
 from streetshift.settings.training import Architecture, Schedule
 from streetshift.settings.transfer import TransferSettings
 from streetshift.sources.names import normal_name
@@ -24,7 +24,7 @@ from streetshift.transfer.local_labels import FEWEST_LABELS, Gain, correct_with_
 from streetshift.transfer.method import Access, Run
 from streetshift.transfer.methods import METHODS, get_method
 from streetshift.transfer.model import TransferModel
-from streetshift.use.predict import model_columns
+from streetshift.use.predict import model_columns, with_declared_range
 from streetshift.use.rows import Rows, as_path, open_table
 
 # In widths of the range of the training labels. Another city's values are not this far outside it.
@@ -111,16 +111,13 @@ def _numbers(
     deployed: Deployed, table: Table, column: str, scale: Scale | None
 ) -> tuple[Deployed, pd.Series]:
     """The labels on the model's scale, and the model with any range that the user gave for them."""
-    trained, declared = deployed.source[deployed.task], table.range_of(column)
+    trained, labels = deployed.source[deployed.task], table.measures(column)
     if scale:
-        labels = table.measures(column)
         return deployed, pd.Series(rescaled(labels, scale, deployed.range), index=labels.index)
-    labels = table.measures(column, beside=trained)
-    if declared not in ((None, None), table.reading.ranges.get(EVERY_COLUMN)):
-        given = outcome_range(trained, declared)
-        # It corrects the range that was inferred from the training labels, unless it is another scale's.
-        if trained.between(*given).all() and not other_scale(trained, given, labels):
-            deployed = replace(deployed, facts=deployed.facts | {"range": list(declared)})
+    given = outcome_range(trained, table.range_of(column))
+    # A declared range corrects the one inferred from the training labels, unless it is another scale's.
+    if trained.between(*given).all() and not other_scale(trained, given, labels):
+        deployed = with_declared_range(deployed, table, column)
     require_scale(labels, deployed.range, trained, f"The labels in {table.path}", "the model's")
     reach = _FARTHEST_LABEL * (trained.max() - trained.min())
     low, high = max(deployed.range[0], trained.min() - reach), min(deployed.range[1], trained.max() + reach)

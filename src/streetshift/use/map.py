@@ -16,7 +16,7 @@ from streetshift.sources.roles import ROLES, SPELLINGS, refuse_unknown_roles
 from streetshift.sources.tables import Table
 from streetshift.spatial.blocks import block_numbers
 from streetshift.use.areas import Areas, assign_areas, open_areas, refuse_name_without_areas
-from streetshift.use.rows import Rows, locations, open_table, score_range
+from streetshift.use.rows import Rows, locations, open_table, refuse_unknown_ranges, score_range
 
 MOST_CELLS = 50_000
 
@@ -44,6 +44,7 @@ def map_means(
     refuse_name_without_areas(areas, area_name)
     cells = open_table(table, reading=Reading.of(columns, ranges))
     refuse_unknown_roles(cells.reading, ROLES)
+    refuse_unknown_ranges(cells.reading.ranges, cells.columns)
     column = cells.require(column, fix="Correct --column.") if column else _first_outcome(cells)
     outcome, values, possible = _values(cells, column, share_of)
     rows = locations(cells, need_positions=True, keyed=False, measures=[column]).assign(value=values)

@@ -1,6 +1,7 @@
 """Outcomes for a descriptor table."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import geopandas as gpd
@@ -10,11 +11,11 @@ from streetshift.errors import UserError
 from streetshift.runtime.progress import track
 from streetshift.settings.columns import Range, Reading
 from streetshift.sources.plain import refuse_pixel_counts
-from streetshift.sources.roles import ROLES, SPELLINGS, find_key, refuse_unknown_roles
+from streetshift.sources.roles import PATH, ROLES, SPELLINGS, describes_the_record, refuse_unknown_roles
 from streetshift.sources.synthetic import synthetic_mark
 from streetshift.sources.tables import Table
 from streetshift.transfer.deployed import Deployed
-from streetshift.use.rows import Rows, locations, open_table, with_points
+from streetshift.use.rows import Rows, key_of, locations, open_table, refuse_unknown_ranges, with_points
 
 _ROWS_THAT_SHOW_A_COLUMN = 5
 _ROWS_AT_ONCE = 20_000
@@ -32,11 +33,21 @@ def predict(
 ) -> gpd.GeoDataFrame:
     """`image_id`, the outcome with its 90% interval or set, `applicable`, and the rows' city and position."""
     deployed, cells = Deployed.load(Path(model)), open_table(table, reading=Reading.of(columns, ranges))
-    rows = model_columns(cells, deployed)
+    rows, deployed = (
+        model_columns(cells, deployed),
+        with_declared_range(deployed, cells, deployed.facts["column"]),
+    )
     starts = range(0, len(rows), _ROWS_AT_ONCE)
     parts = track(starts, "Predicting", len(starts)) if len(starts) > 1 else starts
     results = pd.concat(deployed.predict(rows.iloc[start : start + _ROWS_AT_ONCE]) for start in parts)
     return with_points(label_rows(rows, results, cells, deployed), table)
+
+
+def with_declared_range(deployed: Deployed, table: Table, outcome: str) -> Deployed:
+    """A range that the user gives for the outcome itself replaces the model's."""
+    if not table.has_own_range(outcome):
+        return deployed
+    return replace(deployed, facts=deployed.facts | {"range": list(table.range_of(outcome))})
 
 
 def model_columns(table: Table, deployed: Deployed, more: tuple[str, ...] = ()) -> pd.DataFrame:
@@ -44,7 +55,9 @@ def model_columns(table: Table, deployed: Deployed, more: tuple[str, ...] = ()) 
     refuse_pixel_counts(table)
     encoding = deployed.model.encoding
     needed = list(dict.fromkeys([*encoding.features, *encoding.context, *more]))
-    refuse_unknown_roles(table.reading, [*ROLES, deployed.facts["column"], *needed, *deployed.source.columns])
+    known = [*ROLES, deployed.facts["column"], *needed, *deployed.source.columns]
+    refuse_unknown_roles(table.reading, known)
+    refuse_unknown_ranges(table.reading.ranges, [*known, *table.columns])
     found = {name: table.find(name) for name in needed if name != "lat"}
     if absent := [name for name, column in found.items() if column is None]:
         rest = f", and {len(absent) - 10} more" if len(absent) > 10 else ""
@@ -84,6 +97,15 @@ def _refuse_fractions(table: Table, rows: pd.DataFrame, deployed: Deployed) -> N
     for name in flags:
         fractions = rows[name].between(0, 1, inclusive="neither")
         table.refuse(table.require(name), fractions, "is a fraction, but the model was trained on 0 or 1.")
+    shares = trained.columns[(trained.min() >= 0) & (trained.max() <= 1) & (trained % 1 > 0).any()]
+    swollen = rows[shares].median() > _FAR_ABOVE_A_FRACTION
+    if len(rows) >= _ROWS_THAT_SHOW_A_COLUMN and swollen.sum() > max(
+        1, (trained[shares].median() > 0.02).sum() / 2
+    ):
+        raise UserError(
+            f"{table.path}: {swollen.idxmax()!r} is typically {rows[swollen.idxmax()].median():.3g}, but "
+            "never passed 1 in training. Are these percentages, where the model needs fractions?"
+        )
     typical = trained.median().loc[lambda medians: medians > _FAR_ABOVE_A_FRACTION]
     shrunk = rows[typical.index].max() <= 1
     if len(rows) >= _ROWS_THAT_SHOW_A_COLUMN and shrunk.sum() > max(1, len(shrunk) / 2):
@@ -97,8 +119,11 @@ def _refuse_fractions(table: Table, rows: pd.DataFrame, deployed: Deployed) -> N
 def label_rows(rows: pd.DataFrame, results: pd.DataFrame, table: Table, deployed: Deployed) -> pd.DataFrame:
     places = [*(["city"] if table.find(*SPELLINGS["city"]) else []), "lat", "lon"]
     labelled = rows[["image_id"]].join(results, how="right").join(rows[places])
-    key = find_key(table, _measures(table, deployed))
-    # Under its own name too, so that the result still joins to the user's other files.
-    if key and not table.find(*SPELLINGS["image_id"]) and key not in (*labelled, "geometry"):
-        labelled.insert(1, key, table.cells[key])
+    # A key goes under its own name too, and without one whatever else tells the user which photo is meant.
+    key = key_of(table, measures := _measures(table, deployed))
+    standard = [table.find(*spellings) for spellings in SPELLINGS.values()]
+    kept = [key] if key else [c for c in table.columns if describes_the_record(c) or c == table.find(*PATH)]
+    for name in reversed(kept):
+        if name not in (*labelled, *standard, *measures, "geometry"):
+            labelled.insert(1, name, table.cells[name])
     return labelled.assign(**synthetic_mark(deployed.facts["synthetic"]))

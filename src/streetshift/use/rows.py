@@ -1,6 +1,6 @@
 """Tables in and out of the commands that use a model."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
@@ -11,8 +11,9 @@ import pandas as pd
 
 from streetshift.errors import UserError
 from streetshift.runtime.files import write_csv, write_parquet
-from streetshift.settings.columns import AS_SAVED, Reading
+from streetshift.settings.columns import AS_SAVED, EVERY_COLUMN, Reading
 from streetshift.sources.locations import read_found
+from streetshift.sources.names import matching
 from streetshift.sources.points import points_as_columns
 from streetshift.sources.polygons_output import DRIVERS, write_features
 from streetshift.sources.ranges import Scale, outcome_range
@@ -58,14 +59,32 @@ def locations(
     Without a key, or unless `keyed`, the ids are invented.
     """
     found = {name: table.find(*spellings) for name, spellings in SPELLINGS.items() if name != "year"}
-    found["image_id"] = find_key(table, measures) if keyed else None
+    found["image_id"] = key_of(table, measures) if keyed else None
     if need_positions:
         found |= {name: table.require(*SPELLINGS[name]) for name in ("lat", "lon")}
     stand_ins = {"image_id": invented_ids(table.cells.index), "city": "all"}
     absent = {name: value for name, value in stand_ins.items() if not found[name]}
     cells = table.cells.drop(columns=[name for name in measures if name not in found.values()])
+    if not keyed and (city := found["city"]):
+        cells = cells.assign(**{city: table.text(city).fillna("(no city)")})
     own = {name: column or name for name, column in found.items() if column or name in absent}
     return read_found(replace(table, cells=cells.assign(**absent)), own)
+
+
+def key_of(table: Table, measures: Collection[str]) -> str | None:
+    """A path that recurs names a batch, or a panorama with several views, and is no key."""
+    key = find_key(table, measures)
+    if key and not table.find(*SPELLINGS["image_id"]) and not table.text(key).is_unique:
+        return find_key(table, [*measures, key])
+    return key
+
+
+def refuse_unknown_ranges(ranges: Collection[str], names: Iterable[str]) -> None:
+    """A misspelt column in --range would otherwise do nothing."""
+    known = list(names)
+    for name in ranges:
+        if name != EVERY_COLUMN and not matching([name], known):
+            raise UserError(f"--range {name}: there is no such column.")
 
 
 def with_points(rows: pd.DataFrame, given: Rows) -> gpd.GeoDataFrame:

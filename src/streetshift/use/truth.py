@@ -9,16 +9,19 @@ from streetshift.errors import UserError
 from streetshift.settings.columns import Range, Reading
 from streetshift.sources.ranges import Scale, rescaled, usual_scale
 from streetshift.sources.roles import (
+    PATH,
     ROLES,
     SPELLINGS,
     are_invented,
     counts_rows,
-    find_key,
+    describes_the_record,
+    goes_up_in_ones,
+    is_row_number_name,
     refuse_unknown_roles,
 )
 from streetshift.sources.tables import Table
 from streetshift.spatial.sphere import EARTH_RADIUS_M, unit_vectors
-from streetshift.use.rows import Rows, locations, open_table, score_range
+from streetshift.use.rows import Rows, key_of, locations, open_table, score_range
 
 # Before a name in `columns`, it is for the table of labels alone.
 _OF_LABELS = "labels."
@@ -57,14 +60,20 @@ def pair(
         )
     else:
         # Without labels to join, ids only put the rows in an order that does not depend on the file's.
-        key = find_key(predicted, [prediction, truth])
+        key = key_of(predicted, [prediction, truth])
         keyed = key is not None and predicted.text(key).is_unique
         rows = locations(predicted, keyed=keyed, measures=[prediction, truth])
         label_row = rows.index.to_series()
     if _are_classes(predicted, prediction, labelled, truth):
         outcomes = _classes(predicted, prediction, labelled, truth, label_row)
     else:
-        outcomes = _numbers(predicted, prediction, label_row.map(labelled.measures(truth)), scale)
+        outcomes = _numbers(
+            predicted,
+            prediction,
+            label_row.map(labelled.measures(truth)),
+            scale,
+            _declared_scale(labelled, truth),
+        )
     return rows.join(outcomes), label_row
 
 
@@ -78,38 +87,79 @@ def _matched(
             raise UserError(
                 f"{table.path} has no ids to match labels by. Name its key: --columns image_id=COLUMN"
             )
-    ours = _ids_to_match(predicted, labelled, truth, rows["image_id"])
-    label_row = ours.map(pd.Series(known.index, index=known["image_id"]))
+    our_key, their_key = _keys(predicted, prediction, labelled, truth)
+    ours, their_ids = (
+        t.ids(key).str.replace("\\", "/") for t, key in ((predicted, our_key), (labelled, their_key))
+    )
+    label_row = ours.map(pd.Series(known.index, index=their_ids))
     if label_row.isna().all():
         raise UserError(
-            f"{labelled.path} (with ids such as {known['image_id'].iloc[0]!r}) has none of the ids in "
+            f"{labelled.path} (with ids such as {their_ids.iloc[0]!r}) has none of the ids in "
             f"{predicted.path} (such as {ours.iloc[0]!r}). "
             f"Name its key: --columns {_OF_LABELS}image_id=COLUMN"
         )
     theirs = known.reindex(label_row).set_axis(rows.index)
-    _require_same_places(rows, theirs, predicted, labelled)
+    if not _are_same_places(rows, theirs, predicted, labelled):
+        _refuse_row_numbers(predicted, our_key, labelled, their_key)
     if not predicted.find(*SPELLINGS["city"]):
         rows["city"] = theirs["city"]
     return rows.fillna(theirs[["lat", "lon", "sequence_id"]]), label_row
 
 
-def _ids_to_match(predicted: Table, labelled: Table, truth: str, own_ids: pd.Series) -> pd.Series:
-    """The labels' key, if it has no usual name, is best matched to the column of the same name."""
-    key = find_key(labelled, [truth])
-    if key is None or labelled.find(*SPELLINGS["image_id"]) or predicted.reading.columns.get("image_id"):
-        return own_ids
-    if (namesake := predicted.find(key)) and predicted.text(namesake).is_unique:
-        return predicted.ids(namesake).str.replace("\\", "/")
-    if counts_rows(labelled, key):
+def _keys(predicted: Table, prediction: str, labelled: Table, truth: str) -> tuple[str, str]:
+    """The columns to match. A key that both tables have under one name beats any that may number rows."""
+    ours, theirs = key_of(predicted, [prediction]), key_of(labelled, [truth])
+    assert ours and theirs
+    if _is_chosen(predicted) or _is_chosen(labelled):
+        return ours, theirs
+    named = all(table.find(*SPELLINGS["image_id"]) for table in (predicted, labelled))
+    if named and not counts_rows(labelled, theirs):
+        return ours, theirs
+    candidates = [
+        theirs,
+        *(c for c in labelled.columns if describes_the_record(c) or c == labelled.find(*PATH)),
+    ]
+    for name in sorted(candidates, key=lambda name: counts_rows(labelled, name)):
+        if (own := predicted.find(name)) and (
+            name == theirs or _share_a_key(predicted.text(own), labelled.text(name))
+        ):
+            return (own, name) if predicted.text(own).is_unique else (ours, theirs)
+    return ours, theirs
+
+
+def _is_chosen(table: Table) -> bool:
+    return bool(table.reading.columns.get("image_id"))
+
+
+def _share_a_key(ours: pd.Series, theirs: pd.Series) -> bool:
+    """Positions and headings can be distinct too, but they are numbers with a point, or short ones."""
+    is_a_key = all(ids.is_unique and not ids.hasnans for ids in (ours, theirs))
+    return bool(
+        is_a_key
+        and theirs.isin(ours).mean() > 0.5
+        and not theirs.str.fullmatch(r"-?\d*[.,]\d+|\d{1,3}").all()
+    )
+
+
+def _refuse_row_numbers(predicted: Table, ours: str, labelled: Table, theirs: str) -> None:
+    """A file's row numbers, such as FID, are another's ids only if it has just those, or copies of some."""
+    ids, their_ids = predicted.text(ours), labelled.text(theirs)
+    # `predict` writes such a key as `image_id` too.
+    origins = (c for c in predicted.columns if is_row_number_name(c) and predicted.text(c).equals(ids))
+    own_name = next(origins, None)
+    if _is_chosen(predicted) or _is_chosen(labelled) or not (own_name or is_row_number_name(theirs)):
+        return
+    copied = own_name == predicted.find(theirs) is not None and not goes_up_in_ones(labelled, theirs)
+    if not copied and not (own_name and set(ids) == set(their_ids)):
+        path, column = (labelled.path, theirs) if is_row_number_name(theirs) else (predicted.path, own_name)
         raise UserError(
-            f"{labelled.path} has no ids but its row numbers, {key!r}, which {predicted.path} lacks. If they "
-            f"are the same ids, say so: --columns {_OF_LABELS}image_id={key}"
+            f"{path} has no ids but its row numbers, {column!r}, and nothing shows that the other table's "
+            f"mean the same photos. If they do, say so: --columns {_OF_LABELS}image_id={theirs}"
         )
-    return own_ids
 
 
-def _require_same_places(ours: pd.DataFrame, theirs: pd.DataFrame, predicted: Table, labelled: Table) -> None:
-    """Two files that each number their own rows share every id, and no photo."""
+def _are_same_places(ours: pd.DataFrame, theirs: pd.DataFrame, predicted: Table, labelled: Table) -> bool:
+    """False if positions cannot tell. Two files that each number their own rows share ids, and no photo."""
     here, there = (unit_vectors(rows["lat"], rows["lon"]) for rows in (ours, theirs))
     apart = pd.Series(EARTH_RADIUS_M * np.linalg.norm(here - there, axis=1), index=ours.index).dropna()
     if apart.median() > _SAME_PLACE_M:
@@ -119,17 +169,20 @@ def _require_same_places(ours: pd.DataFrame, theirs: pd.DataFrame, predicted: Ta
             f"such as {ours.at[row, 'image_id']!r} by {apart[row]:,.0f} m. "
             "Name a key that both share: --columns image_id=COLUMN"
         )
+    return not apart.empty
 
 
 def _are_classes(predicted: Table, prediction: str, labelled: Table, truth: str) -> bool:
     if not labelled.looks_numeric(truth):
         return True
-    coded = labelled.holds_classes(truth) or predicted.holds_classes(prediction)
-    # No class is predicted as 21.4.
-    return coded and not any(
-        (table.numbers(column).dropna() % 1).any()
-        for table, column in ((predicted, prediction), (labelled, truth))
+    guesses, observed = predicted.numbers(prediction).dropna(), labelled.numbers(truth).dropna()
+    if predicted.has_own_range(prediction) or labelled.has_own_range(truth):
+        return False
+    # A measure is predicted as 54 or 21.4 too, and a class hardly ever as one that is not in the truth.
+    coded = labelled.holds_classes(truth) or (
+        predicted.holds_classes(prediction) and not (observed % 1).any()
     )
+    return bool(coded and not (guesses % 1).any() and guesses.isin(observed).mean() >= 0.5)
 
 
 def _classes(
@@ -143,25 +196,54 @@ def _classes(
     return pd.DataFrame({"truth": observed.astype("str"), "prediction": guesses, "error": errors})
 
 
-def _numbers(predicted: Table, prediction: str, observed: pd.Series, scale: Scale | None) -> pd.DataFrame:
-    guesses = predicted.measures(prediction)
-    low, high = score_range(predicted, prediction, guesses)
+def _declared_scale(table: Table, column: str) -> Scale | None:
+    low, high = table.range_of(column)
+    return None if low is None or high is None else (low, high)
+
+
+def _numbers(
+    predicted: Table, prediction: str, observed: pd.Series, scale: Scale | None, truth_range: Scale | None
+) -> pd.DataFrame:
+    guesses, own = predicted.measures(prediction), _declared_scale(predicted, prediction)
     both = guesses.notna() & observed.notna()
-    if scale:
-        observed = pd.Series(rescaled(observed, scale, (low, high)), index=observed.index)
-    elif both.any() and _differ_in_scale(guesses[both], observed[both]):
+    if scale or (own and truth_range):
+        wanted = own or _evident_scale(predicted, prediction, guesses, scale)
+        observed = pd.Series(rescaled(observed, scale or truth_range or wanted, wanted), index=observed.index)
+    elif (
+        both.any()
+        and not predicted.has_own_range(prediction)
+        and _differ_in_scale(guesses[both], observed[both])
+    ):
         raise UserError(
             f"The truth runs from {observed.min():g} to {observed.max():g} and the predictions from "
-            f"{guesses.min():.3g} to {guesses.max():.3g}, as if on different scales. Give the truth's "
-            f"with --scale LOWEST HIGHEST, and theirs with --range unless it is {low:g} to {high:g}."
+            f"{guesses.min():.3g} to {guesses.max():.3g}, as if on different scales. Give the truth's with "
+            f"--scale LOWEST HIGHEST. If they are on one, give it: --range {prediction}=LOW..HIGH"
         )
     return pd.DataFrame({"truth": observed, "prediction": guesses, "error": (guesses - observed).abs()})
+
+
+def _evident_scale(predicted: Table, prediction: str, guesses: pd.Series, truths: Scale | None) -> Scale:
+    """Scores of 2 to 4 could be out of 5, 10 or 100, and a wrong guess would pass for the model's error."""
+    low, high = score_range(predicted, prediction, guesses)
+    of_shares = truths == (0, 1)
+    if (
+        high == 1
+        or (high == 100 and guesses.max() > 50)
+        or (high == 10 and guesses.max() > 5 and not of_shares)
+    ):
+        return low, high
+    raise UserError(
+        f"The predictions run from {guesses.min():.3g} to {guesses.max():.3g}, which does not show their "
+        f"scale. Give it: --range {prediction}=LOW..HIGH"
+    )
 
 
 def _differ_in_scale(guesses: pd.Series, observed: pd.Series) -> bool:
     """A model can be badly off in a new city, which is what an audit is for. So only gross signs count."""
     ours, theirs = usual_scale(guesses), usual_scale(observed)
-    if theirs and (guesses > 1.05 * theirs[1]).mean() > 0.25:
+    # No model of ratings from 1 to 5 gives more than 5.
+    most_beyond = 0.05 if theirs == (1, 5) and not (observed % 1).any() else 0.25
+    if theirs and (guesses > 1.05 * theirs[1]).mean() > most_beyond:
         return True
     # Scores that stop at 5 or 10 may just be low ones, but shares cannot pass 1.
     if ours and (observed > (1.05 if ours[1] == 1 else 2 * ours[1])).mean() > 0.25:

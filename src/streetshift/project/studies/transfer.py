@@ -62,7 +62,9 @@ def configure(data: Path, request: Request, params: Mapping[str, Any]) -> dict[s
     print("Targets:", ", ".join(f"{name} ({task['kind']})" for name, task in tasks.items()))
     for line in survey.describe_copies():
         print(line)
-    for role, names in roles.items():
+    described = [name for name in numeric if name not in (*features, *survey.copies)]
+    left_out = [name for name in described if not matching([name], [*columns, *request.exclude])]
+    for role, names in (roles | {"not features": left_out} if left_out else roles).items():
         title = "Features" if role == "columns" else role.capitalize()
         print(
             textwrap.fill(
