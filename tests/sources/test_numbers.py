@@ -134,7 +134,8 @@ def test_codes_for_no_value_are_found_and_nothing_else(values, codes):
 @pytest.mark.parametrize("size", [30, 300, 5000])
 def test_heavy_tails_and_signed_measures_are_rarely_doubted(draw, size):
     doubted = [len(missing_value_codes(draw(np.random.default_rng(seed), size) * 1.0)) for seed in range(100)]
-    assert np.count_nonzero(doubted) <= 2
+    # In a few whole numbers, -1 can be the only negative one by chance, and then looks just like a code.
+    assert np.count_nonzero(doubted) <= (5 if size == 30 else 2)
 
 
 def test_a_declared_range_says_what_is_missing_and_what_is_real(column):

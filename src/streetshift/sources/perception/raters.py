@@ -22,7 +22,7 @@ from streetshift.sources.perception.survey import (
     plain_words,
 )
 from streetshift.sources.ranges import usual_scale
-from streetshift.sources.roles import ROLES, counts_rows, describes_the_record, find_place
+from streetshift.sources.roles import ROLES, counts_rows, describes_the_record, find_places
 from streetshift.sources.tables import Table
 
 _ONE_RATERS = re.compile(rf"(?:^|_)(?:{'|'.join(sorted(RATER_WORDS))})_?(?:\d+|[a-z](?<=_.))(?=_|$)")
@@ -54,11 +54,11 @@ def read_scores(
     question = find_role(table, "dimension", "question", "criterion") if repeats else None
     free = [name for name in table.columns if name not in {*taken, question}]
     rater = _find_rater(table, ids, free) if repeats else None
-    named, place = _named_columns(table, free, wanted), find_place(table, taken)
+    named, places = _named_columns(table, free, wanted), find_places(table, taken)
     likely = [
         column
         for column, name in named.items()
-        if _looks_like_score(table, column, name, place)
+        if _looks_like_score(table, column, name, places)
         and not (repeats and _is_of_the_rater(table, column, name, rater))
     ]
     ratings = _by_question(table, ids, likely, taken, wanted) if repeats else []
@@ -118,7 +118,7 @@ def _refuse_taken_names(table: Table, columns: dict[str, str]) -> None:
         seen.add(name)
 
 
-def _looks_like_score(table: Table, column: str, name: str, place: str | None) -> bool:
+def _looks_like_score(table: Table, column: str, name: str, places: list[str]) -> bool:
     if not name or name in RESERVED or not table.looks_numeric(column):
         return False
     if name != dimension_name(column):
@@ -129,7 +129,7 @@ def _looks_like_score(table: Table, column: str, name: str, place: str | None) -
         or before[:1] == ["error"]
         or describes_the_record(column)
         or names_a_rater(column)
-        or (column == place and not before)
+        or (column in places and not before)
         or (name not in USUAL_DIMENSIONS and counts_rows(table, column))
     )
 
