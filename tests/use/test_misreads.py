@@ -189,12 +189,13 @@ def test_labels_on_another_scale_are_refused_until_it_is_given(model, city):
     assert error == pytest.approx((out_of_ten["guess"] - city["green_view"]).abs().mean())
 
 
-def test_ratings_of_one_to_five_are_not_audited_against_scores_out_of_ten():
-    ratings = np.resize([1, 2, 3, 4, 5], 40)
-    rows = row_of_places(truth=ratings, guess=2.5 * (ratings - 1))
+@pytest.mark.parametrize("top", [5, 7])
+def test_ratings_are_not_audited_against_scores_out_of_ten(top):
+    ratings = np.resize(range(1, top + 1), 40)
+    rows = row_of_places(truth=ratings, guess=10 * (ratings - 1) / (top - 1))
     with pytest.raises(UserError, match="different scales"):
         audit(rows, "truth", "guess")
-    assert audit(rows, "truth", "guess", scale=(1, 5)).groups["error"].item() == 0
+    assert audit(rows, "truth", "guess", scale=(1, top)).groups["error"].item() == pytest.approx(0)
     # A model that is merely far too low is what an audit should show.
     low = row_of_places(truth=np.linspace(4, 9, 40), guess=np.linspace(1, 4, 40))
     assert audit(low, "truth", "guess").groups["error"].item() == pytest.approx(4)

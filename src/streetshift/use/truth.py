@@ -241,9 +241,11 @@ def _evident_scale(predicted: Table, prediction: str, guesses: pd.Series, truths
 def _differ_in_scale(guesses: pd.Series, observed: pd.Series) -> bool:
     """A model can be badly off in a new city, which is what an audit is for. So only gross signs count."""
     ours, theirs = usual_scale(guesses), usual_scale(observed)
-    # No model of ratings from 1 to 5 gives more than 5.
-    most_beyond = 0.05 if theirs == (1, 5) and not (observed % 1).any() else 0.25
-    if theirs and (guesses > 1.05 * theirs[1]).mean() > most_beyond:
+    # No model of ratings from 1 to 5, or to 7, gives more than that.
+    are_ratings = observed.min() == 1 and observed.max() in (5, 7) and not (observed % 1).any()
+    if are_ratings and (guesses > 1.05 * observed.max()).mean() > 0.05:
+        return True
+    if theirs and (guesses > 1.05 * theirs[1]).mean() > 0.25:
         return True
     # Scores that stop at 5 or 10 may just be low ones, but shares cannot pass 1.
     if ours and (observed > (1.05 if ours[1] == 1 else 2 * ours[1])).mean() > 0.25:
