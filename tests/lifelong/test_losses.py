@@ -66,3 +66,11 @@ def test_soft_spearman_tends_to_the_exact_one():
     labels[::4, 1] = NAN
     assert soft_spearman(scores, labels, 1e-5) == pytest.approx(mean_spearman(scores, labels), abs=1e-4)
     assert soft_spearman(scores, torch.ones(30, 2), 0.25).isnan()
+
+
+def test_soft_spearmans_gradient_does_not_grow_as_the_scores_draw_together():
+    offsets, labels = torch.randn(2, 12, 1, generator=torch.Generator().manual_seed(0))
+    wide, narrow = ((0.5 + deviation * offsets).requires_grad_() for deviation in (0.1, 0.005))
+    gradients = [torch.autograd.grad(soft_spearman(s, labels, 0.25), s)[0] for s in (wide, narrow)]
+    torch.testing.assert_close(*gradients, rtol=0.02, atol=1e-3)
+    assert soft_spearman(wide + 0.01 * gradients[0], labels, 0.25) > soft_spearman(wide, labels, 0.25)

@@ -11,7 +11,7 @@ from streetshift.runtime.files import write_csv
 from streetshift.settings.columns import Reading
 from streetshift.sources.codes import are_class_codes, missing_value_codes
 from streetshift.sources.locations import read_locations
-from streetshift.sources.ranges import other_scale, outcome_range
+from streetshift.sources.ranges import other_scale, outcome_range, predicted_range
 from streetshift.sources.tables import read_table
 
 RANDOM = np.random.default_rng(0)
@@ -192,6 +192,14 @@ def test_no_real_measure_is_doubted(shared_data):
 def test_an_outcomes_range(values, expected):
     assert outcome_range(values) == expected
     assert outcome_range(values, (-5, 5e6)) == (-5, 5e6)
+
+
+def test_predictions_have_an_upper_end_only_on_a_sign_of_one():
+    heights = np.linspace(3, 45, 50)
+    assert predicted_range(heights, "building_height") == predicted_range(heights / 5, "width") == (0, np.inf)
+    assert predicted_range(heights / 5, "Safety") == predicted_range([0.5, 3, 10], "v") == (0, 10)
+    assert predicted_range(2 * heights, "tree_pct") == (0, 100) and predicted_range(SHARES, "v") == (0, 1)
+    assert predicted_range(heights, "building_height", (0, 60)) == (0, 60)
 
 
 def test_labels_on_another_scale_are_told_from_a_city_that_is_merely_low():

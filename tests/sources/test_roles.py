@@ -57,9 +57,14 @@ def test_what_describes_the_camera_is_no_feature_and_what_describes_the_street_i
     camera = ["heading", "is_pano", "pitch", "CompassAngle", "GPSAltitude", "img_width", "MAPOrientation"]
     camera += ["camera_type", "computed_rotation", "FocalLength", "panoID", "capture_time", "cam_yaw_deg"]
     camera += ["osmid", "segmentid", "zipcode", "POINT_X", "utm_y", "fold", "safe_std"]
+    camera += ["is_360", "hdg", "capture_month", "utm_e", "northing_m", "local_time", "survey_date"]
     street = [
         *VISTAS_CLASSES,
         "camera_count",
+        "travel_time",
+        "built_year",
+        "date_palm",
+        "load_bearing_wall",
         "key_buildings",
         "humid",
         "street_width",

@@ -101,3 +101,8 @@ def test_a_place_that_cannot_be_written_is_refused_before_the_model_is_opened(ru
     monkeypatch.setattr(tempfile, "TemporaryFile", read_only)
     with pytest.raises(UserError, match=r"cannot be written.*Read-only"):
         run("score photos --model absent --out new/out.csv")
+
+
+def test_rows_without_a_position_are_counted(run, city):
+    city.assign(lat=city["lat"].mask(city.index < 3)).to_csv("city.csv", index=False)
+    assert "3 have no position" in run("predict city.csv --model {} --out out.csv").output

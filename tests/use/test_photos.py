@@ -38,6 +38,8 @@ def test_scores_equal_the_pipelines_on_the_labels_scale_with_the_coverage_in_the
     trust = pd.read_csv(project / "metrics/lifelong/trust.csv").query("dimension == 'safe'")
     covered = rows["safe"].between(found["safe_low"], found["safe_high"]).groupby(rows["city"]).mean()
     assert trust.query("cities == 'seen'")["coverage"].tolist() == pytest.approx(covered.tolist())
+    widths = (found["safe_high"] - found["safe_low"]).groupby(rows["city"]).mean() / 10
+    assert trust.query("cities == 'seen'")["width"].tolist() == pytest.approx(widths.tolist(), abs=1e-5)
     assert trust.query("cities == 'unseen'")["city"].tolist() == ["C"]
     assert "Perceived safety is not crime" in (model / "MODEL_CARD.md").read_text()
 

@@ -13,7 +13,7 @@ from streetshift.income.splits import TEST, TRAIN, VALIDATION, Plan, Split
 from streetshift.runtime.jobs import run_jobs
 from streetshift.settings.compute import Compute
 from streetshift.settings.income import Models
-from streetshift.sources.ranges import outcome_range
+from streetshift.sources.ranges import predicted_range
 
 _TRIAL_COLUMNS = ["outcome", "window", "source", "model", "seed", "parameters", "validation_rmse", "chosen"]
 
@@ -75,7 +75,7 @@ def _within_range(
     """Predictions in the outcome's units and on the scale of the fit. Only the source shows the range."""
     known = split.tracts.loc[split.tracts["area"] == split.plan.source, "observed"]
     low, high = split.plan.declared_range
-    ends = outcome_range(known, (low, high))
+    ends = predicted_range(known, split.plan.outcome, (low, high))
     if split.plan.scale != "log1p":
         return np.clip(fitted, *ends), np.clip(fitted, *ends)
     # log1p is used only for outcomes of zero or more.

@@ -47,6 +47,9 @@ def soft_spearman(scores: Tensor, labels: Tensor, temperature: float) -> Tensor:
 
     Axes between photos and dimensions are kept, so that all cities take one call.
     `temperature` is in standard deviations of the scores. Towards zero the result is exact.
+
+    The gradient is multiplied by that deviation. A correlation's own grows as the scores draw together, until
+    it drowns every other term and the model collapses to a constant.
     """
     present = ~labels.isnan()
     counts = present.sum(dim=0).clamp(min=1)
@@ -55,7 +58,9 @@ def soft_spearman(scores: Tensor, labels: Tensor, temperature: float) -> Tensor:
         return (values - (values * present).sum(dim=0) / counts) * present
 
     spread = (centred(scores).square().sum(dim=0) / counts + _EPSILON).sqrt()
-    above = torch.sigmoid((scores[:, None] - scores[None]) / (temperature * spread))
+    standard = scores / (temperature * spread)
+    standard = standard.detach() + spread.detach() * (standard - standard.detach())
+    above = torch.sigmoid(standard[:, None] - standard[None])
     score_ranks = centred((above * present[None]).sum(dim=1))
     label_ranks = centred((labels[:, None] - labels[None]).nan_to_num().sign().sum(dim=1))
     norms = (score_ranks.square().sum(dim=0) * label_ranks.square().sum(dim=0) + _EPSILON).sqrt()

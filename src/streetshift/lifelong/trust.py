@@ -75,9 +75,9 @@ class Trial:
         for name, radius in zip(self.dataset.dimensions, model.radii, strict=True):
             errors = _errors(rows, name)
             covered = errors <= radius if np.isfinite(radius) else np.nan
-            judged = rows[["city"]].assign(
-                error=errors, covered=covered, width=2 * radius, applicable=applicable
-            )
+            scores = rows[score_column(name)]
+            width = (scores + radius).clip(0, 1) - (scores - radius).clip(0, 1)
+            judged = rows[["city"]].assign(error=errors, covered=covered, width=width, applicable=applicable)
             table = trust_by_city(judged.dropna(subset="error"))
             yield table.assign(dimension=name, cities=kind)[["cities", "dimension", *table.columns]]
 

@@ -1,6 +1,7 @@
 """The range of an outcome, and labels that are on another scale."""
 
 import math
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -8,12 +9,17 @@ from numpy.typing import ArrayLike, NDArray
 
 from streetshift.errors import UserError
 from streetshift.settings.columns import Range
+from streetshift.sources.names import name_words
 
 Floats = NDArray[np.float64]
 Scale = tuple[float, float]
 
 _FEWEST_TO_SHOW_A_SCALE = 10
 _ENOUGH_TO_SHOW_AN_END = 30
+_BOUNDED = re.compile(
+    r"score|rating|likert|stars|share|pct|percent\w*|green(ery|view)?|gvi|view|cover"
+    r"|(safe|livel|beaut|wealth|boring|depressing|walkab|upperclass|unique|perce)\w*"
+)
 
 
 class _Usual(NamedTuple):
@@ -57,6 +63,18 @@ def outcome_range(values: ArrayLike, declared: Range = (None, None)) -> Scale:
         min(low, 0.0) if declared[0] is None else declared[0],
         math.inf if declared[1] is None else declared[1],
     )
+
+
+def predicted_range(labels: ArrayLike, name: str, declared: Range = (None, None)) -> Scale:
+    """Where a model's outputs are cut. Heights of 3 to 45 fit a scale of 50, and another city's will not.
+
+    So an end past 1 needs a sign: a name for a rating or a percentage, or labels that reach it.
+    """
+    low, high = outcome_range(labels, declared)
+    if declared != (None, None) or not 1 < high < math.inf:
+        return low, high
+    is_named = "%" in name or any(_BOUNDED.fullmatch(word) for word in name_words(name))
+    return (low, high) if is_named or _known(labels).max() == high else (0.0, math.inf)
 
 
 def other_scale(labels: ArrayLike, scale: Scale, reference: ArrayLike) -> str | None:

@@ -49,15 +49,16 @@ _PLACE_NAME_WORDS = {*_PLACE_WORDS, *_ID_WORDS, "sample", "sampling", "survey", 
 # A name with one of these anywhere is of the camera, the time or the position.
 _CAPTURE_WORDS = {
     *(_ID_WORDS - {"key"}),
-    *("heading", "compass", "azimuth", "bearing", "yaw", "fov", "focal", "exif", "gps", "altitude"),
-    *("pano", "panoid", "panorama", "panoramic", "sequence", "captured"),
-    *("date", "datetime", "timestamp", "lat", "lon", "lng", "latitude", "longitude"),
+    *("heading", "compass", "azimuth", "hdg", "yaw", "fov", "focal", "exif", "gps"),
+    *("pano", "panoid", "panorama", "panoramic", "sequence", "capture", "captured", "taken", "created"),
+    *("datetime", "timestamp", "lat", "lon", "lng", "latitude", "longitude", "utm", "easting", "northing"),
 }
 # These are so only as a whole name, or after a word for the photo: `street_width` describes the street.
 _CAPTURE_ALONE = {
     *("pitch", "roll", "tilt", "zoom", "iso", "exposure", "aperture", "speed", "orientation", "rotation"),
     *("width", "height", "size", "filesize", "quality", "angle", "direction", "alt"),
-    *("no", "nr", "number", "index", "fold", "split"),
+    *("no", "nr", "number", "index", "fold", "split", "time", "year", "month", "day", "hour", "date", "360"),
+    *("altitude", "bearing"),
 }
 _JOINED_ID = re.compile(
     rf"({'|'.join(sorted({*_PHOTO_WORDS, *_PLACE_WORDS}))}"
@@ -93,8 +94,11 @@ def describes_the_record(name: str) -> bool:
         or (parts[0] in ("camera", "cam") and last not in ("count", "counts", "share", "density"))
         or bool(_JOINED_ID.fullmatch("".join(parts)))
         or bool(_MAPILLARY.match(name))
-        or last in ("time", "year", "key", "x", "y")
-        or (last in _CAPTURE_ALONE and set(before) <= {*_PHOTO_WORDS, "computed"})
+        or last in ("key", "x", "y", "date")
+        or (
+            last in _CAPTURE_ALONE
+            and set(before) <= {*_PHOTO_WORDS, "computed", "is", "local", "utc", "unix", "upload"}
+        )
     )
 
 

@@ -15,7 +15,7 @@ from streetshift.evaluation.applicability import Applicability, BlankRows
 from streetshift.evaluation.intervals import conformal_radius, misses_of, prediction_sets
 from streetshift.runtime.files import atomic
 from streetshift.runtime.store import load_model, save_model
-from streetshift.sources.ranges import Scale, outcome_range
+from streetshift.sources.ranges import Scale, predicted_range
 from streetshift.transfer.card import write_transfer_card
 from streetshift.transfer.dataset import storable
 from streetshift.transfer.model import TransferModel
@@ -48,7 +48,7 @@ class Deployed:
         if self.model.encoding.classes:
             return -math.inf, math.inf
         low, high = self.facts.get("range", (None, None))
-        return outcome_range(self.source[self.task], storable((low, high)))
+        return predicted_range(self.source[self.task], self.task, storable((low, high)))
 
     def outputs(self, rows: pd.DataFrame) -> Floats:
         outputs: Floats = replace(self.model, range=self.range).outputs(rows)

@@ -1,5 +1,6 @@
 """Adapting a transfer model to one city, with a few local labels or with none."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -113,7 +114,8 @@ def _numbers(
     """The labels on the model's scale, and the model with any range that the user gave for them."""
     trained, labels = deployed.source[deployed.task], table.measures(column)
     if scale:
-        return deployed, pd.Series(rescaled(labels, scale, deployed.range), index=labels.index)
+        wanted = deployed.range if math.isfinite(deployed.range[1]) else outcome_range(trained)
+        return deployed, pd.Series(rescaled(labels, scale, wanted), index=labels.index)
     given = outcome_range(trained, table.range_of(column))
     # A declared range corrects the one inferred from the training labels, unless it is another scale's.
     if trained.between(*given).all() and not other_scale(trained, given, labels):

@@ -8,7 +8,7 @@ from streetshift.errors import UserError
 from streetshift.settings.columns import EVERY_COLUMN, Range
 from streetshift.settings.transfer import Composite, Source, Task
 from streetshift.sources.descriptors import Descriptors
-from streetshift.sources.ranges import outcome_range
+from streetshift.sources.ranges import predicted_range
 from streetshift.sources.roles import SPELLINGS
 from streetshift.sources.tables import Table
 from streetshift.transfer.dataset import COMPOSITE, storable
@@ -72,9 +72,9 @@ def read_corpus(
 def task_range(labels: pd.Series, task: Task, settings: Source) -> Range:
     """As declared for the task's column. A range for every column can only narrow what `labels` suggest."""
     declared = Table(settings.path, pd.DataFrame(), reading=settings).range_of(task.column)
-    low, high = outcome_range(labels, declared)
+    low, high = predicted_range(labels, task.column, declared)
     if declared == settings.ranges.get(EVERY_COLUMN):
-        least, most = outcome_range(labels)
+        least, most = predicted_range(labels, task.column)
         low, high = max(low, least), min(high, most)
     return storable((low, high))
 
