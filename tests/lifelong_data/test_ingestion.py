@@ -105,6 +105,59 @@ def test_a_new_manifest_may_have_its_own_names_and_scale(originals):
     np.testing.assert_allclose(added["safe_sd"], 1)
 
 
+def test_only_the_labels_on_the_given_scale_are_converted(originals):
+    start_project(write_manifest(originals / "old", street("Lund", 12)))
+    graz = street("Graz", 15, lat=30).assign(safe=[1, 2, 3, 4, 5] * 3, lively=[2, 3, 4, 4.5, 9] * 3)
+    add(write_manifest(originals / "new", graz), scale=(1, 5))
+    added = read(RAW).images.query("city == 'Graz'")
+    assert added["safe"].tolist() == [0, 2.5, 5, 7.5, 10] * 3
+    assert added["lively"].tolist() == graz["lively"].tolist()
+
+
+@pytest.mark.parametrize("first", [1, 3])
+def test_a_further_rater_never_replaces_the_earlier_ones(originals, first):
+    ratings = np.random.default_rng(0).integers(1, 6, (first + 1, 12))
+    photos = street("Lund", 12).drop(columns="lively")
+    each = [photos.assign(rater=f"rater-{n}", safe=given) for n, given in enumerate(ratings)]
+    start_project(write_manifest(originals, *each[:first]))
+    with pytest.raises(UserError, match=r"lacks earlier ratings.*in one table.*--replace"):
+        add(write_manifest(originals, each[-1]))
+    for _ in range(2):
+        add(write_manifest(originals, *each[::-1]))
+        np.testing.assert_allclose(read(RAW).images["safe"], ratings.mean(axis=0))
+    assert len(read(RAW).ratings) == ratings.size
+    with pytest.raises(UserError, match="lacks earlier ratings"):
+        add(write_manifest(originals, each[-1].drop(columns="rater")))
+    add(originals, replace=True)
+    assert read(RAW).images["safe"].tolist() == ratings[-1].tolist() and read(RAW).ratings.empty
+
+
+@pytest.mark.parametrize("other_round", [0, 200])
+@pytest.mark.parametrize(
+    ("correct", "usable"),
+    [
+        (lambda votes: votes.assign(valid=np.arange(100) % 20 > 0), 95),
+        (lambda votes: votes.assign(valid=np.arange(100) < 40), 40),
+        (lambda votes: votes.assign(winner=votes["winner"].map({"left": "right", "right": "left"})), 100),
+        (lambda votes: votes.assign(left=votes["right"], right=votes["left"]), 100),
+    ],
+)
+def test_withdrawn_or_corrected_votes_need_replace(originals, correct, usable, other_round):
+    photos, rng = street("Lund", 40).drop(columns=["safe", "lively"]), np.random.default_rng(0)
+    write_manifest(originals, photos)
+    pairs = [rng.choice(photos["image_id"], 2, replace=False) for _ in range(100 + other_round)]
+    votes = pd.DataFrame(pairs, columns=["left", "right"])
+    votes["winner"] = rng.choice(["left", "right"], len(votes))
+    votes.to_csv(originals / "votes.csv", index=False)
+    start_project(originals)
+    correct(votes[:100]).to_csv(originals / "votes.csv", index=False)
+    with pytest.raises(UserError, match=r"another winner or are marked invalid.*--replace"):
+        add(originals)
+    add(originals, replace=True)
+    assert add(originals)["Votes"] == Tally(added=0, updated=usable, kept=0)
+    assert read(RAW).votes["left"].count() == usable
+
+
 def test_another_round_of_votes_counts_whole_and_an_overlapping_export_once(originals):
     ids = street("Lund", 8)["image_id"].to_numpy()
     write_manifest(originals, street("Lund", 8).drop(columns=["safe", "lively"]))

@@ -75,6 +75,55 @@ def test_ratings_on_two_questions_stay_apart():
         read(both.replace({"safety": "sicher", "lively": "belebt"}))
 
 
+def test_one_dimension_under_two_questions_is_not_pooled():
+    day = by_rater(rater=["a", "b", "c"]).assign(question="by day")
+    both = pd.concat([day, day.assign(question="at night", safe=6 - day["safe"])])
+    assert read(day).dimensions == ["safe"]
+    with pytest.raises(UserError, match=r"'at night' may put another question on 'safe'.*dimension=question"):
+        read(both)
+    found = read(both, {"dimension": "question"})
+    assert_means(found, "by_day")
+    assert_means(found, "at_night", 6 - RATINGS)
+    assert read(both, {"dimension": "none"}).images["safe"].tolist() == [3] * 12
+
+
+@pytest.mark.parametrize(("column", "given"), [("valid", None), ("ok", {"valid": "ok"})])
+def test_ratings_marked_invalid_are_left_out(column, given):
+    found = read(by_rater(rater=["a", "b", "c"], **{column: [1, 1, 0]}), given)
+    assert found.dimensions == ["safe"]
+    assert_means(found, ratings=RATINGS[:, :2])
+
+
+def test_ratings_in_words_are_refused_as_such():
+    with pytest.raises(UserError, match=r"'safe', data row 1.*'Very safe' is not a number"):
+        read(by_rater(rater=["a", "b", "c"]).assign(safe=["Very safe", "Unsafe", "Safe"] * 12))
+
+
+def test_the_count_and_error_of_a_score_are_no_dimensions():
+    extra = dict.fromkeys(("n_ratings", "safe_n", "safe_se", "safe_count", "tree_count"), (3, 4) * 6)
+    assert read(street("Lund", 12).assign(**extra)).dimensions == ["safe", "lively", "tree_count"]
+
+
+def test_scores_beside_a_manifest_are_read_whatever_else_is_there(originals):
+    photos = street("Lund", 6)
+    write_manifest(originals, photos.drop(columns="safe").rename(columns={"lively": "distance_m"}))
+    photos.to_csv(originals / "scores.csv", columns=["image_id", "safe", "lively"], index=False)
+    assert read(originals).dimensions == ["safe", "lively"]
+    assert read(originals, dimensions=("safe", "distance_m")).dimensions == ["distance_m", "safe"]
+
+    write(originals / "votes.csv", "left,right,winner,question", "Lund-00,Lund-01,left,lively")
+    start_project(originals)
+    found = read(RAW)
+    assert (found.scored, found.only_voted) == (["safe"], ["lively"])
+    assert found.images["safe"].tolist() == photos["safe"].tolist()
+
+
+def test_an_unrelated_table_beside_a_scored_manifest_is_only_mentioned(originals):
+    write(write_manifest(originals, street("Lund", 6)).with_name("labels.csv"), "id,name", "7,tree")
+    found = read(originals)
+    assert found.dimensions == ["safe", "lively"] and "labels.csv is not used" in found.notes[-1]
+
+
 def test_questions_are_not_taken_for_raters_or_lost_among_other_numbers():
     table = by_rater(question=[1, 2, 3]).rename(columns={"safe": "rating"})
     np.testing.assert_array_equal(read(table).images[["1", "2", "3"]], RATINGS)

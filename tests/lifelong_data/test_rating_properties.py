@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from properties import seeded
 
@@ -53,6 +53,7 @@ def test_one_more_win_raises_the_winner_and_lowers_the_loser(votes, method):
 def test_row_order_changes_no_bit_unless_trueskill_has_no_times_to_go_by(
     votes, seed, method, tmp_path_factory
 ):
+    assume((votes["outcome"] != "equal").any())
     if method == "trueskill":
         # Few distinct times, so that many votes share one.
         votes = votes.assign(timestamp=np.random.default_rng(seed).integers(3, size=len(votes)))

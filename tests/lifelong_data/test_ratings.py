@@ -139,7 +139,7 @@ def test_the_command_rates_each_question_and_lists_junk():
         ("left", ["--out", "votes.csv"], "is an input of this command"),
         ("left", ["--out", "scores.txt"], "must end in .csv or .parquet"),
         ("left", ["--out", "s.csv", "--dimension", "green"], "no votes on 'green', only on safe"),
-        ("1", ["--out", "s.csv"], "'1' is not left, right.*--outcomes equal=1"),
+        ("1", ["--out", "s.csv"], "'1' is not left, right.*--outcomes left=WORD --outcomes right=WORD"),
     ],
 )
 def test_the_command_refuses(outcome, arguments, message):

@@ -73,6 +73,10 @@ def test_the_users_codes_come_before_ids_and_keep_their_sign():
         ["voter1,p,q,left,", "voter2,q,r,right,late"],
         ["p,q,voter1,left", "q,r,voter1,right"],
         ["p,q,p", "q,r,r"],
+        ["image_a,image_b,choice", "p,q,Image A", "q,r,Image B"],
+        ["image_1,image_2,choice", "p,q,image_1", "q,r,image_2"],
+        ["left,right,winner,draw", "p,q,left,1", "q,r,right,7"],
+        ["left,right,handedness,response", "p,q,right,left", "q,r,left,right"],
         ["p,q,?", "p,q,left", "q,r,right"],
         ["left,right,winner", "p,q,left", "left,right,winner", "q,r,right", "left,right,winner"],
     ],
@@ -132,7 +136,8 @@ def test_times_as_forms_write_them(times):
         ("criterion", ("Q1", "Q2"), ["q1", "q2"]),
         ("question", ("सुरक्षित", "น่าเบื่อ"), ["सुरक्षित", "น่าเบื่อ"]),
         ("attribute", ("safe", "safe"), ["safe", "safe"]),
-        ("x7", ("beauty", "noise"), ["beauty", "noise"]),
+        ("user_question", ("clean", "noisy"), ["clean", "noisy"]),
+        ("place_attribute", ("clean", "noisy"), ["clean", "noisy"]),
         ("felt", ("safe", "unsafe"), ["score", "score"]),
         ("colour", ("green", "grey"), ["score", "score"]),
     ],
@@ -176,6 +181,53 @@ def test_groups_that_rank_the_photos_otherwise_are_never_pooled_unasked(correlat
         dimensions_of(votes)
     assert dimensions_of(votes, dimension="Merkmal") == {"x", "y"}
     assert dimensions_of(votes, dimension="none") == {"score"}
+
+
+@pytest.mark.parametrize("column", ["subject", "trial_type", "survey_round", "place_rating", "user_task"])
+def test_a_name_that_could_be_the_questions_does_not_excuse_disagreement(column):
+    with pytest.raises(UserError, match=f"rank the photos otherwise.*dimension={column}"):
+        dimensions_of(two_groups(0).rename(columns={"Merkmal": column}))
+    assert dimensions_of(two_groups(1).rename(columns={"Merkmal": column})) == {"score"}
+
+
+@pytest.mark.parametrize("blank", ["x", "y"])
+def test_rows_without_a_question_may_be_on_another(blank):
+    with pytest.raises(UserError, match="an empty cell has answers that rank"):
+        dimensions_of(two_groups(0).replace({blank: None}))
+    assert dimensions_of(two_groups(1).replace({blank: None})) == {"score"}
+
+
+@pytest.mark.parametrize(
+    "values",
+    [("wealthy", "middle", "poor"), ("very safe", "fairly safe", "dangerous"), ("looks safe", "dark", None)],
+)
+def test_words_about_the_voter_make_no_dimensions(values):
+    assert dimensions_of(two_groups(1).assign(Merkmal=[*values] * 400)) == {"score"}
+
+
+def test_one_quality_among_other_words_is_asked_about():
+    with pytest.raises(UserError, match="'noise' may be another question than 'beauty'"):
+        votes_of("left,right,winner,x7", "a,b,left,beauty", "a,b,left,noise")
+
+
+def test_two_columns_of_sides_are_two_questions_only_if_worded_so():
+    with pytest.raises(UserError, match=r"'Wahl', 'Hand' could each hold the winner.*winner=COLUMN"):
+        votes_of("left,right,Wahl,Hand", "a,b,left,right")
+    assert votes_of("left,right,Laut?,Hell?", "a,b,left,right")["dimension"].tolist() == ["laut", "hell"]
+
+
+def test_an_id_saved_as_a_decimal_is_the_same_photo():
+    votes = votes_of("left,right,winner", "1,2.0,2", "2,10.0,2.0")
+    assert rows(votes, *CAST) == [["1", "2", "right"], ["2", "10", "left"]]
+    assert rows(votes_of("left,right,winner", "1.0,1.1,left", "1,1.0,left"), "left") == [["1.0"], ["1"]]
+
+
+def test_the_example_for_unknown_words_makes_no_ties_of_wins():
+    lines = "left,right,winner", *["a,b,ArrowLeft", "b,c,ArrowRight"] * 2
+    with pytest.raises(UserError, match="--outcomes left=ArrowLeft --outcomes right=ArrowRight"):
+        votes_of(*lines)
+    with pytest.raises(UserError, match="counts as a tie, as every vote does"):
+        votes_of(*lines, outcomes={"ArrowLeft": "equal", "ArrowRight": "equal"})
 
 
 def test_people_who_judge_each_pair_twice_were_asked_two_things():

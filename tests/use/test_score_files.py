@@ -47,6 +47,14 @@ def test_a_manifests_columns_can_be_mapped():
     assert found.scores[["image_id", "lat", "lon"]].to_numpy().tolist() == manifest.to_numpy().tolist()
 
 
+@pytest.mark.parametrize("dropped", [[], ["image_id"]])
+def test_a_row_for_each_rater_gives_each_photo_once(dropped):
+    paths = [str(PHOTO), str(PHOTO.with_name("photo-01.png"))]
+    manifest = pd.DataFrame({"image_id": list("abab"), "path": paths * 2, "rater": list("xxyy")})
+    found = score(manifest.drop(columns=dropped), MODEL, ONE_WORKER).scores
+    assert found["safe"].tolist() == score(manifest[:2], MODEL, ONE_WORKER).scores["safe"].tolist()
+
+
 def test_finished_work_is_kept_until_the_result_is_saved(tmp_path, monkeypatch):
     def fail(_):
         raise OSError("No space left on device")

@@ -21,6 +21,8 @@ from streetshift.sources.roles import refuse_unknown_roles
 from streetshift.sources.tables import TABLE_SUFFIXES, TableFile
 
 _MOST_JSON_TABLES = 10
+# Labels of which so many lie within --scale are on it, and the rest are slips.
+_MOSTLY = 0.9
 # Every column, no column, and a column of a vote file that has no header.
 _NOT_IN_A_HEADER = re.compile(r"\*|none|column \d+", re.IGNORECASE)
 
@@ -58,11 +60,12 @@ class Intake:
             return []
         if not labels:
             raise UserError(f"--scale is for labels that are numbers, and {origin} has none.")
-        # Ratings come on one scale, but a share beside them is not one of them.
-        odd = {scales[name] for name in labels if other_scale(new[name], scales[name], held[name])}
         low, high = self.scale
-        fitting = [name for name in labels if new[name].dropna().between(low, high).mean() > 0.5] or labels
-        chosen = [name for name in labels if scales[name] in odd] or fitting
+        fitting = [name for name in labels if new[name].dropna().between(low, high).mean() > _MOSTLY]
+        odd = [name for name in labels if other_scale(new[name], scales[name], held[name])]
+        # A few ratings cannot show that they are on a narrower scale, but those beside them can.
+        peers = [n for n in fitting if scales[n] in map(scales.get, odd) and high <= scales[n][1]]
+        chosen = [name for name in labels if name in (*odd, *peers)] or fitting or labels
         for name in chosen:
             if len(outside := new[name][(new[name] < low) | (new[name] > high)]):
                 raise UserError(

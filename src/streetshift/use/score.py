@@ -4,7 +4,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import geopandas as gpd
@@ -17,6 +17,7 @@ from streetshift.runtime.hashing import PACKAGE, digest, package_digest
 from streetshift.runtime.jobs import run_jobs
 from streetshift.settings.columns import Reading
 from streetshift.settings.compute import Compute
+from streetshift.sources.perception.survey import one_row_a_photo
 from streetshift.sources.photos import photo_suffixes, stored_photo
 from streetshift.sources.polygons import POLYGON_SUFFIXES
 from streetshift.sources.roles import PATH, ROLES, SPELLINGS, refuse_unknown_roles
@@ -108,16 +109,18 @@ def _list_photos(photos: Rows, reading: Reading) -> pd.DataFrame:
     refuse_unknown_roles(reading, ROLES)
     table = open_table(photos, reading=reading)
     column = table.require(*PATH)
-    paths = table.text(column).str.replace("\\", "/")
-    table.refuse(column, paths.isna(), "names no photo.")
+    table = replace(table, cells=table.cells.assign(**{column: table.text(column).str.replace("\\", "/")}))
+    table.refuse(column, table.cells[column].isna(), "names no photo.")
     # Paths stand in for ids, but need not be unique.
-    has_ids = bool(table.find(*SPELLINGS["image_id"]))
-    rows = locations(table, keyed=has_ids)
+    if key := table.find(*SPELLINGS["image_id"]):
+        city, *position = (table.find(*SPELLINGS[name]) for name in ("city", "lat", "lon"))
+        table = one_row_a_photo(table, key, filter(None, (column, city, *position)), position)
+    rows, paths = locations(table, keyed=bool(key)), table.text(column)
     rows = rows[["image_id", *(["city"] if table.find(*SPELLINGS["city"]) else []), "lat", "lon"]]
-    if not has_ids:
+    if not key:
         rows["image_id"] = paths
     folder = (photos.parent if isinstance(photos, Path) else Path()).absolute()
-    return rows.assign(path=[str(folder / path) for path in paths], reason=None)
+    return rows.assign(path=[str(folder / path) for path in paths], reason=None).drop_duplicates()
 
 
 def _is_photo(path: Path) -> bool:

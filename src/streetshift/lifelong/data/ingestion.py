@@ -12,7 +12,12 @@ import pandas as pd
 from streetshift.errors import UserError
 from streetshift.lifelong.data.inspection import for_each_file
 from streetshift.lifelong.data.labels import check_within_bounds
-from streetshift.lifelong.data.layout import VOTE_FIELDS
+from streetshift.lifelong.data.reexports import (
+    as_stored,
+    held_already,
+    merged_ratings,
+    refuse_corrected_votes,
+)
 from streetshift.runtime.files import write_parquet
 from streetshift.runtime.hashing import file_sha256, files_under
 from streetshift.runtime.progress import track
@@ -30,11 +35,6 @@ from streetshift.sources.perception import snapshot
 from streetshift.sources.perception.collection import Collection, Wanted
 from streetshift.sources.perception.dimensions import sd_column
 from streetshift.sources.ranges import Scale, rescaled
-
-# A file that shares this much of its votes with another is a version of it.
-_SHARED_BY_VERSIONS = 0.9
-# And so many votes in a row are not alike by chance.
-_RUN = 4
 
 
 def wanted_of(source: Path, settings: PhotoSettings, intake: Intake, roles: Names[str]) -> Wanted:
@@ -61,7 +61,12 @@ def add_to_snapshot(
     fresh = new.images.assign(path=names)
     ids = stored_ids(_signs(old.images, new.scored), _signs(fresh, new.scored), origin)
     notes += describe_renamed(fresh["image_id"], ids)
-    votes = _with_ids(new.votes, ids.set_axis(fresh["image_id"]))
+    renaming = ids.set_axis(fresh["image_id"])
+    votes = _with_ids(new.votes, renaming)
+    refuse_corrected_votes(old.votes, votes, origin)
+    votes = as_stored(votes)
+    given = new.ratings.assign(image_id=new.ratings["image_id"].map(renaming).astype("str"))
+    ratings = merged_ratings(old, replace(new, images=fresh.assign(image_id=ids), ratings=given), origin)
     before = ids.map(old.images.set_index("image_id")["path"])
     if len(retaken := ids[before.notna() & names.notna() & (before != names)]):
         notes.append(f"{len(retaken):,} photos replace others with the same id, such as {retaken.iloc[0]}.")
@@ -72,12 +77,15 @@ def add_to_snapshot(
     # A refreshed row keeps its place, so that cities stream in the order in which they were added.
     images = both.drop_duplicates("image_id", keep="last").set_index("image_id")
     images = images.loc[both["image_id"].unique()].reset_index()
-    repeated = _held_already(old.votes, votes)
+    repeated = held_already(old.votes, votes)
     _copy_photos(originals[names.notna()].set_axis(names.dropna()), folder)
     write_parquet(folder / snapshot.IMAGES, images)
     write_parquet(
         folder / snapshot.VOTES, pd.concat([old.votes, votes[~repeated]]) if len(old.votes) else votes
     )
+    (folder / snapshot.RATINGS).unlink(missing_ok=True)
+    if len(ratings):
+        write_parquet(folder / snapshot.RATINGS, ratings)
     in_use = {folder / path for path in images["path"].dropna()}
     for photo in set(files_under([folder / snapshot.PHOTOS])) - in_use:
         photo.unlink()
@@ -89,7 +97,7 @@ def add_to_snapshot(
         tallies["Votes"] = Tally.of(
             held=int(held.votes["reason"].isna().sum()),
             new=int(usable.sum()),
-            shared=int((_held_already(held.votes, votes) if intake.replace else repeated)[usable].sum()),
+            shared=int((held_already(held.votes, votes) if intake.replace else repeated)[usable].sum()),
             replace=intake.replace,
         )
     return Receipt(tallies, notes)
@@ -98,16 +106,18 @@ def add_to_snapshot(
 def _on_the_projects_scale(
     new: Collection, held: Collection, origin: Path, bounds: Mapping[str, Scale], intake: Intake
 ) -> tuple[Collection, list[str]]:
-    images, notes = new.images.copy(), []
+    images, ratings, notes = new.images.copy(), new.ratings.copy(), []
     for name in intake.to_rescale(images, held.images, bounds, origin) if len(held.images) else ():
         given, wanted = intake.scale or bounds[name], bounds[name]
         images[name] = rescaled(images[name], given, wanted)
+        own = ratings["dimension"] == name
+        ratings.loc[own, "rating"] = rescaled(ratings["rating"][own], given, wanted)
         if sd_column(name) in images:
             images[sd_column(name)] *= np.ptp(wanted) / np.ptp(given)
         notes.append(describe_rescaled(name, wanted))
     for name in bounds.keys() & set(new.scored):
         check_within_bounds(images, name, bounds[name])
-    return replace(new, images=images), notes
+    return replace(new, images=images, ratings=ratings), notes
 
 
 def _check_same_form(old: Collection, new: Collection) -> None:
@@ -170,29 +180,3 @@ def _describe_absent(new: Collection, absent: pd.Series) -> list[str]:
     return [
         f"{absent.sum():,} of {len(absent):,} photos were not found, such as {example}. Their rows are kept."
     ]
-
-
-def _held_already(old: pd.DataFrame, new: pd.DataFrame) -> pd.Series:
-    """Which new votes are old ones, exported again. In another round, other people may well vote alike."""
-    if old.empty or new.empty:
-        return pd.Series(False, index=new.index)
-    before, after = (
-        pd.util.hash_pandas_object(votes[[*VOTE_FIELDS, "reason"]], index=False) for votes in (old, new)
-    )
-    alike = after.groupby(after).cumcount() < after.map(before.value_counts()).fillna(0)
-    images = pd.concat([new["left"], new["right"]]).dropna().unique()
-    comparable = old["left"].isin(images) & old["right"].isin(images)
-    found_again = before.groupby(before).cumcount() < before.map(after.value_counts()).fillna(0)
-    shares = [alike.mean(), *found_again[comparable].groupby(old["file"][comparable]).mean()]
-    if max(shares) >= _SHARED_BY_VERSIONS:
-        return alike
-    ends_a_run = _runs(after).isin(_runs(before))
-    return alike & pd.concat([ends_a_run.shift(-n, fill_value=False) for n in range(_RUN)], axis=1).any(
-        axis=1
-    )
-
-
-def _runs(votes: pd.Series) -> pd.Series:
-    """A hash of each vote with those just before it."""
-    recent = pd.concat([votes.shift(n, fill_value=0) for n in range(_RUN)], axis=1, ignore_index=True)
-    return pd.util.hash_pandas_object(recent, index=False)

@@ -1,6 +1,5 @@
 """Pairwise votes to scores with uncertainty."""
 
-import shlex
 from functools import partial
 
 import numpy as np
@@ -12,6 +11,7 @@ from streetshift.runtime.jobs import run_jobs
 from streetshift.settings.photos import Ratings
 from streetshift.sources.perception.collection import UNKNOWN_WORD
 from streetshift.sources.perception.dimensions import sd_column
+from streetshift.sources.perception.votes import example_outcomes
 
 # Three prior standard deviations either side of the prior mean.
 RATING_BOUNDS = (0.0, 2 * PRIOR_MEAN)
@@ -77,5 +77,5 @@ def _describe_unknown_words(votes: pd.DataFrame) -> str:
         return ""
     shown = [f"{str(word)[:40]!r} ({count:,})" for word, count in counts.head(_MOST_WORDS_SHOWN).items()]
     more = f" and {len(counts) - len(shown):,} more" if len(counts) > len(shown) else ""
-    example = shlex.quote(f"equal={str(counts.index[0])[:40]}")
-    return f". Not understood: {', '.join(shown)}{more}. Say what a word means, as in --outcomes {example}"
+    example = example_outcomes(counts)
+    return f". Not understood: {', '.join(shown)}{more}. Say what a word means, as in {example}"

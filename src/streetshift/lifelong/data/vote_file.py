@@ -39,7 +39,7 @@ def rate_file(
     wanted = Wanted(Reading.of(columns, None), (chosen,) if chosen else (), outcomes=outcomes or {})
     refuse_unknown_roles(wanted.reading, VOTE_ROLES)
     votes = read_vote_file(path, wanted, by_time=by_time)
-    asked = sorted(votes["dimension"].dropna().unique())
+    asked = sorted(votes["dimension"][votes["reason"].isna()].unique())
     if not asked:
         raise UserError(f"{path} has {describe_votes(votes)}. An outcome is left, right or equal.")
     if chosen and chosen not in asked:

@@ -5,8 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from streetshift.errors import UserError
 from streetshift.lifelong.data.bounds import declared_range, suggest_bounds
 from streetshift.lifelong.data.ingestion import add_to_snapshot, wanted_of
@@ -82,7 +80,9 @@ def _bounds(data: Path, collection: Collection, dimension: str, reading: Reading
         return RATING_BOUNDS
     if collection.images[dimension].nunique() < 2:
         raise UserError(f"{data}: every image has the same {dimension!r}. Leave it out with --exclude.")
-    scores = pd.Series(collection.extremes.get(dimension, collection.images[dimension]))
+    # Ratings show their scale better than their means do.
+    ratings = collection.ratings["rating"][collection.ratings["dimension"] == dimension]
+    scores = ratings if len(ratings) else collection.images[dimension]
     return suggest_bounds(scores, declared_range(reading, dimension))
 
 

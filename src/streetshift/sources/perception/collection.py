@@ -38,8 +38,16 @@ VOTE_COLUMNS = {
     "outcome": "str",
     "reason": "str",
 }
+# Such a vote keeps its images and dimension until it is stored, since it may withdraw an earlier one.
+MARKED_INVALID = "marked_invalid"
 # Beside those, the outcome that was not understood. It is for messages, and is never stored.
 UNKNOWN_WORD = "unknown_word"
+# Who gave a rating is never kept.
+RATING_COLUMNS = {"image_id": "str", "dimension": "str", "rating": "float"}
+
+
+def no_ratings() -> pd.DataFrame:
+    return pd.DataFrame(columns=list(RATING_COLUMNS)).astype(RATING_COLUMNS)
 
 
 def no_votes() -> pd.DataFrame:
@@ -103,8 +111,8 @@ class Collection:
     votes: pd.DataFrame = field(default_factory=no_votes)
     # A manifest's own columns, read or not.
     columns: tuple[str, ...] = ()
-    # For a score that is the mean of ratings, the lowest and highest of them, which show the scale.
-    extremes: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    # RATING_COLUMNS, for the scores that are means of people's ratings.
+    ratings: pd.DataFrame = field(default_factory=no_ratings)
     # What the reader decided, in sentences for the user.
     notes: tuple[str, ...] = ()
 
@@ -121,7 +129,7 @@ class Collection:
     @property
     def only_voted(self) -> list[str]:
         """The dimensions whose scores must come from rating the votes."""
-        return sorted(set(self.votes["dimension"].dropna().unique()) - set(self.scored))
+        return sorted(set(self.votes["dimension"][self.votes["reason"].isna()].unique()) - set(self.scored))
 
     @property
     def dimensions(self) -> list[str]:
@@ -156,4 +164,7 @@ class Collection:
         notes = (
             [f"{unused.sum():,} votes are on other dimensions, and are not used: {asked}."] if asked else []
         )
-        return replace(self, images=images, votes=self.votes[~unused], notes=(*self.notes, *notes))
+        ratings = self.ratings[self.ratings["dimension"].isin(scored)]
+        return replace(
+            self, images=images, votes=self.votes[~unused], ratings=ratings, notes=(*self.notes, *notes)
+        )

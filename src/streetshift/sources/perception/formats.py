@@ -1,5 +1,6 @@
 """Telling the formats of rated photos apart."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from streetshift.errors import UserError
@@ -48,8 +49,7 @@ def _read_folder(folder: Path, wanted: Wanted) -> Collection:
     records = [path for path in entries if path.suffix.lower() == ".json" and only_labels]
     if manifest := _named(tables, "manifest") or _named(records, "manifest", *_DESCRIPTIONS):
         photos = read_manifest(read_table(manifest), wanted)
-        votes = _named(tables, "votes")
-        return add_votes(photos, votes, wanted) if votes else _with_labels(photos, manifest, wanted)
+        return _with_labels(photos, manifest, wanted, any_votes=True)
     if located_votes := _named(tables, "votes_clean", "final_data", "votes"):
         return _read_file(located_votes, wanted)
     if len(tables) == 1:
@@ -65,15 +65,31 @@ def _entries(folder: Path) -> list[Path]:
     return [path for path in sorted(folder.iterdir()) if not path.name.startswith((".", "__MACOSX"))]
 
 
-def _with_labels(photos: Collection, manifest: Path, wanted: Wanted) -> Collection:
-    """A manifest without scores of its own takes the votes or scores beside it."""
-    if photos.scored:
-        return photos
+def _with_labels(
+    photos: Collection, manifest: Path, wanted: Wanted, *, any_votes: bool = False
+) -> Collection:
+    """With the votes and scores beside a manifest, whose own numbers may be no scores at all."""
     tables = [p for p in _entries(manifest.parent) if p.suffix.lower() in TABLE_SUFFIXES and p != manifest]
-    if votes := _named(tables, "votes"):
-        return add_votes(photos, votes, wanted)
-    scores = _named(tables, *_SCORES)
-    return add_scores(photos, scores, wanted) if scores else photos
+    own = photos.scored
+    is_scored = bool(set(own) & set(wanted.dimensions or USUAL_DIMENSIONS))
+    lacks_some = not is_scored or bool(set(wanted.dimensions) - set(own))
+    if (any_votes or lacks_some) and (votes := _named(tables, "votes")):
+        photos = add_votes(photos, votes, wanted)
+    if not (scores := _named(tables, *_SCORES)):
+        return photos
+    try:
+        both = add_scores(photos, scores, wanted)
+    except UserError as error:
+        if not is_scored and photos.votes.empty:
+            raise
+        # With labels from elsewhere, the table may be about something else.
+        return replace(photos, notes=(*photos.notes, f"{scores} is not used. {error}"))
+    confirmed = {*both.columns[len(photos.columns) :], *both.votes["dimension"].unique()}
+    strays = tuple(name for name in own if name not in confirmed)
+    if is_scored or wanted.dimensions or not strays or both.scored == own:
+        return both
+    note = f"The scores are those of {scores}. To use the manifest's {', '.join(strays)} too, give --target."
+    return replace(both, notes=(*both.notes, note)).narrowed(replace(wanted, exclude=strays))
 
 
 def _named(tables: list[Path], *stems: str) -> Path | None:

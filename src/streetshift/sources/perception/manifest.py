@@ -11,10 +11,10 @@ from streetshift.settings.columns import Reading
 from streetshift.sources.locations import find_columns, read_found
 from streetshift.sources.names import normal_name
 from streetshift.sources.perception.collection import Collection, Wanted
-from streetshift.sources.perception.dimensions import dimension_name
+from streetshift.sources.perception.dimensions import dimension_name, sd_column
 from streetshift.sources.perception.raters import Scores, read_scores
 from streetshift.sources.perception.settlements import name_settlements
-from streetshift.sources.perception.survey import NO_COLUMN, as_far_as_it_fits, is_ruled_out
+from streetshift.sources.perception.survey import NO_COLUMN, as_far_as_it_fits, is_ruled_out, one_row_a_photo
 from streetshift.sources.perception.votes import read_vote_file
 from streetshift.sources.roles import PATH, SPELLINGS, describes_the_record, find_key
 from streetshift.sources.tables import Table, read_table
@@ -33,7 +33,7 @@ def read_manifest(table: Table, wanted: Wanted) -> Collection:
     table = replace(table, cells=table.cells.assign(**{path: _from_own_folder(table, path)}))
     found = find_columns(table, ("image_id", "city"))
     ids = table.ids(found["image_id"])
-    images = _read_photos(table, found, path, ids)
+    images = _read_photos(table, found, path)
     if lacks_city:
         if not is_ruled_out(own, "city"):
             _refuse_several_cities(own, images, {path, *found.values()})
@@ -45,7 +45,8 @@ def read_manifest(table: Table, wanted: Wanted) -> Collection:
         taken.add(table.require(wanted.indicator))
     scores = read_scores(table, ids, found["image_id"], taken, wanted)
     if scores.table.columns.empty and not wanted.dimensions:
-        table.refuse(found["image_id"], ids.duplicated(), "is the id of an earlier row too.")
+        cause = "is the id of an earlier row too, and no column holds ratings as numbers."
+        table.refuse(found["image_id"], ids.duplicated(), cause)
     return _with_scores(Collection("an image manifest", images, columns=names, notes=tuple(notes)), scores)
 
 
@@ -53,7 +54,8 @@ def _with_scores(photos: Collection, scores: Scores) -> Collection:
     images = photos.images.drop(columns=scores.table.columns, errors="ignore").join(
         scores.table, on="image_id"
     )
-    return replace(photos, images=images, extremes=scores.extremes, notes=(*photos.notes, *scores.notes))
+    ratings = pd.concat([photos.ratings, scores.ratings], ignore_index=True)
+    return replace(photos, images=images, ratings=ratings, notes=(*photos.notes, *scores.notes))
 
 
 def _from_own_folder(table: Table, column: str) -> pd.Series:
@@ -62,20 +64,9 @@ def _from_own_folder(table: Table, column: str) -> pd.Series:
     return table.text(column).str.replace("\\", "/").str.removeprefix(f"{folder}/")
 
 
-def _read_photos(table: Table, found: dict[str, str], path: str, ids: pd.Series) -> pd.DataFrame:
-    """One row a photo. The rows of one id are ratings of it, and must agree on everything else."""
-    later = ids.duplicated() & ids.notna()
-    for column in (path, *found.values()) if later.any() else ():
-        values = (
-            table.numbers(column) if column in (found.get("lat"), found.get("lon")) else table.text(column)
-        )
-        differs = values.notna() & (values != values.groupby(ids).transform("first"))
-        table.refuse(found["image_id"], differs, f"is the id of an earlier row too, with another {column!r}.")
-    if later.any():
-        described = {
-            name: table.cells[name].groupby(ids).transform("first") for name in (path, *found.values())
-        }
-        table = replace(table, cells=table.cells.assign(**described)[~later])
+def _read_photos(table: Table, found: dict[str, str], path: str) -> pd.DataFrame:
+    position = found.get("lat"), found.get("lon")
+    table = one_row_a_photo(table, found["image_id"], (path, *found.values()), position)
     images = read_found(table, found)
     images["path"] = table.text(path).map(
         lambda name: (table.path.parent / name).as_posix(), na_action="ignore"
@@ -120,7 +111,7 @@ def add_votes(photos: Collection, path: Path, wanted: Wanted) -> Collection:
 
 
 def add_scores(photos: Collection, path: Path, wanted: Wanted) -> Collection:
-    """From a table that names each photo by its id or its file."""
+    """From a table that names each photo by its id or its file. A dimension that `photos` has stays."""
     table = as_far_as_it_fits(read_table(path, reading=wanted.reading))
     key = table.find(*SPELLINGS["image_id"], *PATH, "image", "photo") or find_key(table)
     names = table.ids(key := key or table.require(*SPELLINGS["image_id"])).str.replace("\\", "/")
@@ -140,7 +131,14 @@ def add_scores(photos: Collection, path: Path, wanted: Wanted) -> Collection:
     photos = replace(
         photos, columns=(*photos.columns, *map(dimension_name, table.columns)), notes=(*photos.notes, *notes)
     )
-    return _with_scores(photos, read_scores(table, ids.dropna(), key, taken, wanted))
+    scores = read_scores(table, ids.dropna(), key, taken, wanted)
+    if held := [name for name in photos.dimensions if name in scores.table]:
+        scores = Scores(
+            scores.table.drop(columns=[*held, *map(sd_column, held)], errors="ignore"),
+            scores.ratings[~scores.ratings["dimension"].isin(held)],
+            [f"{path} is not used for {', '.join(held)}: the manifest or its votes come first."],
+        )
+    return _with_scores(photos, scores)
 
 
 def _ids_by_name(images: pd.DataFrame, names: pd.Series) -> pd.Series:

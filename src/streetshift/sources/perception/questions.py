@@ -19,9 +19,11 @@ from streetshift.sources.perception.survey import (
     CIRCUMSTANCE_WORDS,
     NO_COLUMN,
     NUMBERING_WORDS,
+    TRAIT_WORDS,
     find_rater,
     given_column,
     is_ruled_out,
+    names_a_rater,
     plain_words,
 )
 from streetshift.sources.roles import SPELLINGS
@@ -32,10 +34,11 @@ _QUESTION_WORDS = {
     *("question", "dimension", "attribute", "criterion", "criteria", "aspect", "perception", "indicator"),
     *("construct", "prompt", "topic", "variable", "measure", "metric", "trait"),
 }
-_NOT_A_QUESTION = CIRCUMSTANCE_WORDS | {*SPELLINGS, "country", "place", "left", "right", "winner", "loser"}
-# The paper's dimensions in any form, such as `beauty`; `unsafe` beside `safe` is an answer and no question.
-_STEMS = "safe|livel|beaut|wealth|depress|boring|boredom|walkab"
-_PERCEIVED, _DENIED = (re.compile(f"(?i)(?<![a-z]){before}({_STEMS})") for before in ("", "(un|not.?)"))
+_NOT_A_QUESTION = TRAIT_WORDS | {*SPELLINGS, "country", "left", "right", "winner", "loser"}
+# The paper's dimensions in any form, such as `looks safer`.
+_PERCEIVED = re.compile("(?<![a-z])(safe|livel|beaut|wealth|depress|bor(?=ing|edom)|walkab)")
+# Unlike `wealthy`, these cannot describe a voter or a photo.
+_QUALITIES = {"safety", "liveliness", "beauty", "wealth", "boredom", "walkability"}
 _MOST_QUESTIONS = 20
 _FEWEST_REPEATS = 10
 # Groups of people who answer one question agree on photos more closely than this, once noise is allowed for.
@@ -46,7 +49,7 @@ _CHANCE = 0.002
 def read_questions(
     table: Table, answers: pd.DataFrame, taken: Collection[str | None], expected: Collection[str]
 ) -> pd.Series | None:
-    """Each row's dimension, or None if the table does not say what was asked.
+    """Each row's dimension, under the name of its column, or None if the table does not say what was asked.
 
     `answers` has `image`, `rival` and `value`, by row of the table. A vote gives one for each of its images;
     a rating has its own row for a rival. `expected` are the dimensions that the user has named.
@@ -62,21 +65,23 @@ def read_questions(
     named = None if named in taken else named
     candidates = _with_few_values(table, [name for name in table.columns if name not in taken])
     known = {*USUAL_DIMENSIONS, *expected}
-    plain = [name for name, values in candidates.items() if _are_dimensions(values, known)]
+    plain = [
+        name for name, values in candidates.items() if _is_filled(values) and _are_dimensions(values, known)
+    ]
     if named and (named in plain or (not plain and table.labels(named).nunique() > 1)):
         return _dimensions(table, named)
     if several := [name for name in plain if candidates[name].nunique() > 1]:
         return _dimensions(table, several[0])
 
     for column, values in candidates.items():
-        if values.nunique() > 1 and _is_the_question(table, column, values, answers):
+        if values.nunique(dropna=False) > 1 and _is_the_question(table, column, values, answers):
             return _dimensions(table, column)
     only = named or (plain[0] if plain and UNNAMED not in expected else None)
     return _dimensions(table, only) if only else None
 
 
 def _dimensions(table: Table, column: str) -> pd.Series:
-    wordings = table.labels(column)
+    wordings = table.labels(column).rename(column)
     if wordings.isin(PLACE_PULSE_STUDIES).any():
         return wordings.map(PLACE_PULSE_STUDIES)
     names = {text: dimension_name(text) or None for text in wordings.dropna().unique()}
@@ -89,46 +94,65 @@ def _with_few_values(table: Table, columns: list[str]) -> dict[str, pd.Series]:
     """Those of `columns` that could list a survey's questions. The first rows rule most of them out."""
     first = Table(table.path, table.cells.head(1000))
     labels = {name: table.labels(name) for name in columns if first.labels(name).nunique() <= _MOST_QUESTIONS}
-    return {
-        name: values
-        for name, values in labels.items()
-        if values.nunique() <= _MOST_QUESTIONS and values.count() > len(values) / 2
-    }
+    return {name: values for name, values in labels.items() if 0 < values.nunique() <= _MOST_QUESTIONS}
+
+
+def _is_filled(values: pd.Series) -> bool:
+    return bool(values.count() > len(values) / 2)
 
 
 def _are_dimensions(values: pd.Series, known: set[str]) -> bool:
     names = {dimension_name(text) for text in values.dropna().unique()}
-    return names <= known or len(names & known) > 1
+    return names <= known or len(names & known) > max(1, len(names) / 2)
+
+
+def are_questions(wordings: Collection[str]) -> bool:
+    """Whether each is put as a question, or speaks of a dimension of its own."""
+    rest = [text for text in wordings if not text.endswith(("?", "\uff1f", "\u061f"))]
+    stems = {found[1] if (found := _PERCEIVED.search(text.lower())) else None for text in rest}
+    return not rest or (None not in stems and len(stems) == len(rest) and len(wordings) > 1)
 
 
 def _is_the_question(table: Table, column: str, values: pd.Series, answers: pd.DataFrame) -> bool:
     """True if its name or wording says so. If only the answers suggest it, the user is asked."""
-    name, wordings = set(plain_words(column)), values.dropna().unique()
-    if all(text.endswith(("?", "\uff1f", "\u061f")) for text in wordings):
-        return True
-    if name & _NOT_A_QUESTION or any(CIRCUMSTANCE_WORDS.issuperset(plain_words(t) or "?") for t in wordings):
+    name, wordings = set(plain_words(column)), list(values.dropna().unique())
+    if not name & _QUESTION_WORDS and _is_of_the_voter(column, wordings):
         return False
-    answers = answers.join(values.rename("group")).dropna()
-    if _follows_from_the_photos(answers) and not name <= _QUESTION_WORDS:
+    # The rows without a value may be those of a first question.
+    answers = answers.join(values.fillna("").rename("group")).dropna()
+    is_worded, is_named = are_questions(wordings), bool(name & _QUESTION_WORDS)
+    if not is_worded and not name <= _QUESTION_WORDS and _follows_from_the_photos(answers):
         return False
-    if any(map(_PERCEIVED.search, wordings)) and not any(map(_DENIED.search, wordings)):
+    is_plain = is_worded or (is_named and not name & {*NUMBERING_WORDS, "index"})
+    if is_plain and _is_filled(values):
         return True
-    if name & _QUESTION_WORDS and not name & {*NUMBERING_WORDS, "index"}:
-        return True
-    if name & _QUESTION_WORDS and "id" in name:
-        _ask(table, column, values, "may be another question than")
-    if _are_asked_again(table, answers):
-        _ask(table, column, values, "has the same people answer again on the same photos as")
+    if is_plain or (is_named and "id" in name) or _QUALITIES & {text.lower() for text in wordings}:
+        ask_about(table, column, "may be another question than")
+    # Another round may well put the same question again.
+    if not name & CIRCUMSTANCE_WORDS and _are_asked_again(table, answers):
+        ask_about(table, column, "has the same people answer again on the same photos as")
     if _disagree(answers):
-        _ask(table, column, values, "has answers that rank the photos otherwise than those under")
+        ask_about(table, column, "has answers that rank the photos otherwise than those under")
     return False
 
 
-def _ask(table: Table, column: str, values: pd.Series, cause: str) -> None:
+def _is_of_the_voter(column: str, wordings: list[str]) -> bool:
+    """Beyond doubt, so that its groups may differ in taste. Only a numbered `subject` is a person."""
+    name = set(plain_words(column))
+    is_person = "subject" not in name or all(re.search(r"\d", text) for text in wordings)
+    return bool(
+        name & _NOT_A_QUESTION
+        or (names_a_rater(column) and is_person)
+        or any(CIRCUMSTANCE_WORDS.issuperset(plain_words(text) or "?") for text in wordings)
+    )
+
+
+def ask_about(table: Table, column: str, cause: str) -> None:
+    values = table.labels(column)
     first = values.dropna().iloc[0]
     table.refuse(
         column,
-        values.notna() & (values != first),
+        (values != first) & (values.notna() | (values.nunique() == 1)),
         f"{cause} {first!r}. If this column is the question, give --columns "
         f"{shlex.quote(f'dimension={column}')}; to pool the answers, --columns dimension={NO_COLUMN}.",
     )

@@ -2,22 +2,33 @@
 
 import re
 from collections.abc import Collection
+from dataclasses import replace
 from typing import NamedTuple
 
 import pandas as pd
 
 from streetshift.errors import UserError
 from streetshift.sources.names import name_words
-from streetshift.sources.perception.collection import RESERVED, Wanted, read_long_scores, read_score
+from streetshift.sources.perception.collection import (
+    RESERVED,
+    Wanted,
+    no_ratings,
+    read_long_scores,
+    read_score,
+)
 from streetshift.sources.perception.dimensions import USUAL_DIMENSIONS, dimension_name, sd_column
-from streetshift.sources.perception.questions import read_questions
+from streetshift.sources.perception.questions import ask_about, read_questions
 from streetshift.sources.perception.survey import (
     CIRCUMSTANCE_WORDS,
     NUMBERING_WORDS,
     RATER_WORDS,
     VOTE_ROLES,
+    as_far_as_it_fits,
     find_rater,
     find_role,
+    find_validity,
+    given_column,
+    marked_invalid,
     names_a_rater,
     plain_words,
 )
@@ -28,13 +39,17 @@ from streetshift.sources.tables import Table
 _ONE_RATERS = re.compile(rf"(?:^|_)(?:{'|'.join(sorted(RATER_WORDS))})_?(?:\d+|[a-z](?<=_.))(?=_|$)")
 # Among ratings, so many ties would have come about by chance.
 _TELLING_TIES = 5
+_STATISTICS = {
+    *("n", "num", "number", "count", "total", "of", "ratings", "responses", "answers", "judgements"),
+    *("se", "sem", "stderr", "stdev", "stddev", "var", "variance", "ci", "error"),
+}
 
 
 class Scores(NamedTuple):
     # By photo: each dimension, and its `_sd` if that is known.
     table: pd.DataFrame
-    # The lowest and highest rating of each dimension that is a mean.
-    extremes: dict[str, tuple[float, float]]
+    # As in a collection.
+    ratings: pd.DataFrame
     notes: list[str]
 
 
@@ -50,6 +65,14 @@ def read_scores(
 ) -> Scores:
     """`ids` is each row's photo, from the column `key`. Several ratings give their mean and their spread."""
     repeats, taken = not ids.is_unique, {key, *taken}
+    notes, fitting = [], as_far_as_it_fits(table)
+    # In a plain table of photos, `is_valid` may mark a validation set.
+    if repeats or find_rater(fitting) or given_column(fitting.reading, "valid"):
+        taken.add(flag := find_validity(fitting))
+        if flag and (invalid := marked_invalid(fitting)).any():
+            table.refuse(flag, invalid & invalid.all(), "marks this rating as invalid, like all the others.")
+            table, ids = replace(table, cells=table.cells[~invalid]), ids[~invalid]
+            notes.append(f"{invalid.sum():,} rows that {flag!r} marks as invalid are left out.")
     # Numbered questions would pass for scores, or for raters.
     question = find_role(table, "dimension", "question", "criterion") if repeats else None
     free = [name for name in table.columns if name not in {*taken, question}]
@@ -61,7 +84,7 @@ def read_scores(
         if _looks_like_score(table, column, name, places)
         and not (repeats and _is_of_the_rater(table, column, name, rater))
     ]
-    ratings = _by_question(table, ids, likely, taken, wanted) if repeats else []
+    ratings = _by_question(table, ids, {c: named[c] for c in likely}, taken, wanted) if repeats else []
     is_long = {part.column for part in ratings}
     plain = {
         column: name
@@ -72,19 +95,38 @@ def read_scores(
     ratings += [_Ratings(name, column, read_score(table, column, name)) for column, name in plain.items()]
     if repeats and ratings and not is_long:
         _refuse_mere_repeats(table, ids, key, rater, pd.concat([part.values for part in ratings], axis=1))
-    return _by_photo(table, ids, ratings, rater)
+    if repeats and not wanted.dimensions:
+        _refuse_words(
+            table, ids, [c for c in free if c != rater and wanted.includes(named[c])], bool(ratings)
+        )
+    scores = _by_photo(table, ids, ratings, rater or find_rater(fitting))
+    return scores._replace(notes=[*notes, *scores.notes])
+
+
+def _refuse_words(table: Table, ids: pd.Series, columns: list[str], has_numbers: bool) -> None:
+    """No order of answers such as `Fairly safe` can be known."""
+    for column in sorted(columns, key=lambda name: dimension_name(name) not in USUAL_DIMENSIONS):
+        if table.looks_numeric(column) or describes_the_record(column) or names_a_rater(column):
+            continue
+        values = table.labels(column)
+        differs = (values.groupby(ids).nunique() > 1).any()
+        if differs and (dimension_name(column) in USUAL_DIMENSIONS or not has_numbers):
+            is_word = values.notna() & pd.to_numeric(values, errors="coerce").isna()
+            table.refuse(column, is_word, "is not a number. Write each rating as one, such as 1 to 5.")
 
 
 def _by_photo(table: Table, ids: pd.Series, ratings: list[_Ratings], rater: str | None) -> Scores:
-    scores, extremes = pd.DataFrame(index=pd.Index(ids.unique())), {}
+    scores, each, means = pd.DataFrame(index=pd.Index(ids.unique())), [no_ratings()], []
     for name, column in {part.dimension: part.column for part in ratings}.items():
         by_row = pd.concat(part.values for part in ratings if part.dimension == name).dropna()
         given = by_row.set_axis(ids[by_row.index])
+        if rater or not given.index.is_unique:
+            each.append(pd.DataFrame({"image_id": given.index, "dimension": name, "rating": given.array}))
         if not given.index.is_unique:
             # In order, so that the order of rows changes no bit of a sum.
             by_photo = given.sort_values().groupby(level=0)
             scores[name], scores[sd_column(name)] = by_photo.mean(), by_photo.std()
-            extremes[name] = float(given.min()), float(given.max())
+            means.append(name)
             continue
         scores[name] = given
         if spread := table.find(sd_column(column), sd_column(name), f"{column}_std"):
@@ -92,8 +134,8 @@ def _by_photo(table: Table, ids: pd.Series, ratings: list[_Ratings], rater: str 
             table.refuse(spread, sd < 0, "is negative, so not a standard deviation.")
             scores[sd_column(name)] = sd.set_axis(given.index)
     whose = f" The column {rater!r} is taken for the rater." if rater else ""
-    note = f"A photo's score is the mean of its ratings, on: {', '.join(extremes)}.{whose}"
-    return Scores(scores, extremes, [note] if extremes else [])
+    note = f"A photo's score is the mean of its ratings, on: {', '.join(means)}.{whose}"
+    return Scores(scores, pd.concat(each, ignore_index=True), [note] if means else [])
 
 
 def _named_columns(table: Table, columns: list[str], wanted: Wanted) -> dict[str, str]:
@@ -127,11 +169,21 @@ def _looks_like_score(table: Table, column: str, name: str, places: list[str]) -
     return not (
         last in {"sd", "std", "votes", *NUMBERING_WORDS}
         or before[:1] == ["error"]
+        or _is_a_statistic(table, column)
         or describes_the_record(column)
         or names_a_rater(column)
         or (column in places and not before)
         or (name not in USUAL_DIMENSIONS and counts_rows(table, column))
     )
+
+
+def _is_a_statistic(table: Table, column: str) -> bool:
+    """Such as `n_ratings`, or `safe_se` beside `safe`. A `tree_count` is none."""
+    parts = name_words(column)
+    rest = [word for word in parts if word not in _STATISTICS]
+    subject = dimension_name("_".join(rest))
+    others = (dimension_name(other).removesuffix("_mean") for other in table.columns if other != column)
+    return rest != parts and (subject in ("", "rating", "vote") or subject in others)
 
 
 def _find_rater(table: Table, ids: pd.Series, columns: list[str]) -> str | None:
@@ -180,7 +232,7 @@ def _is_of_the_rater(table: Table, column: str, name: str, rater: str | None) ->
 
 
 def _by_question(
-    table: Table, ids: pd.Series, likely: list[str], taken: set[str | None], wanted: Wanted
+    table: Table, ids: pd.Series, likely: dict[str, str], taken: set[str | None], wanted: Wanted
 ) -> list[_Ratings]:
     """The ratings of a table that has them all in one column, and their question in another."""
     # Such as the photo's `category`.
@@ -189,13 +241,18 @@ def _by_question(
         for name in table.columns
         if (values := table.text(name)).groupby(ids).nunique().max() == 1 < values.nunique()
     ]
-    columns = [c for c in likely if dimension_name(c) not in USUAL_DIMENSIONS and c not in of_the_photo]
+    columns = [c for c in likely if c not in of_the_photo]
     if not columns:
         return []
     answers = pd.DataFrame({"image": ids, "rival": ids.index, "value": table.numbers(columns[0])}).dropna()
     questions = read_questions(table, answers, {*likely, *taken, *of_the_photo}, wanted.dimensions)
     if questions is None:
         return []
+    usual = [c for c in columns if likely[c] in USUAL_DIMENSIONS]
+    if usual and not given_column(table.reading, "dimension"):
+        if questions.nunique() > 1:
+            ask_about(table, str(questions.name), f"may put another question on {usual[0]!r} than")
+        columns = [c for c in columns if c not in usual]
     ratings = []
     for column in columns:
         names = questions if len(columns) == 1 else questions + "_" + dimension_name(column)

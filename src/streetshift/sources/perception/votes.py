@@ -7,12 +7,13 @@ from pathlib import Path
 
 import pandas as pd
 
+from streetshift.errors import UserError
 from streetshift.settings.columns import AS_SAVED
-from streetshift.sources.names import normal_name, words
-from streetshift.sources.perception.collection import UNKNOWN_WORD, VOTE_COLUMNS, Wanted
+from streetshift.sources.names import name_words, words
+from streetshift.sources.perception.collection import MARKED_INVALID, UNKNOWN_WORD, VOTE_COLUMNS, Wanted
 from streetshift.sources.perception.dimensions import dimension_name
-from streetshift.sources.perception.questions import read_questions
-from streetshift.sources.perception.survey import NO_COLUMN, as_far_as_it_fits, find_role, given_column
+from streetshift.sources.perception.questions import are_questions, read_questions
+from streetshift.sources.perception.survey import as_far_as_it_fits, find_role, marked_invalid, read_flags
 from streetshift.sources.perception.vote_times import read_times
 from streetshift.sources.points import GIS_SUFFIXES
 from streetshift.sources.tables import MISSING_CLASS, PARQUET_SUFFIXES, Table, TableFile, read_table
@@ -28,11 +29,8 @@ _LETTERED = [(f"{noun}_{a}", f"{noun}_{b}") for noun in ("image", "img", "photo"
 _CHOSEN = _spellings("winner", "chosen", "selected", "preferred")
 _WINNER = ("winner", "choice", "outcome", "score", *_CHOSEN)
 _LOSER = _spellings("loser")
-_VALID, _INVALID = ("valid", "is_valid"), ("invalid", "is_invalid", "rejected", "spam", "is_spam")
+_ANSWER_WORDS = {"answer", "response", "vote", "decision", "selection"}
 _TIED = ("tie", "is_tie", "tied", "draw", "is_draw")
-_FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(
-    ("false", "f", "no", "n", "0"), False
-)
 
 # These say nothing of the outcome: `the left one` is left, and `about the same` a tie.
 _FILLERS = {"the", "one", "image", "photo", "picture", "side", "is", "are", "about", "both", "they", "a"}
@@ -48,6 +46,7 @@ _OUTCOMES = {
 }
 # More votes than this under unknown words are an answer that the survey offered, and not slips.
 _MOST_UNKNOWN = 0.05
+_MOST_TIES_ALONE = 2
 _PLAIN = Wanted(AS_SAVED)
 
 
@@ -130,7 +129,9 @@ def read_votes(table: Table, wanted: Wanted = _PLAIN, *, by_time: bool = True) -
         "image_against_itself": votes["left"] == votes["right"],
     }
     votes["reason"] = _first_fault(faults, votes["reason"])
-    votes.loc[votes["reason"].notna().to_numpy(), ["left", "right", "dimension", "outcome"]] = None
+    is_junk = votes["reason"].notna().to_numpy()
+    votes.loc[is_junk, "outcome"] = None
+    votes.loc[is_junk & (votes["reason"] != MARKED_INVALID).to_numpy(), ["left", "right", "dimension"]] = None
     votes = votes.assign(file=table.path.name, row=votes.index)
 
     if by_time and (times := read_times(table)) is not None:
@@ -151,14 +152,31 @@ def _winner_columns(table: Table, sides: tuple[str, str], meanings: Mapping[str,
         for name in table.columns
         if name not in sides and _mostly(_outcomes(first.text(name), left, right, meanings).notna())
     ]
-    return found or [table.require(*_WINNER)]
+    if len(found) < 2 or are_questions(found):
+        return found or [table.require(*_WINNER)]
+    # A voter's hand is left or right too.
+    if len(answers := [name for name in found if _ANSWER_WORDS.issuperset(name_words(name))]) == 1:
+        return answers
+    raise UserError(
+        f"{table.path}: the columns {', '.join(map(repr, found))} could each hold the winner. Name it with "
+        "--columns winner=COLUMN, or end the name of each with a question mark to rate them all."
+    )
+
+
+def _spelt_alike(*columns: pd.Series) -> list[pd.Series]:
+    """pandas saves the id 7 as 7.0 if its column has a gap, which may be so in only some of the columns."""
+    ids = pd.concat(columns[:2]).dropna().drop_duplicates()
+    if ids.str.fullmatch(r"\d+[.,]\d*[1-9]\d*").any() or not ids.str.fullmatch(r"\d+").any():
+        return list(columns)
+    return [column.str.replace(r"^(\d+)[.,]0$", r"\1", regex=True) for column in columns]
 
 
 def _read_answers(
     table: Table, sides: tuple[str, str], column: str, meanings: Mapping[str, str]
 ) -> pd.DataFrame:
-    left, right, winner = table.ids(sides[0]), table.ids(sides[1]), table.text(column)
+    left, right, winner = _spelt_alike(table.ids(sides[0]), table.ids(sides[1]), table.text(column))
     outcome = _outcomes(winner, left, right, meanings)
+    outcome = outcome.fillna(_by_word(winner, {sides[0]: "left", sides[1]: "right"}, usual={}))
     if [words(side)[-1].lower() for side in sides if words(side)] == ["a", "b"]:
         outcome = outcome.fillna(winner.str.lower().map({"a": "left", "b": "right"}).astype("str"))
     if column == sides[0] and (result := table.find("outcome", "result")):
@@ -167,18 +185,25 @@ def _read_answers(
     malformed = (left == right) & (left == winner) & (left == table.text(table.columns[-1]))
     # Files joined end to end repeat their header.
     malformed |= (left == sides[0]) & (right == sides[1])
-    if tied := table.find(*_TIED):
-        outcome = outcome.mask(_flags(table, tied, malformed).fillna(False), "equal")
+    # A draw may be a lottery's.
+    if (tied := table.find(*_TIED)) and not (pd.to_numeric(table.text(tied), errors="coerce") > 1).any():
+        outcome = outcome.mask(read_flags(table, tied, malformed).fillna(False), "equal")
     faults = {
         "malformed_row": malformed,
-        "marked_invalid": _marked_invalid(table, malformed),
+        MARKED_INVALID: marked_invalid(table, malformed),
         "missing_image_id": left.isna() | right.isna(),
         "skipped": outcome == "skip",
         "invalid_outcome": outcome.isna(),
     }
     reason = _first_fault(faults, pd.Series(None, index=left.index, dtype="str"))
     unknown = table.labels(column, MISSING_CLASS).where(reason == "invalid_outcome")
-    _refuse_unknown_words(table, column, unknown, answered=int(reason.isna().sum()) + unknown.count())
+    usable = outcome[reason.isna()]
+    _refuse_unknown_words(table, column, unknown, usable)
+    if len(usable) > _MOST_TIES_ALONE and (usable == "equal").all():
+        cause = (
+            "counts as a tie, as every vote does. Name the sides: --outcomes left=WORD --outcomes right=WORD."
+        )
+        table.refuse(column, reason.isna(), cause)
     return pd.DataFrame(
         {"left": left, "right": right, "outcome": outcome, "reason": reason, UNKNOWN_WORD: unknown}
     )
@@ -215,38 +240,31 @@ def _word_key(text: str) -> str:
     return " ".join(words(text)).casefold() if has_letters else text.strip().removesuffix(".0")
 
 
-def _refuse_unknown_words(table: Table, column: str, unknown: pd.Series, answered: int) -> None:
-    counts = unknown.value_counts()
+def _refuse_unknown_words(table: Table, column: str, unknown: pd.Series, usable: pd.Series) -> None:
+    counts, answered = unknown.value_counts(), len(usable) + unknown.count()
     # Of codes such as 1 and 2, a few pass for the id of one of the vote's images.
     if counts[counts > 1].sum() > _MOST_UNKNOWN * answered or counts.sum() > answered / 2:
         word = str(counts.index[0])
         others = ", ".join(repr(other[:30]) for other in counts.index[1:5])
+        lacks_sides = usable.isin(["left", "right"]).sum() < counts.iloc[0] or (
+            counts.iloc[0] > answered / 4 and not {"left", "right"} <= set(usable)
+        )
         table.refuse(
             column,
             unknown == word,
             "is not left, right, equal or the id of one of the two images"
             + (f", and nor is {others}" if others else "")
             + f". {counts.sum() / answered:.0%} of the votes would be lost. Say whether it is left, right, "
-            f"equal or skip, as in --outcomes {shlex.quote('equal=' + word[:80])}.",
+            f"equal or skip, as in {example_outcomes(counts, lacks_sides=lacks_sides)}.",
         )
 
 
-def _flags(table: Table, column: str, malformed: pd.Series, remedy: str = "") -> pd.Series:
-    text = table.labels(column).str.lower().str.removesuffix(".0").mask(malformed)
-    table.refuse(
-        column, text.notna() & ~text.isin(_FLAGS), f"is neither true nor false. Write one of those{remedy}."
-    )
-    return text.map(_FLAGS).astype("boolean")
-
-
-def _marked_invalid(table: Table, malformed: pd.Series) -> pd.Series:
-    if column := find_role(table, *_VALID, *_INVALID):
-        flags = _flags(table, column, malformed, f", or give --columns valid={NO_COLUMN}")
-        marks_the_bad = normal_name(column) in map(normal_name, _INVALID)
-        return (
-            (flags == (marks_the_bad and not given_column(table.reading, "valid"))).fillna(False).astype(bool)
-        )
-    return pd.Series(False, index=malformed.index)
+def example_outcomes(counts: pd.Series, *, lacks_sides: bool = False) -> str:
+    """For unknown words, the commonest first. People paste an example, so it must not make ties of wins."""
+    unknown = [str(word)[:80] for word in counts.index[:5]]
+    guesses = [f"{side}={word}" for side in ("left", "right") for word in unknown if side in name_words(word)]
+    guesses = guesses or (["left=WORD", "right=WORD"] if lacks_sides else [f"equal={unknown[0]}"])
+    return " ".join(f"--outcomes {shlex.quote(guess)}" for guess in guesses)
 
 
 def _with_questions(table: Table, votes: pd.DataFrame, taken: set[str], wanted: Wanted) -> pd.DataFrame:
