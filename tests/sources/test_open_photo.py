@@ -83,7 +83,9 @@ def test_an_unsigned_32_bit_tiff_keeps_its_tones(tmp_path):
     np.testing.assert_allclose(np.asarray(open_photo(path))[..., 0], TONES * 255, atol=1)
 
 
-@pytest.mark.parametrize("values", [TONES * 4, TONES * 4095, TONES - 0.5, np.where(TONES < 1, TONES, np.nan)])
+@pytest.mark.parametrize(
+    "values", [TONES * 4, TONES * 4095, TONES * 16383, TONES - 0.5, np.where(TONES < 1, TONES, np.nan)]
+)
 def test_a_deep_tiff_whose_white_is_unknown_is_refused(tmp_path, values):
     Image.fromarray(values.astype("float32")).save(tmp_path / "a.tif")
     with pytest.raises(UserError, match="does not show what stands for white"):

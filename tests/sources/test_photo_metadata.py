@@ -57,6 +57,9 @@ def metadata(tmp_path):
         ({1: "S", 2: [(1205, 100), (0, 0), (0, 0)], 3: "W", 4: [(7704, 100)]}, LIMA),
         ({2: [(-1205, 100)], 4: [(77, 1), (24, 10)]}, (-12.05, 77.04)),
         ({1: "N", 2: [(0, 1), (0, 1), (0, 1)], 3: "W", 4: WEST}, (0, -77.04)),
+        ({1: "S", 2: [(12, 1), (2, 1), (60, 1)], 3: "W", 4: WEST}, LIMA),
+        ({1: "S", 2: [(12, 1), (3, 1), (429497, 100)], 3: "W", 4: WEST}, NOWHERE),
+        ({1: "S", 2: SOUTH, 3: "W", 4: [(77, 1), (99, 1)]}, NOWHERE),
         # Any of four places.
         ({2: SOUTH, 4: WEST}, NOWHERE),
         ({1: "S", 2: SOUTH, 3: "", 4: WEST}, NOWHERE),
@@ -78,6 +81,7 @@ def test_positions_in_exif(metadata, gps, position):
         ({"exif:GPSLatitude": "12,3.0S", "exif:GPSLongitude": "77,2.4W"}, LIMA),
         ({"exif:GPSLatitude": "12,3,0N", "exif:GPSLongitude": "77,2,24w"}, (12.05, -77.04)),
         ({"drone-dji:GpsLatitude": "+12.05", "drone-dji:GpsLongitude": "77.04"}, (12.05, 77.04)),
+        ({"drone-dji:GpsLatitude": "-12.05", "drone-dji:GpsLongtitude": "-77.04"}, LIMA),
         ({"exif:GPSLatitude": "-12.05", "exif:GPSLongitude": "77.04", "exif:GPSLongitudeRef": "W"}, LIMA),
         ({"exif:GPSLatitude": "12,05", "exif:GPSLongitude": "77,04"}, NOWHERE),
         ({"exif:GPSLatitude": "12,3.0S", "exif:GPSLongitude": "77,2.4W", "exif:GPSStatus": "V"}, NOWHERE),
@@ -99,6 +103,15 @@ def test_xmp_is_used_only_where_exif_has_no_position(metadata):
     xmp = xmp_with('exif:GPSLatitude="1,30N" exif:GPSLongitude="2,30E"')
     assert metadata(xmp=xmp, exif=exif_with({1: "S", 2: SOUTH, 3: "W", 4: WEST})).lat == -12.05
     assert metadata(xmp=xmp, exif=exif_with({2: SOUTH, 4: WEST})).lat == 1.5
+
+
+def test_the_place_that_a_photo_shows_is_not_its_position(metadata):
+    item = '<rdf:Bag>\n<rdf:li exif:GPSLatitude="1,30N" exif:GPSLongitude="2,30E"/></rdf:Bag>'
+    shown = f"<Iptc4xmpExt:LocationShown>{item}</Iptc4xmpExt:LocationShown>"
+    camera = "<exif:GPSLatitude>12,3S</exif:GPSLatitude><exif:GPSLongitude>77,2.4W</exif:GPSLongitude>"
+    for elements, position in ((shown + camera, LIMA), (camera + shown, LIMA), (shown, NOWHERE)):
+        found = metadata(xmp=xmp_with(elements=elements))
+        assert (found.lat, found.lon) == pytest.approx(position, nan_ok=True)
 
 
 def test_a_phones_wide_frame_is_no_panorama(metadata):

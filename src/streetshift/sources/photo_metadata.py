@@ -23,6 +23,8 @@ _SHORTEST_ORDINARY_LENS_MM = 12
 _NOWHERE = (math.nan, math.nan)
 # An XMP property is written as an attribute or as an element.
 _XMP_PROPERTY = re.compile(r"""\s[\w-]+:(\w+)\s*=\s*(["'])(.*?)\2|<[\w-]+:(\w+)(?=(?:\s[^<>]*)?>([^<]*))""")
+# IPTC's place of the subject, which may be far from the camera.
+_XMP_SUBJECT = re.compile(r"<([\w-]+:LocationShown)\b(?:[^<>]*/>|.*?</\1\s*>)", re.DOTALL)
 _XMP_NUMBER = re.compile(r"([+-]?\d+(?:\.\d+)?)(?:/(\d+))?")
 
 
@@ -48,6 +50,9 @@ class _Angle:
     def degrees(self, hemispheres: tuple[str, str], *, signed: bool) -> float:
         """Without a hemisphere, only a writer that uses signs can be trusted to mean north or east."""
         if not 1 <= len(self.parts) <= 3 or not (self.hemisphere in hemispheres or signed):
+            return math.nan
+        # Rounding can give 60 minutes or seconds. More is a corrupt field.
+        if any(abs(part) > 60 for part in self.parts[1:]):
             return math.nan
         size: float = sum(abs(part) / 60**place for place, part in enumerate(self.parts))
         return -size if self.is_negative or self.hemisphere == hemispheres[1] else size
@@ -116,8 +121,11 @@ def _position(lat: _Angle, lon: _Angle, *, signed: bool) -> tuple[float, float] 
 def _xmp_properties(photo: Image.Image) -> dict[str, str]:
     """The first value of each, by its name in lower case and without its prefix."""
     properties: dict[str, str] = {}
-    for attribute, _, quoted, element, content in _XMP_PROPERTY.findall(_text(photo.info.get("xmp"))):
+    packet = _XMP_SUBJECT.sub("", _text(photo.info.get("xmp")))
+    for attribute, _, quoted, element, content in _XMP_PROPERTY.findall(packet):
         properties.setdefault((attribute or element).lower(), html.unescape(quoted or content).strip())
+    # Some DJI drones misspell it.
+    properties.setdefault("gpslongitude", properties.get("gpslongtitude", ""))
     return properties
 
 

@@ -23,7 +23,8 @@ _NOT_PHOTOS = ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF")
 _WHITES = (1, 2**8 - 1, 2**16 - 1, 2**31 - 1, 2**32 - 1)
 # Resampling leaves values a little outside the range.
 _OVERSHOOT = 0.1
-_DIMMEST_HIGHLIGHT = 1 / 8
+# Any dimmer, and it may be a bright photo of 14 bits or fewer in a file of 16.
+_DIMMEST_HIGHLIGHT = (1 + _OVERSHOOT) / 4
 
 
 @cache
