@@ -211,6 +211,17 @@ def test_new_data_that_does_not_fit_is_refused(originals, rows, message):
     assert contents(RAW) == before
 
 
+def test_all_of_a_citys_rows_under_another_citys_name_unite_the_two(originals):
+    start_project(write_manifest(originals / "old", street("Lund", 9)))
+    rows = street("Graz", 6, lat=10.1)
+    ingest(write_manifest(originals / "second", rows))
+    with pytest.raises(UserError, match="ingest all 6 of its images under that city's name"):
+        ingest(write_manifest(originals / "part", rows.head(5).assign(city="Lund")))
+    ingest(write_manifest(originals / "whole", rows.assign(city="Lund")))
+    images = read(RAW).images
+    assert images["city"].tolist() == ["Lund"] * 15 and set(rows["image_id"]) < set(images["image_id"])
+
+
 def test_votes_cannot_be_added_to_a_dimension_that_has_scores(originals):
     start_project(write_manifest(originals / "old", street("Lund", 9)))
     write_manifest(originals / "new", street("Graz", 2).drop(columns="safe"))

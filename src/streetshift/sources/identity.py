@@ -37,11 +37,19 @@ def stored_ids(held: pd.DataFrame, new: pd.DataFrame, origin: Path) -> pd.Series
     old = earlier(ids)
     elsewhere = old["city"].notna() & cities.notna() & (old["city"].astype("str") != cities)
     same, other = _likeness(old, new)
+    # All of one city's images, under the name of another that is held, unite the two.
+    pairs = same[elsewhere].groupby([old["city"].astype("str"), cities])
+    sizes = old["city"].astype("str").map(held["city"].astype("str").value_counts())
+    whole = (pairs.transform("size").reindex(new.index) == sizes) & cities.isin(held["city"])
+    elsewhere &= ~(whole & (pairs.transform("mean").reindex(new.index) > 0.5))
     if (renamed := elsewhere & same).any():
         row = renamed.idxmax()
+        was = old["city"][row]
         raise UserError(
-            f"{origin}: image {ids[row]} is in {old['city'][row]} in the snapshot, and in {cities[row]} in "
-            "the new data, with the same position or photo. Give its city one name, or use --replace."
+            f"{origin}: image {ids[row]} is in {was} in the snapshot, and in {cities[row]} in the new data, "
+            f"with the same position or photo. Keep the name {was}; or, to unite it with another city in the "
+            f"snapshot, ingest all {sizes[row]:,.0f} of its images under that city's name; or ingest all "
+            "your data with --replace."
         )
     shared = old["image_id"].notna() & ~elsewhere
     restarted = shared & other & new["image_id"].str.fullmatch(_SERIAL)
