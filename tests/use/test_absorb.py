@@ -20,6 +20,7 @@ from streetshift.lifelong.results import Exam
 from streetshift.lifelong.ridge import Statistics
 from streetshift.runtime.hashing import file_sha256
 from streetshift.use.absorb import absorb
+from streetshift.use.repeats import TopUp
 from streetshift.use.score import score
 
 STORED = Path(__file__).parents[1] / "stored/version-1"
@@ -178,7 +179,9 @@ def test_photos_that_it_has_met_on_any_side_are_not_learnt_under_another_name(su
         met["path"] = met["image_id"] + ".jpg"
     with pytest.raises(UserError, match=r"No photo is left to learn .*12 already_met"):
         teach(met, model)
-    teach(pd.concat([met, fresh]), model, "mixed"), teach(fresh, model, "clean")
+    with pytest.raises(UserError, match=r"seem to be of 'A'.*met 12 of them"):
+        teach(pd.concat([met, fresh]), model)
+    teach(pd.concat([met, fresh]), model, "mixed", force=True), teach(fresh, model, "clean")
     assert Path("mixed/weights.safetensors").read_bytes() == Path("clean/weights.safetensors").read_bytes()
 
 
@@ -215,6 +218,71 @@ def test_new_photos_keep_to_the_areas_and_sequences_of_the_first_turn(model, fre
         "out",
         "train",
     ]
+
+
+def scattered(rows, seed, east=0.0):
+    """Over a square of 5.5 km, whose side is 0.05 degrees."""
+    lat, lon = np.random.default_rng(seed).uniform(0, 0.05, (2, len(rows)))
+    return rows.assign(lat=1 + lat, lon=10 + east + lon)
+
+
+@pytest.fixture(scope="module")
+def located(survey, tmp_path_factory):
+    """A model of A and, 1,100 km to the east, B."""
+    rows = pd.concat(
+        [scattered(survey[0][:100], 0).assign(city="A"), scattered(survey[0][100:], 1, 10).assign(city="B")]
+    )
+    return train(tmp_path_factory.mktemp("located"), (rows, survey[1]), "analytic", ["A", "B"])
+
+
+@pytest.mark.parametrize(
+    ("city", "east", "message"),
+    [
+        ("Other", 0, "'Other'.* seem to be of 'A'.*lie among its photos"),
+        ("A (east)", 0.05, "seem to be of 'A'.*adjoin it"),
+        ("A, Peru", None, "seem to be of 'A'.*no positions tell"),
+        ("B", 0, "60 photos of 'B'.*over 50 km"),
+        ("A", None, "A is split in space, and 60 .*no position"),
+    ],
+)
+def test_photos_that_may_lie_in_a_known_citys_held_out_areas_need_force(
+    located, fresh, tmp_path, city, east, message
+):
+    rows = (fresh if east is None else scattered(fresh, 2, east)).assign(city=city)
+    with pytest.raises(UserError, match=message):
+        teach(rows, located, tmp_path / "out")
+    teach(rows, located, tmp_path / "out", force=True)
+    assert photos_learnt(tmp_path / "out")[city] > photos_learnt(located).get(city, 0)
+
+
+@pytest.mark.parametrize(("city", "east"), [("A Beach", 0.05), ("A, Peru", 40)])
+def test_a_neighbour_and_a_far_namesake_are_new_cities(located, fresh, tmp_path, city, east):
+    table = teach(scattered(fresh, 2, east).assign(city=city), located, tmp_path / "out")
+    assert table["city"].tolist() == ["A", "B", city]
+    assert set(Deployed.load(tmp_path / "out").ledger.without("A").ground["city"]) == {"B", city}
+
+
+def test_the_gate_stops_a_top_up_that_was_split_badly(located, fresh, tmp_path, monkeypatch):
+    def alternately(self, images, settings):
+        return pd.Series(np.resize(["train", "val"], len(images)), images.index)
+
+    monkeypatch.setattr(TopUp, "__call__", alternately)
+    with pytest.raises(UserError, match="split_leakage/buffer_is_empty"):
+        teach(fresh.assign(city="A", lat=1.02, lon=10.02 + fresh.index / 1e5), located, tmp_path / "out")
+
+
+def test_a_new_city_that_is_too_small_does_not_stop_a_top_up(model, fresh, capsys):
+    with pytest.raises(UserError, match=r"New is too small, with \d train images .*Give more photos"):
+        teach(fresh[:6], model)
+    teach(pd.concat([fresh[:6], fresh[6:].assign(city="B")]), model)
+    assert "New is too small" in capsys.readouterr().out
+    before = photos_learnt(model)
+    assert photos_learnt("out") == before | {"B": before["B"] + (sides("out", fresh) == "train").sum()}
+
+
+def test_a_scale_is_for_the_dimensions_that_are_on_it(model, fresh):
+    mixed = fresh.assign(safe=1 + 0.4 * fresh["safe"])
+    pd.testing.assert_frame_equal(teach(mixed, model, scale=(1, 5)), teach(fresh, model, "same"), atol=1e-3)
 
 
 def test_a_model_that_got_worse_in_its_earlier_cities_is_written_only_by_force(model, tmp_path):

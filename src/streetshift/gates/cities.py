@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-from streetshift.sources.names import normal_name
+from streetshift.sources.names import place_key
 from streetshift.spatial.sphere import EARTH_RADIUS_M, Floats, local_metres, unit_vectors
 
 _SAME_SPOT_M = 3
@@ -35,6 +35,11 @@ def city_overlap(rows: pd.DataFrame) -> pd.DataFrame:
         and (other.box[0] - city.box[1] <= _TOUCHING_M).all()
     ]
     return pd.DataFrame(facts or [("no two cities are near", 0.0, 0.0, False)], columns=["subject", *_FACTS])
+
+
+def is_qualified(name: str, plain: str) -> bool:
+    """As "Berlin, Germany" and "Berlin (east)" are of Berlin, but not "East Berlin" or "Berlin Heights"."""
+    return place_key(re.split(r"[,(/;]|\s[-\u2013]\s", name)[0]) == place_key(plain)
 
 
 @dataclass(frozen=True)
@@ -68,8 +73,7 @@ class _City:
 
 def _overlap(city: _City, other: _City) -> tuple[float, float, bool]:
     same_spots = np.isfinite(other.tree.query(city.sample, distance_upper_bound=_SAME_SPOT_M)[0])
-    # "Berlin, Germany" or "Berlin (east)", but not "East Chicago" or "Miami Beach".
-    qualified = normal_name(re.split(r"[,(/;]|\s[-\u2013]\s", city.name)[0]) == normal_name(other.name)
+    qualified = is_qualified(city.name, other.name)
     touching = other.tree.query(city.ground[0])[0].min() <= _TOUCHING_M
     return _share_among(city, other), float(same_spots.mean()), bool(qualified and touching)
 

@@ -50,14 +50,15 @@ _LIMITS = """\
   the same street differently."""
 
 _KEEPS = """\
-No image files, and no photo's position. It holds the backbone's features, labels and file hashes of
+No image files, and no photo's exact position. It holds the backbone's features, labels and file hashes of
 {buffered} photos for rehearsal, and of the {sample} validation photos above, which training cannot read. A
 likeness of a photo can be reconstructed from such features. A ridge learner also keeps statistics of each
 city's training features, which for a small city reveal nearly as much."""
 
 _LEDGER = """\
 So that `absorb` knows them again, the folder `ledger` holds hashes and a grey thumbnail, 32 pixels square, of
-{photos:,} photos, and the bounding box of each held-out area. Scoring works without that folder."""
+{photos:,} photos, the bounding box of each held-out area, and which cells of a 100-metre grid hold photos.
+Scoring works without that folder."""
 
 
 def write_lifelong_card(folder: Path, model: "Deployed") -> None:

@@ -14,6 +14,9 @@ _KIND = "lifelong ledger"
 # Hashes of the file and of its sequence's id, and what `sources.copies` knows a copy by.
 _MARKS = ["sha256", "sequence", "signature"]
 _AREA = ["city", "partition", "south", "north", "west", "width"]
+_GROUND = ["city", "lat", "lon"]
+# Cells of about 100 metres.
+_GROUND_DECIMALS = 3
 _METRES_A_DEGREE = 111_000
 # Of the photos in a box. More training photos show that the city was split at random.
 _MOST_STRAYS = 0.05
@@ -31,25 +34,31 @@ class Ledger:
     areas: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=_AREA))
     # The cities that it has recorded from their first turn.
     whole: tuple[str, ...] = ()
+    # The cells of a grid that hold each city's photos. A box would take in its neighbours too.
+    ground: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=_GROUND))
 
     def including(self, images: pd.DataFrame, new_cities: list[str]) -> Self:
         """`images` are prepared rows. A city's held-out areas are settled in its first turn."""
         photos = images.assign(sequence=sequence_marks(images))[self.photos.columns]
         areas = [area for city in new_cities for area in _held_out_areas(images[images["city"] == city])]
+        cells = images[_GROUND].dropna().round(_GROUND_DECIMALS)
+        ground = {*self.ground.itertuples(index=False), *cells.itertuples(index=False)}
         return type(self)(
             pd.concat([self.photos, photos]).sort_values("sha256", ignore_index=True),
             pd.DataFrame(sorted([*self.areas.to_numpy().tolist(), *areas]), columns=_AREA),
             tuple(sorted({*self.whole, *new_cities})),
+            pd.DataFrame(sorted(ground), columns=_GROUND),
         )
 
     def without(self, city: str) -> Self:
-        photos, areas = (table[table["city"] != city] for table in (self.photos, self.areas))
-        return type(self)(photos, areas, tuple(name for name in self.whole if name != city))
+        tables = (self.photos, self.areas, self.ground)
+        photos, areas, ground = (table[table["city"] != city] for table in tables)
+        return type(self)(photos, areas, tuple(name for name in self.whole if name != city), ground)
 
     def area_of(self, images: pd.DataFrame, margin_m: float = 0) -> pd.Series:
-        """The partition whose area holds each photo, where a held-out one does."""
+        """The partition whose area holds each photo, where a held-out one does. Test comes first."""
         found = pd.Series(None, index=images.index, dtype="str")
-        for _, partition, *box in self.areas.to_numpy():
+        for _, partition, *box in self.areas.sort_values("partition").to_numpy():
             found = found.mask(found.isna() & _within(images, box, margin_m), partition)
         return found
 
@@ -58,6 +67,7 @@ class Ledger:
             "photos": self.photos.drop(columns="signature").fillna("").to_numpy().tolist(),
             "areas": self.areas.to_numpy().tolist(),
             "whole": self.whole,
+            "ground": self.ground.to_numpy().tolist(),
         }
         signatures = np.array([np.frombuffer(mark, np.uint8) for mark in self.photos["signature"]], np.uint8)
         save_model(folder, _KIND, description, {"signatures": signatures})
@@ -70,7 +80,10 @@ class Ledger:
         description, arrays = load_model(folder, _KIND)
         photos = pd.DataFrame(description["photos"], columns=cls().photos.columns[:-1], dtype="str")
         photos = photos.mask(photos == "").assign(signature=[row.tobytes() for row in arrays["signatures"]])
-        return cls(photos, pd.DataFrame(description["areas"], columns=_AREA), tuple(description["whole"]))
+        areas = pd.DataFrame(description["areas"], columns=_AREA)
+        return cls(
+            photos, areas, tuple(description["whole"]), pd.DataFrame(description["ground"], columns=_GROUND)
+        )
 
 
 def _held_out_areas(city: pd.DataFrame) -> list[list[object]]:

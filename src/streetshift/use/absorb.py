@@ -2,21 +2,22 @@
 
 import io
 import tempfile
-from collections.abc import Mapping
-from contextlib import chdir, redirect_stdout
+from collections.abc import Iterator, Mapping
+from contextlib import chdir, contextmanager, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
 from typing import NamedTuple
 
 import pandas as pd
 
 from streetshift.errors import UserError
+from streetshift.gates.suites import pass_gate
 from streetshift.lifelong import stream
 from streetshift.lifelong.checkpoint import saved_settings
 from streetshift.lifelong.data import layout
-from streetshift.lifelong.data.labels import screen_votes
-from streetshift.lifelong.data.population import prepare_population
+from streetshift.lifelong.data.facts import gather_facts, leakage
+from streetshift.lifelong.data.labels import rated_dimensions, screen_votes
+from streetshift.lifelong.data.population import Prepared, prepare_population, stream_order
 from streetshift.lifelong.data.ratings import RATING_BOUNDS, describe_votes
 from streetshift.lifelong.dataset import Dataset
 from streetshift.lifelong.deployed import Deployed, validation_sample
@@ -24,22 +25,30 @@ from streetshift.lifelong.embedding import Embedder, labelled
 from streetshift.lifelong.examples import Examples, Photo
 from streetshift.lifelong.fitting import turn_of
 from streetshift.lifelong.results import Result
-from streetshift.lifelong.stages import gate, prepare, rate
+from streetshift.lifelong.stages import prepare, rate
 from streetshift.project.files import add_missing_files
 from streetshift.project.params import write_params
-from streetshift.runtime.files import atomic, read_json, read_parquet, write_parquet
+from streetshift.runtime.files import atomic, read_parquet, write_parquet
 from streetshift.runtime.jobs import run_jobs
 from streetshift.runtime.outputs import Outputs
 from streetshift.settings.base import PARAMS
 from streetshift.settings.columns import Range, Reading
 from streetshift.settings.compute import Compute
 from streetshift.settings.photos import Minimums, PhotoSettings
-from streetshift.sources.perception.collection import Collection, Wanted
+from streetshift.sources.intake import Intake
+from streetshift.sources.perception.collection import Wanted
 from streetshift.sources.perception.formats import read_collection
 from streetshift.sources.ranges import Scale, require_scale
 from streetshift.sources.roles import PATH, SPELLINGS
 from streetshift.sources.synthetic import is_synthetic
-from streetshift.use.repeats import REPEAT, TopUp, known_cities, recognise, require_known_repeats
+from streetshift.use.repeats import (
+    REPEAT,
+    TopUp,
+    known_cities,
+    recognise,
+    require_known_repeats,
+    require_right_names,
+)
 from streetshift.use.rows import Rows, as_path, open_table
 from streetshift.use.score import AUTOMATIC
 
@@ -50,6 +59,8 @@ class _Part(NamedTuple):
     cities: list[str]
     # For each city, how many rows went to each partition, or were left out for each reason.
     fates: dict[str, dict[str, int]]
+    # What each city that is too small lacks.
+    shortfalls: dict[str, str]
 
 
 def absorb(
@@ -69,7 +80,7 @@ def absorb(
     `before` and `after` are Spearman correlations; `error_before` and `error_after` are on the labels' scale.
     `data` is a manifest with scores, or any source of photos and votes that `init` reads.
     `scale` is the lowest and highest possible score, if the scores are not on the model's scale.
-    `force` replaces a model at `out`, and writes one that is worse than `model`.
+    `force` replaces a model at `out`, writes one that is worse than `model`, and takes cities as named.
     """
     data, model, out = as_path(data), Path(model), Path(out)
     Outputs("absorb", [data, model], force).check_model(out)
@@ -143,22 +154,25 @@ def _prepare(
         add_missing_files(root)
         settings = _for_source(settings, _as_file(data, root, settings), model, scale)
         write_params(root / PARAMS, {"photos": settings.model_dump(mode="json")})
-        _run(root, rate)
+        with _inside(root):
+            rate.run()
         rated, votes = read_parquet(root / layout.RATED_IMAGES), read_parquet(root / layout.RATED_VOTES)
         rated["path"] = _resolved(rated["path"], root)
         seen = recognise(model, rated, compute)
-        if not force:
-            require_known_repeats(model, rated, seen)
         names = known_cities(model, rated["city"], seen)
         known = rated["city"].isin(names)
+        rated["city"] = rated["city"].replace(names)
+        if not force:
+            require_known_repeats(model, rated, seen)
+            require_right_names(model, rated, seen)
         # A photo that comes under a known city and a new one belongs to the known.
         repeated = seen["met_as"].notna() | seen["copy_group"].isin(seen["copy_group"][known].dropna())
         parts = []
         if known.any():
-            rows = rated[known].assign(city=rated["city"].map(names))
-            parts.append(_top_up(rows, _between(votes, rows), settings, model, seen[known]))
+            rows = rated[known]
+            parts.append(_top_up(rows, _between(votes, rows), settings, model, seen[known], root, force))
         if len(rows := rated[~known & ~repeated]) and (rows["city"].notna().any() or not parts):
-            parts.append(_new_cities(rows, _between(votes, rows), root))
+            parts.append(_new_cities(rows, _between(votes, rows), settings, root))
 
     fates = {city: counts for part in parts for city, counts in part.fates.items()}
     for city, count in rated.loc[~known & repeated, "city"].value_counts().items():
@@ -166,11 +180,15 @@ def _prepare(
     lines = [f"{name} is taken to be {city}" for name, city in names.items() if name != city]
     for city, counts in fates.items():
         lines.append(f"{city}: {', '.join(f'{count:,} {fate}' for fate, count in counts.items())}")
+    small = [f"{city} is too small, with {lack}" for part in parts for city, lack in part.shortfalls.items()]
+    lines += small
     if not (cities := [city for part in parts for city in part.cities]):
-        raise UserError(
-            f"No photo is left to learn ({'; '.join(lines)}). Give photos that the model has not met, "
-            "from outside the areas that it holds out."
+        remedy = (
+            "more photos, spread over the city"
+            if small
+            else "photos that the model has not met, from outside the areas that it holds out"
         )
+        raise UserError(f"No photo is left to learn ({'; '.join(lines)}). Give {remedy}.")
     print("\n".join(lines))
     images = pd.concat(part.images[part.images["city"].isin(part.cities)] for part in parts)
     dimensions = model.facts["dimensions"]
@@ -178,40 +196,90 @@ def _prepare(
     return Dataset(images, dimensions, model.facts["bounds"], cities, is_synthetic(cities))
 
 
-def _run(root: Path, *stages: ModuleType) -> None:
+@contextmanager
+def _inside(root: Path) -> Iterator[None]:
     # The stages' own report points to files that are about to be deleted.
     try:
         with chdir(root), redirect_stdout(io.StringIO()) as report:
-            for stage in stages:
-                stage.run()
+            yield
     except UserError:
         print(report.getvalue(), end="")
         raise
 
 
-def _new_cities(rated: pd.DataFrame, votes: pd.DataFrame, root: Path) -> _Part:
-    write_parquet(root / layout.RATED_IMAGES, rated.reset_index(drop=True))
-    write_parquet(root / layout.RATED_VOTES, votes.reset_index(drop=True))
-    _run(root, prepare, gate)
-    summary = read_json(root / layout.SPLIT_SUMMARY)
-    for remark in prepare.describe_split(summary):
-        print(remark)
-    images = read_parquet(root / layout.IMAGES).merge(read_parquet(root / layout.SIGNATURES))
-    return _Part(images, read_json(root / layout.DATASET)["cities"], summary["cities"])
+def _new_cities(rated: pd.DataFrame, votes: pd.DataFrame, settings: PhotoSettings, root: Path) -> _Part:
+    prepared = prepare_population(rated, votes, settings)
+    rows, cities = prepared.manifest, stream_order(rated, prepared.images)
+    if cities:
+        _gate(_facts(prepared, rated, votes, settings), root)
+        summary = {
+            "split_at_random": {city: why for city, why in prepared.at_random.items() if city in cities},
+            "copies": {"photos": rows["copy_group"].count(), "groups": rows["copy_group"].nunique()},
+            "rated_before_split": settings.split.rate_first and rated_dimensions(rated, settings),
+        }
+        for remark in prepare.describe_split(summary):
+            print(remark)
+    shortfalls = rows[rows["reason"] == "city_too_small"].groupby("city")["detail"].first().to_dict()
+    return _Part(prepared.images.merge(prepared.signatures), cities, _count_fates(rows), shortfalls)
 
 
 def _top_up(
-    rated: pd.DataFrame, votes: pd.DataFrame, settings: PhotoSettings, model: Deployed, seen: pd.DataFrame
+    rated: pd.DataFrame,
+    votes: pd.DataFrame,
+    settings: PhotoSettings,
+    model: Deployed,
+    seen: pd.DataFrame,
+    root: Path,
+    force: bool,
 ) -> _Part:
     """Repeats stay until the photos are rated, since new photos are compared with them."""
     met_as = seen.dropna(subset="met_as").groupby("sha256")["met_as"].first()
     any_number = settings.model_copy(update={"minimums": Minimums.model_construct(train=0, val=0, test=0)})
     prepared = prepare_population(rated, votes, any_number, TopUp(model.ledger, met_as))
-    images = prepared.images[~prepared.images["sha256"].isin(met_as.index)].merge(prepared.signatures)
+    new = ~prepared.images["sha256"].isin(met_as.index)
+    images = prepared.images[new].merge(prepared.signatures)
+    if settings.split.method == "spatial":
+        in_space = images["city"].isin(model.ledger.areas["city"])
+        _check_positions(images[in_space & images["lat"].isna()], force)
+    if new.any():
+        facts = _facts(prepared, rated, votes, settings)
+        # A top-up may be one photo, so counts and variety go unchecked. A repeat's side is already settled.
+        sides = prepared.images.assign(partition=prepared.images["partition"].where(new, REPEAT))
+        leaks = {"split_leakage": leakage(sides, settings), "photo_leakage": facts["photo_leakage"][new]}
+        _gate(leaks | {name: facts[name] for name in ("photos", "photo_accounts")}, root)
     rows = prepared.manifest
-    fates = rows["partition"].fillna(rows["reason"]).mask(rows["sha256"].isin(met_as.index), REPEAT)
-    counts = {str(city): own.value_counts().to_dict() for city, own in fates.groupby(rows["city"])}
-    return _Part(images, sorted(set(images.loc[images["partition"] == "train", "city"])), counts)
+    rows = rows.assign(partition=rows["partition"].mask(rows["sha256"].isin(met_as.index), REPEAT))
+    cities = sorted(set(images.loc[images["partition"] == "train", "city"]))
+    return _Part(images, cities, _count_fates(rows), {})
+
+
+def _check_positions(unplaced: pd.DataFrame, force: bool) -> None:
+    for city, ids in unplaced.groupby("city")["image_id"]:
+        risk = (
+            f"{city} is split in space, and {len(ids):,} of its new photos, such as image {ids.iloc[0]}, "
+            "have no position, so they may lie in the areas that it holds out."
+        )
+        if not force:
+            raise UserError(f"{risk} Give their lat and lon, or add --force to split them at random.")
+        print(f"{risk} They are split at random.")
+
+
+def _facts(
+    prepared: Prepared, rated: pd.DataFrame, votes: pd.DataFrame, settings: PhotoSettings
+) -> dict[str, pd.DataFrame]:
+    cities = prepared.images["city"].unique().tolist()
+    return gather_facts(prepared.images, prepared.votes, prepared.manifest, rated, votes, cities, settings)
+
+
+def _gate(facts: dict[str, pd.DataFrame], root: Path) -> None:
+    # Its receipt is deleted unread.
+    with _inside(root):
+        pass_gate("lifelong", facts, synthetic=False)
+
+
+def _count_fates(manifest: pd.DataFrame) -> dict[str, dict[str, int]]:
+    fates = manifest["partition"].fillna(manifest["reason"]).groupby(manifest["city"].fillna("(no city)"))
+    return {str(city): own.value_counts().to_dict() for city, own in fates}
 
 
 def _between(votes: pd.DataFrame, images: pd.DataFrame) -> pd.DataFrame:
@@ -245,24 +313,29 @@ def _for_source(settings: PhotoSettings, source: Path, model: Deployed, scale: S
         print(note)
     if len(collection.votes):
         print(f"{describe_votes(screen_votes(collection))}.")
+    scales = {name: tuple(own) for name, own in facts["bounds"].items() if name in collection.scored}
+    kept = pd.DataFrame(model.sample.labels.numpy(), columns=facts["dimensions"], dtype=float)
+    kept = pd.DataFrame({name: low + (high - low) * kept[name] for name, (low, high) in scales.items()})
+    rescaled = (
+        Intake(scale=scale).to_rescale(collection.images, kept, scales, source) if scale and scales else []
+    )
     for name, own in facts["bounds"].items():
-        if name in collection.scored:
-            _check_scores(collection, name, model, scale)
-            bounds[name] = tuple(scale or own)
+        if name in scales:
+            bounds[name] = tuple(scale if scale and name in rescaled else own)
+            _check_scores(collection.images, name, bounds[name], None if scale else kept[name])
         elif name in collection.dimensions:
             bounds[name] = tuple(own if name in facts["rated"] else RATING_BOUNDS)
     if not bounds:
         raise UserError(f"The data has no scores or votes for any of: {', '.join(facts['dimensions'])}.")
-    return settings.model_copy(update={"source": str(source), "bounds": bounds})
+    return settings.model_copy(update={"source": str(source), "bounds": bounds, "exact_counts": {}})
 
 
-def _check_scores(collection: Collection, name: str, model: Deployed, scale: Scale | None) -> None:
+def _check_scores(images: pd.DataFrame, name: str, scale: Scale, kept: pd.Series | None) -> None:
     """Ratings of 1 to 5 fit inside a scale of 10, and would teach that the whole city is dreadful."""
-    images, (low, high) = collection.images, scale or model.facts["bounds"][name]
-    if scale is None:
-        kept = low + (high - low) * model.sample.labels[:, model.facts["dimensions"].index(name)].numpy()
+    low, high = scale
+    if kept is not None:
         for city, scores in images.groupby("city")[name]:
-            require_scale(scores, (low, high), kept, f"The {name} scores of {city}", "the model's")
+            require_scale(scores, scale, kept, f"The {name} scores of {city}", "the model's")
     if len(outside := images[(images[name] < low) | (images[name] > high)]):
         image_id, score = outside.iloc[0][["image_id", name]]
         raise UserError(

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 
 import pandas as pd
+from scipy.spatial import KDTree
 
 from streetshift.errors import UserError
+from streetshift.gates.cities import city_overlap, is_qualified
 from streetshift.lifelong.data.inspection import inspect_photos
 from streetshift.lifelong.data.split import farthest_side, split_at_random, split_images
 from streetshift.lifelong.deployed import Deployed
@@ -15,11 +17,18 @@ from streetshift.settings.photos import Split
 from streetshift.sources.copies import copy_groups, stacked
 from streetshift.sources.names import place_key
 from streetshift.spatial.partition import IN_BUFFER, NO_POSITION
+from streetshift.spatial.sphere import EARTH_RADIUS_M, unit_vectors
 
 REPEAT = "already_met"
 
 # Fewer may be strays, such as one photo filed under two places.
 _FEWEST_TO_SHOW_OLD_DATA = 3
+# So many repeats, and such a share of a city's photos, are no strays.
+_FEWEST_TO_SHOW_ONE_CITY, _SHARE_TO_SHOW_ONE_CITY = 5, 0.1
+# As in expectations/city_overlap.json.
+_AMONG_ANOTHER_CITY = 0.45
+# Farther than a new suburb lies from a city's earlier photos.
+_ANOTHER_CITY_KM = 50
 
 
 def recognise(model: Deployed, images: pd.DataFrame, compute: Compute) -> pd.DataFrame:
@@ -68,6 +77,54 @@ def known_cities(model: Deployed, cities: pd.Series, seen: pd.DataFrame) -> dict
     return names
 
 
+def require_right_names(model: Deployed, images: pd.DataFrame, seen: pd.DataFrame) -> None:
+    """Refuse a known city under a new name, and another city under a known one."""
+    grounds = dict(list(model.ledger.ground.groupby("city")))
+    for name, rows in images.join(seen["met_in"]).groupby("city"):
+        if name in grounds:
+            _require_near(rows[rows["met_in"].isna()].dropna(subset=["lat", "lon"]), grounds[name])
+            continue
+        for city in model.learner.cities:
+            # Two cities that the model knows apart may well have like names.
+            if city != name and (
+                sign := _sign_of(city, grounds.get(city), rows, name not in model.learner.cities)
+            ):
+                raise UserError(
+                    f"The photos of {name!r}, such as image {rows['image_id'].iloc[0]}, seem to be of "
+                    f"{city!r}, which the model knows: {sign}. Give them the city {city!r} to top it up, or "
+                    "add --force if they are of another city."
+                )
+
+
+def _sign_of(city: str, ground: pd.DataFrame | None, rows: pd.DataFrame, new_name: bool) -> str | None:
+    """Positions decide where both sides have them; otherwise names and repeats do."""
+    name, unmet = rows["city"].iloc[0], rows[rows["met_in"].isna()]
+    if unmet.empty:
+        return None
+    if ground is not None and unmet["lat"].notna().mean() > 0.5:
+        facts = city_overlap(pd.concat([ground, unmet[ground.columns]]))
+        if facts["among_another_city"].max() >= _AMONG_ANOTHER_CITY:
+            return "they lie among its photos"
+        return "they adjoin it, and share its name" if facts["named_after_a_neighbour"].any() else None
+    repeats = (rows["met_in"] == city).sum()
+    if repeats >= max(_FEWEST_TO_SHOW_ONE_CITY, _SHARE_TO_SHOW_ONE_CITY * len(rows)):
+        return f"it has met {repeats:,} of them there"
+    if new_name and (is_qualified(name, city) or is_qualified(city, name)):
+        return "they share its name, and no positions tell the two apart"
+    return None
+
+
+def _require_near(rows: pd.DataFrame, ground: pd.DataFrame) -> None:
+    theirs, own = (unit_vectors(table["lat"], table["lon"]) for table in (ground, rows))
+    far = rows[KDTree(theirs).query(own)[0] * EARTH_RADIUS_M > 1000 * _ANOTHER_CITY_KM]
+    if len(far):
+        raise UserError(
+            f"{len(far):,} photos of {far['city'].iloc[0]!r}, such as image {far['image_id'].iloc[0]}, "
+            f"lie over {_ANOTHER_CITY_KM} km from all that the model has met there. Correct their city or "
+            "position, give a namesake a name of its own, or add --force."
+        )
+
+
 def require_known_repeats(model: Deployed, images: pd.DataFrame, seen: pd.DataFrame) -> None:
     """Without a city's record, repeated validation photos betray training photos that go unnoticed."""
     for city, rows in seen[~seen["met_in"].isin(model.ledger.whole)].groupby("met_in"):
@@ -98,10 +155,11 @@ class TopUp:
         met = images["sha256"].map(self.met_as).astype("str")
         spots = images.groupby([images["lat"].round(5), images["lon"].round(5)]).ngroup().replace(-1, None)
         ties = met.fillna(sequences.set_axis(images.index).astype("str"))
-        ties = ties.fillna(farthest_side(met, images["sequence_id"])).fillna(farthest_side(met, spots))
+        ties = ties.fillna(farthest_side(ties, images["sequence_id"]))
+        ties = ties.fillna(farthest_side(ties, spots))
 
-        near = ledger.area_of(images, settings.buffer_m).notna()
-        places = ledger.area_of(images).mask(lambda side: side.isna() & near, IN_BUFFER)
+        near = ledger.area_of(images, settings.buffer_m)
+        places = near.mask(near.notna() & (near != ledger.area_of(images)), IN_BUFFER)
         # Without a record of the city, a new validation photo could be an old training photo.
         spatial = ~images["city"].isin(split_at_random(images, settings))
         places = places.mask(places.isna() & spatial & images["lat"].isna(), NO_POSITION)

@@ -37,7 +37,7 @@ def gather_facts(
     return {
         "partition_counts": partition_counts(images, _limits(cities, settings)),
         "missing_targets": _missing(labels.set_axis(images["image_id"]), source),
-        "split_leakage": _leakage(images.assign(sha256=on_disk), settings),
+        "split_leakage": leakage(images.assign(sha256=on_disk), settings),
         "photos": pd.DataFrame(
             {
                 "subject": images["image_id"] + " at " + images["path"],
@@ -129,7 +129,7 @@ def _missing(labels: pd.DataFrame, source: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([missing_targets(labels[name], missing[name], name) for name in labels])
 
 
-def _leakage(images: pd.DataFrame, settings: PhotoSettings) -> pd.DataFrame:
+def leakage(images: pd.DataFrame, settings: PhotoSettings) -> pd.DataFrame:
     """No split may share a location; a spatial one must keep its whole buffer clear."""
     images = images.reset_index(drop=True)
     facts = split_leakage(images, _SEPARATED, buffer_m=0)
