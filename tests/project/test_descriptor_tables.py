@@ -244,3 +244,10 @@ def test_a_scale_is_for_the_labels_that_can_be_on_it():
         ingest(madrid)
     ingest(madrid, scale=(1, 7))
     assert set(held().query("city == 'Madrid'")["safe"]) == {0, 5, 10}
+
+
+def test_all_of_a_citys_rows_under_another_citys_name_unite_the_two():
+    table = streets("Oslo", "Quito", "Madrid")
+    init(table)
+    ingest(table[table["city"] == "Quito"].assign(city="Oslo"))
+    assert_holds(table.replace({"city": {"Quito": "Oslo"}}))

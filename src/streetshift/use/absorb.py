@@ -313,7 +313,7 @@ def _for_source(settings: PhotoSettings, source: Path, model: Deployed, scale: S
         print(note)
     if len(collection.votes):
         print(f"{describe_votes(screen_votes(collection))}.")
-    scales = {name: tuple(own) for name, own in facts["bounds"].items() if name in collection.scored}
+    scales = {name: (low, high) for name, (low, high) in facts["bounds"].items() if name in collection.scored}
     kept = pd.DataFrame(model.sample.labels.numpy(), columns=facts["dimensions"], dtype=float)
     kept = pd.DataFrame({name: low + (high - low) * kept[name] for name, (low, high) in scales.items()})
     rescaled = (
@@ -321,10 +321,10 @@ def _for_source(settings: PhotoSettings, source: Path, model: Deployed, scale: S
     )
     for name, own in facts["bounds"].items():
         if name in scales:
-            bounds[name] = tuple(scale if scale and name in rescaled else own)
+            bounds[name] = scale if scale and name in rescaled else scales[name]
             _check_scores(collection.images, name, bounds[name], None if scale else kept[name])
         elif name in collection.dimensions:
-            bounds[name] = tuple(own if name in facts["rated"] else RATING_BOUNDS)
+            bounds[name] = (own[0], own[1]) if name in facts["rated"] else RATING_BOUNDS
     if not bounds:
         raise UserError(f"The data has no scores or votes for any of: {', '.join(facts['dimensions'])}.")
     return settings.model_copy(update={"source": str(source), "bounds": bounds, "exact_counts": {}})
