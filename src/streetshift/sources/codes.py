@@ -50,7 +50,7 @@ def _is_written_as_code(value: float, *, among_fractions: bool = False) -> bool:
 
 
 def _are_fractions(distinct: Floats) -> bool:
-    return len(distinct) >= _MANY and np.count_nonzero(distinct[:: len(distinct) // _MANY] % 1) >= 0.8 * _MANY
+    return len(distinct) >= _MANY and bool((distinct[:: len(distinct) // _MANY] % 1 != 0).mean() >= 0.8)
 
 
 def _written_as_codes(distinct: Floats, counts: Counts) -> Floats:
