@@ -10,6 +10,7 @@ from projects import TINY_TRANSFER, make_project, run_stages
 from streetshift.errors import UserError
 from streetshift.gates.cities import city_overlap
 from streetshift.gates.determination import determining_features
+from streetshift.gates.features import formula_probe
 from streetshift.project.files import TEMPLATE
 from streetshift.runtime.files import read_json
 
@@ -36,6 +37,9 @@ def streets(rows=200, cities=4, seed=0):
         income=rng.lognormal(8, 1, size),
         rating=rng.integers(1, 6, size).astype(float),
         use=rng.choice(["homes", "shops", "park", "works", "port"], size, p=[0.6, 0.2, 0.1, 0.07, 0.03]),
+        trees=rng.integers(0, 21, size).astype(float),
+        **{f"water_{n}": rng.beta(0.7, 8, size) * (rng.random(size) > n / 100) for n in (60, 75, 90)},
+        district_income=rng.lognormal(8, 0.6, 7 * cities)[np.arange(size) * 7 // rows],
     )
 
 
@@ -49,6 +53,20 @@ def noisy(rng, values, r2):
 
 def code(rows):
     return rows["use"].map({"homes": 21, "shops": 0, "park": 41, "works": 11, "port": 30}).astype(float)
+
+
+def foreign(rng, values, share):
+    """Some rows have another row's value."""
+    return values.mask(some(rng, values, share), rng.permutation(values))
+
+
+def count_where(rng, present, mean=2):
+    return present * (1.0 + rng.poisson(mean, len(present)))
+
+
+def by_district(rng, rows, r2):
+    district, incomes = pd.factorize(np.log(rows.district_income))
+    return noisy(rng, incomes.to_numpy(), r2)[district]
 
 
 LEAKS = {
@@ -72,6 +90,26 @@ LEAKS = {
     "40% filled with the mean": ("share", lambda g, r: (100 * r.share).mask(some(g, r, 0.4), 33.3)),
     "half of it other values": ("share", lambda g, r: r.share.mask(some(g, r, 0.5), g.random(len(r)))),
     "in one city": ("share", lambda g, r: (r.share**2).where(r.city == "Town 2", g.random(len(r)))),
+    "5% of a root foreign": ("share", lambda g, r: np.sqrt(r.share).mask(some(g, r, 0.05), g.random(len(r)))),
+    "12% of a root foreign": (
+        "share",
+        lambda g, r: np.sqrt(r.share).mask(some(g, r, 0.12), g.random(len(r))),
+    ),
+    "12% of a percentage foreign": (
+        "share",
+        lambda g, r: 100 * r.share.mask(some(g, r, 0.12), g.random(len(r))),
+    ),
+    "12% of a rounded copy foreign": ("share", lambda g, r: foreign(g, r.share.round(3), 0.12)),
+    "40% of a reciprocal foreign": ("income", lambda g, r: foreign(g, 1 / r.income, 0.4)),
+    "20% of a count foreign": ("trees", lambda g, r: foreign(g, r.trees, 0.2)),
+    "root of a target that is mostly zero": ("water_90", lambda g, r: np.sqrt(r.water_90)),
+    "rank of a target that is mostly zero": ("water_75", lambda g, r: r.water_75.rank()),
+    "flag of a target that is mostly zero": ("water_60", lambda g, r: r.water_60 > 0),
+    "logarithm of districts' values": ("district_income", lambda g, r: np.log(r.district_income)),
+    "rounded reciprocal of districts' values": (
+        "district_income",
+        lambda g, r: (1e5 / r.district_income).round(),
+    ),
     "class code": ("use", lambda g, r: code(r)),
     "class code, 15% zero": ("use", lambda g, r: code(r).mask(some(g, r, 0.15), 0)),
     "class code, 60% empty": ("use", lambda g, r: (code(r) / 7).mask(some(g, r, 0.6))),
@@ -85,6 +123,13 @@ HONEST = {
     "flag of the top 2%": ("share", lambda g, r: r.share > r.share.quantile(0.98)),
     "flags of both extremes": ("share", lambda g, r: np.digitize(noisy(g, r.share, 0.8), [0.12, 0.55])),
     "rare flag of a rare class": ("use", lambda g, r: (r.use == "port") & some(g, r, 0.5)),
+    "zero together in 60%": ("water_60", lambda g, r: count_where(g, r.water_60 > 0)),
+    "zero together in 75%": ("water_75", lambda g, r: count_where(g, r.water_75 > 0)),
+    "zero together in 90%": ("water_90", lambda g, r: count_where(g, r.water_90 > 0)),
+    "zero together, and else large": ("water_60", lambda g, r: count_where(g, r.water_60 > 0, 40)),
+    "never present together": ("water_60", lambda g, r: (r.water_60 == 0) * g.random(len(r))),
+    "rounded predictor of a count": ("trees", lambda g, r: noisy(g, r.trees, 0.82).round().clip(0)),
+    "strong predictor of districts' values": ("district_income", lambda g, r: by_district(g, r, 0.7)),
     "constant": ("share", lambda g, r: 1.0),
     "empty": ("share", lambda g, r: np.nan),
 }
@@ -105,6 +150,64 @@ def test_a_feature_made_from_the_target_is_stopped(kind):
 def test_an_honest_feature_passes(kind, size, cities):
     (target, make), (rng, rows) = HONEST[kind], streets(size, cities)
     assert not judge(rows, target, make(rng, rows))
+
+
+def pixels(rng, rows, *shares):
+    total = rng.lognormal(12, 0.7, len(rows))
+    return [(share * total).round() for share in shares]
+
+
+# The target and its features, from two uniform columns `u` and `v` and the streets.
+LEAKS_OF_SEVERAL = {
+    "pixels over all pixels": lambda g, r: (r.share, pixels(g, r, r.share, 1)),
+    "pixels that are often none": lambda g, r: (r.water_60, pixels(g, r, r.water_60, 1)),
+    "pixels and the other pixels": lambda g, r: (r.share, pixels(g, r, r.share, 1 - r.share)),
+    "two kinds of pixels over all": lambda g, r: (
+        r.share,
+        pixels(g, r, r.share * r.u, r.share * (1 - r.u), 1),
+    ),
+    "a ratio with gaps": lambda g, r: (
+        r.share,
+        [x.mask(some(g, r, 0.15)) for x in pixels(g, r, r.share, r.u**0)],
+    ),
+    "roots of two parts": lambda g, r: (r.share, [np.sqrt(r.share * r.u), np.sqrt(r.share * (1 - r.u))]),
+    "a root plus another feature": lambda g, r: (r.share, [np.sqrt(r.share) + r.u, r.u]),
+    "a product": lambda g, r: (r.income * r.u, [r.income, r.u]),
+    "the larger of two": lambda g, r: (np.where(r.u > r.v, "homes", "shops"), [r.u, r.v]),
+    "the largest of three": lambda g, r: (r[["u", "v", "share"]].idxmax(axis=1), [r.u, r.v, r.share]),
+    "both of two flags": lambda g, r: (((r.u > 0.4) & (r.v > 0.4)).astype(str), [r.u > 0.4, r.v > 0.4]),
+}
+HONEST_OF_SEVERAL = {
+    "a noisy ratio": lambda g, r: (noisy(g, r.share, 0.85), pixels(g, r, r.share, 1)),
+    "mostly the larger of two": lambda g, r: (np.where(noisy(g, r.u - r.v, 0.85) > 0, "a", "b"), [r.u, r.v]),
+    "zero together": lambda g, r: (r.water_90, [count_where(g, r.water_90 > 0) for _ in range(2)]),
+    "empty, constant and negative": lambda g, r: (r.share, [np.nan, 0.0, -r.u]),
+    "districts' values": lambda g, r: (r.district_income, [by_district(g, r, 0.3) for _ in range(4)]),
+    "districts' classes": lambda g, r: (
+        (r.district_income > 3000).astype(str),
+        [by_district(g, r, 0.3) for _ in range(8)],
+    ),
+}
+
+
+def probe_formulas(make, size=200, seed=0):
+    rng, rows = streets(size, seed=seed)
+    target, features = make(rng, rows.assign(u=rng.random(len(rows)), v=rng.random(len(rows))))
+    columns = {f"other_{n}": rng.lognormal(size=len(rows)) for n in range(30)}
+    columns |= {f"x_{n}": feature for n, feature in enumerate(features)}
+    return formula_probe(pd.DataFrame(columns).assign(y=target), list(columns), "y", "")
+
+
+@pytest.mark.parametrize("kind", LEAKS_OF_SEVERAL)
+def test_a_formula_in_a_few_features_is_stopped_and_they_are_named(kind):
+    facts = probe_formulas(LEAKS_OF_SEVERAL[kind])
+    assert broken("linear_probe", facts) and "x_0" in facts["subject"][0] and "x_1" in facts["subject"][0]
+
+
+@pytest.mark.parametrize("kind", HONEST_OF_SEVERAL)
+@pytest.mark.parametrize("size", [12, 200])
+def test_honest_features_pass_together(kind, size):
+    assert not broken("linear_probe", probe_formulas(HONEST_OF_SEVERAL[kind], size))
 
 
 def test_the_bound_lies_just_under_the_true_r2():
@@ -216,7 +319,8 @@ def test_the_gate_names_a_context_column_that_leaks_in_one_target_city(tmp_path)
     rows = table_of_streets()
     rows["sky"] = rows["sky"].mask(rows["city"] == "Oslo", np.sqrt(rows["shade"]))
     rules, message = gate_failure(tmp_path, rows)
-    assert rules == {"no_feature_determines_the_target"} and "sky and shade in Oslo" in message
+    assert rules == {"no_feature_determines_the_target", "no_partial_copy_of_the_target"}
+    assert "sky and shade in Oslo" in message
 
 
 def test_the_gate_names_a_partial_copy(tmp_path):
@@ -225,6 +329,20 @@ def test_the_gate_names_a_partial_copy(tmp_path):
         tmp_path, rows.assign(cars=rows["cars"].mask(rows.index % 2 == 0, rows["shade"]))
     )
     assert rules == {"no_partial_copy_of_the_target"} and "cars and shade" in message
+
+
+def test_the_gate_names_a_feature_and_a_context_column_whose_ratio_is_the_target(tmp_path):
+    rows = table_of_streets()
+    rows["cars"], rows["sky"] = pixels(np.random.default_rng(0), rows, rows["shade"], 1)
+    rules, message = gate_failure(tmp_path, rows)
+    assert rules == {"target_is_not_given_away"} and "shade from a formula in cars, sky" in message
+
+
+def test_the_gate_names_the_logarithm_of_27_districts_values(tmp_path):
+    rows = table_of_streets()
+    shade = np.random.default_rng(0).lognormal(8, 0.6, 27)[rows.index * 27 // len(rows)]
+    rules, message = gate_failure(tmp_path, rows.assign(shade=shade, cars=np.log(shade)))
+    assert "no_partial_copy_of_the_target" in rules and "cars and shade" in message
 
 
 def test_the_gate_names_a_source_city_that_returns_as_a_target(tmp_path):

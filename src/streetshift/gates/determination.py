@@ -5,6 +5,7 @@ that a district's rows merely share is no evidence. Only variation within cities
 feature that tells cities apart. Every R2 is a lower confidence bound.
 """
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -28,6 +29,15 @@ _MARGIN = 2.5
 # A relation that is rougher than this, where 1 is no relation, is not worth fitting.
 _ROUGHEST = 0.6
 _LARGEST_CODE = 1000
+# With more of the rows at one value, that tie is most of the variance of their ranks.
+_LARGEST_TIE = 0.3
+# Unrelated values fall into one order once in 12! / 2 tries.
+_FEWEST_IN_ORDER = 12
+# A chain of rows counts for what it has beyond that of a feature with this R2 and normal errors.
+_BEST_HONEST = 0.9
+_LOOK_ALIKES = 4
+# With a rank correlation under this, no chain is long enough to be worth finding.
+_LEAST_CORRELATION = 0.25
 
 
 def determining_features(
@@ -54,7 +64,7 @@ def determining_features(
             own, fewest = members[counted[members]], max(_FEWEST_ROWS, _LEAST_SHARE * len(members))
             pairs = _Pairs(x[own], y[own], city[own], held_out[own], numeric)
             explained = max((part.explained() for part in pairs.parts(fewest)), default=0.0)
-            found[place] = explained, pairs.copied()
+            found[place] = explained, max(pairs.copied(), pairs.on_one_curve())
         # The first that is about as close as any, so that a leak in every city is not blamed on one.
         explained, copied = np.max(list(found.values()), axis=0)
         place = next(place for place, both in found.items() if max(both) >= max(explained, copied) - 0.1)
@@ -100,9 +110,17 @@ class _Pairs:
     def explained(self) -> float:
         """The largest lower bound on R2: of the target from the feature, or the other way round."""
         feature, target = _forms(self.x), self._target_forms()
+        values, counts = np.unique(self.x, return_counts=True)
+        tie = _LARGEST_TIE * len(self.y)
+        if self.numeric and _commonest(self.y) > tie:
+            feature, target = feature[1:], target[1:]
         found = [self._by_curve(self.x, form) for form in target]
+        # A count that is zero where the target is may be little else, and `parts` has the other rows.
+        shared = (
+            self.numeric and len(values) > 2 and _commonest(self.y[self.x == values[counts.argmax()]]) > tie
+        )
         # A rare flag that marks the target's extreme is a function of it, and still says little about it.
-        if np.unique(self.x, return_counts=True)[1].max() <= (1 - _LEAST_SHARE) * len(self.x):
+        if not shared and counts.max() <= (1 - _LEAST_SHARE) * len(self.x):
             found += [self._by_curve(self.y, form) for form in feature]
         if self.numeric:
             found += map(self._by_line, feature, target)
@@ -114,6 +132,30 @@ class _Pairs:
         if not self.numeric or (copies := len(np.unique(self.y[equal]))) < _FEWEST_ROWS:
             return 0.0
         return copies / (copies + len(np.unique((self.x + 1j * self.y)[~equal])))
+
+    def on_one_curve(self) -> float:
+        """The share of rows on one rising or falling curve, of those that an honest feature has off it."""
+        if not self.numeric or len(self.x) < _FEWEST_IN_ORDER:
+            return 0.0
+        # Ties at the ends, such as zeros, lie on a curve whatever the other rows do.
+        inner = np.all([(values > values.min()) & (values < values.max()) for values in (self.x, self.y)], 0)
+        if inner.sum() < _FEWEST_IN_ORDER - 2:
+            return 0.0
+        x, y, city = self.x[inner], self.y[inner], self.city[inner]
+        across, up = (ranks - ranks.mean() for ranks in (_forms(x)[0], _forms(y)[0]))
+        agreement = (across * up).sum()
+        if abs(agreement) <= _LEAST_CORRELATION * np.linalg.norm(across) * np.linalg.norm(up):
+            return 0.0
+        if _in_order(self.x, np.sign(agreement) * self.y) - len(np.unique(self.city)) + 1 >= _FEWEST_IN_ORDER:
+            return 1.0
+        y = np.sign(agreement) * y
+        distinct = np.unique(x + 1j * y, return_index=True)[1]
+        # Levels that keep to a partner or two may be districts', whose rows are one observation.
+        if len(distinct) < 2 * max(len(np.unique(x)), len(np.unique(y))):
+            x, y, city = x[distinct], y[distinct], city[distinct]
+        off, rng = _off_the_chain(x, y), np.random.default_rng(0)
+        honest = np.mean([_off_the_chain(*_look_alike(x, y, city, rng)) for _ in range(_LOOK_ALIKES)])
+        return max(0.0, float(1 - (off + _MARGIN * np.sqrt(off) + 3) / max(honest, 1)))
 
     def _target_forms(self) -> list[Floats]:
         return _forms(self.y) if self.numeric else [(self.y[:, None] == np.unique(self.y)).astype(float)]
@@ -139,6 +181,33 @@ class _Pairs:
         means = np.column_stack([np.bincount(self.city, column)[self.city] / sizes for column in values.T])
         # What rounding leaves of a city's constant is no variation.
         return np.where(np.abs(values - means) > 1e-9 * np.abs(means), values - means, 0)
+
+
+def _commonest(values: Floats) -> int:
+    return int(np.unique(values, return_counts=True)[1].max())
+
+
+def _in_order(x: Floats, y: Floats) -> int:
+    """How many pairs rise in both, one above the other, if no pair at all breaks the order."""
+    steps = np.diff(np.unique(x + 1j * y))
+    return 0 if (steps.imag < 0).any() else 1 + int(((steps.real > 0) & (steps.imag > 0)).sum())
+
+
+def _off_the_chain(x: Floats, y: Floats) -> int:
+    """The fewest rows without which y never falls as x rises, by patience sorting."""
+    ends: list[float] = []
+    for value in y[np.lexsort((y, x))].tolist():
+        place = bisect_right(ends, value)
+        ends[place : place + 1] = [value]
+    return len(y) - len(ends)
+
+
+def _look_alike(x: Floats, y: Floats, city: Codes, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """Each city's own values, ties and all, paired as those of the best honest feature would be."""
+    signal = rng.normal(size=len(x))
+    signal = signal[np.lexsort((signal, city))]
+    measured = signal + rng.normal(0, np.sqrt(1 / _BEST_HONEST - 1), len(x))
+    return x[np.lexsort((x, city))], y[np.lexsort((y, city))][np.lexsort((measured, np.sort(city)))]
 
 
 def _lower_bound(errors: Floats, deviations: Floats) -> float:

@@ -10,7 +10,7 @@ import shapely
 from streetshift.errors import UserError
 from streetshift.gates.determination import ROWS_A_SIDE, determining_features
 from streetshift.gates.facts import missing_targets, partition_counts, split_leakage
-from streetshift.gates.features import forbidden_features, linear_probe, preprocessing_errors
+from streetshift.gates.features import forbidden_features, formula_probe, linear_probe, preprocessing_errors
 from streetshift.income.joined import Joined
 from streetshift.income.splits import PARTITIONS, TEST, TRAIN, VALIDATION, Split
 from streetshift.settings.income import Partition, window_years
@@ -149,3 +149,4 @@ def _probes(split: Split, label: str) -> Iterator[pd.DataFrame]:
         # With nothing to probe, the rule on minimum counts fails instead.
         if len(train) and len(validation) > 1:
             yield linear_probe(train, validation, names, target, counts, label)
+            yield formula_probe(pd.concat([train, validation]), names, target, label)

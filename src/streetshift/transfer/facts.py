@@ -15,7 +15,7 @@ from streetshift.errors import UserError
 from streetshift.gates.cities import city_overlap
 from streetshift.gates.determination import ROWS_A_SIDE, determining_features
 from streetshift.gates.facts import missing_targets, partition_counts, split_leakage
-from streetshift.gates.features import forbidden_features, linear_probe, preprocessing_errors
+from streetshift.gates.features import forbidden_features, formula_probe, linear_probe, preprocessing_errors
 from streetshift.gates.labels import has_class, has_numbers
 from streetshift.runtime.files import read_json, read_parquet
 from streetshift.runtime.progress import track
@@ -168,11 +168,17 @@ def _source_facts(rows: pd.DataFrame, dataset: Dataset) -> Facts:
     }
     sample = _read_rows(np.unique(np.concatenate(list(chosen.values()))))
     sample["held_out"] = sample["partition"].isin(_HELD_OUT)
+    for name in dataset.tasks:
+        yield (
+            "determining_features",
+            determining_features(sample.loc[chosen[name]], _inputs(dataset, name), name),
+        )
+
+
+def _inputs(dataset: Dataset, task: str) -> list[str]:
     # A position is not derived from an outcome, however well it predicts one.
     context = [name for name in dataset.context if name != "lat"]
-    for name, task in dataset.tasks.items():
-        inputs = [column for column in dict.fromkeys([*task.features, *context]) if column != name]
-        yield "determining_features", determining_features(sample.loc[chosen[name]], inputs, name)
+    return [name for name in dict.fromkeys([*dataset.tasks[task].features, *context]) if name != task]
 
 
 def _read_rows(numbers: NDArray[np.intp]) -> pd.DataFrame:
@@ -196,3 +202,5 @@ def _feature_facts(setting: str, dataset: Dataset) -> Facts:
             stored = read_json(layout.preprocessing_path(setting, name))
             yield "preprocessing", preprocessing_errors(train, stored, f"{label}{name}, column ")
             yield "linear_probe", linear_probe(train, validation, task.features, name, dataset.counts, label)
+            if setting == PRIMARY:
+                yield "linear_probe", formula_probe(labelled, _inputs(dataset, name), name, label)
