@@ -118,10 +118,31 @@ def test_scores_beside_a_manifest_are_read_whatever_else_is_there(originals):
     assert found.images["safe"].tolist() == photos["safe"].tolist()
 
 
-def test_an_unrelated_table_beside_a_scored_manifest_is_only_mentioned(originals):
-    write(write_manifest(originals, street("Lund", 6)).with_name("labels.csv"), "id,name", "7,tree")
+def test_a_scored_manifest_takes_nothing_from_a_table_beside_it(originals):
+    photos = street("Lund", 6)
+    photos[["image_id"]].assign(wealthy=range(6)).to_csv(
+        write_manifest(originals, photos).with_name("scores.csv")
+    )
+    assert read(originals).dimensions == ["safe", "lively"]
+    assert read(originals, dimensions=("safe", "wealthy")).dimensions == ["safe", "wealthy"]
+
+
+@pytest.mark.parametrize(
+    ("lines", "cause"),
+    [(["id,name", "7,tree"], "is the id"), (["id,safe,applicable", "Lund-00,7,True"], "a model's scores")],
+)
+def test_an_unrelated_table_or_a_models_scores_beside_votes_are_only_mentioned(originals, lines, cause):
+    write(
+        write_manifest(originals, street("Lund", 6).drop(columns=["safe", "lively"])).with_name("scores.csv"),
+        *lines,
+    )
+    write(originals / "votes.csv", "left,right,winner,question", "Lund-00,Lund-01,left,lively")
     found = read(originals)
-    assert found.dimensions == ["safe", "lively"] and "labels.csv is not used" in found.notes[-1]
+    assert (
+        found.dimensions == ["lively"]
+        and "scores.csv is not used" in found.notes[-1]
+        and cause in found.notes[-1]
+    )
 
 
 def test_questions_are_not_taken_for_raters_or_lost_among_other_numbers():

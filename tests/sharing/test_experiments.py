@@ -35,7 +35,9 @@ def test_experiments_run_queue_and_compare(tmp_path):
     committed = error()
     printed = terminal.run(DOCUMENTED["Run an experiment"], study)
     strong = error()
-    assert stages_run(printed) == ["check_settings", "transfer_fit@main-dann", "transfer_summary", "report"]
+    # The deployed model stores every method's options, for `calibrate`.
+    refitted = ["transfer_fit@main-dann", "transfer_best@main"]
+    assert stages_run(printed) == ["check_settings", *refitted, "transfer_summary", "report"]
     assert compared(printed) == pytest.approx([committed, strong], abs=1e-5)
     assert "green_view.constant" not in printed
     plots = (study / "dvc_plots/index.html").read_text()

@@ -95,8 +95,8 @@ def test_a_cap_is_met_exactly_and_dropping_an_unkept_row_changes_nothing(seed, c
 @seeded(15)
 @given(CENTRES, SEEDS, SIDES, st.sampled_from(["spatial", "random"]))
 def test_no_spot_or_drive_is_in_two_partitions_of_photos_in_any_order(centre, seed, side, method):
-    rows = towns(centre, seed).assign(city="a")
-    shares = {"test_share": 0.15, "val_share": 0.15}
+    rows = towns(centre, seed).assign(city="a", copy_group=None)
+    shares = {"test_share": 0.15, "val_share": 0.15, "rate_first": False}
     settings = Split(method=method, test_side=side, column_m=200, buffer_m=100, seed=seed, **shares)
     fates = split_images(rows, settings)
     used = rows.assign(fate=fates)[fates.isin(["train", "val", "test"])]

@@ -75,7 +75,7 @@ def _with_labels(
     lacks_some = not is_scored or bool(set(wanted.dimensions) - set(own))
     if (any_votes or lacks_some) and (votes := _named(tables, "votes")):
         photos = add_votes(photos, votes, wanted)
-    if not (scores := _named(tables, *_SCORES)):
+    if not lacks_some or not (scores := _named(tables, *_SCORES)):
         return photos
     try:
         both = add_scores(photos, scores, wanted)

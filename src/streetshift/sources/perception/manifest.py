@@ -113,6 +113,10 @@ def add_votes(photos: Collection, path: Path, wanted: Wanted) -> Collection:
 def add_scores(photos: Collection, path: Path, wanted: Wanted) -> Collection:
     """From a table that names each photo by its id or its file. A dimension that `photos` has stays."""
     table = as_far_as_it_fits(read_table(path, reading=wanted.reading))
+    if table.find("applicable"):
+        raise UserError(
+            f"{path} holds a model's scores, as `score` writes them. Labels must come from people."
+        )
     key = table.find(*SPELLINGS["image_id"], *PATH, "image", "photo") or find_key(table)
     names = table.ids(key := key or table.require(*SPELLINGS["image_id"])).str.replace("\\", "/")
     ids = names.map(_ids_by_name(photos.images, names))
