@@ -112,7 +112,8 @@ import os, sys, time
 from streetshift.runtime.jobs import run_jobs
 
 def work(busy):
-    print(os.getpid(), flush=True)
+    # One write: an unbuffered print makes two, and the workers' lines could interleave.
+    os.write(1, f"{os.getpid()}\\n".encode())
     while busy:
         pass
 
