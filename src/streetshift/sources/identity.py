@@ -2,13 +2,12 @@
 
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from streetshift.errors import UserError
 from streetshift.sources.ids import IdIndex
 from streetshift.sources.locations import check_city_spellings
-from streetshift.spatial.sphere import EARTH_RADIUS_M, unit_vectors
+from streetshift.spatial.sphere import metres_apart
 
 # Further than a corrected position moves.
 _SAME_SPOT_M = 100
@@ -72,8 +71,7 @@ def describe_renamed(given: pd.Series, stored: pd.Series) -> list[str]:
 
 def _likeness(old: pd.DataFrame, new: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
     """Which pairs of rows show signs of being one image, and which of being two."""
-    chords = unit_vectors(old["lat"], old["lon"]) - unit_vectors(new["lat"], new["lon"])
-    metres = pd.Series(EARTH_RADIUS_M * np.linalg.norm(chords, axis=1), index=new.index)
+    metres = metres_apart(new, old)
     same, other = metres <= _SAME_SPOT_M, metres > _SAME_SPOT_M
     if "photo" in new:
         # A resized photo has another hash, but keeps its score.

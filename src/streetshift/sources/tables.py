@@ -172,12 +172,12 @@ class Table:
         ranges = self.reading.ranges
         return self.range_of(column) is not ranges.get(EVERY_COLUMN) and self.range_of(column) != (None, None)
 
-    def measures(self, column: str, missing: tuple[str, ...] = MISSING, beside: ArrayLike = ()) -> pd.Series:
+    def measures(self, column: str, beside: ArrayLike = ()) -> pd.Series:
         """A feature, label or score. A value outside the declared range is missing; a likely code is refused.
 
         `beside` are values of the same measure from elsewhere, which show what is ordinary.
         """
-        numbers, (low, high) = self.numbers(column, missing), self.range_of(column)
+        numbers, (low, high) = self.numbers(column), self.range_of(column)
         if (low, high) != (None, None):
             numbers = self._within(
                 column, numbers, -np.inf if low is None else low, np.inf if high is None else high
@@ -187,7 +187,7 @@ class Table:
             return numbers
         if self.head is not None and column in self.head.cells:
             # A few rows of a long file could stand apart by chance.
-            values = np.append(values, self.head.numbers(column, missing))
+            values = np.append(values, self.head.numbers(column))
             codes = missing_value_codes(np.append(values, beside))
         codes = codes[np.where(codes < 0, low is None, high is None) & ~np.isin(codes, beside)]
         if (coded := numbers.isin(codes)).any():

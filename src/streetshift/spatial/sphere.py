@@ -17,6 +17,12 @@ def unit_vectors(lat: ArrayLike, lon: ArrayLike) -> Floats:
     return np.column_stack([radius * np.cos(lam), radius * np.sin(lam), np.sin(phi)])
 
 
+def metres_apart(rows: pd.DataFrame, others: pd.DataFrame) -> pd.Series:
+    """The chord from each row's position to its counterpart's, missing where either has none."""
+    chords = unit_vectors(rows["lat"], rows["lon"]) - unit_vectors(others["lat"], others["lon"])
+    return pd.Series(EARTH_RADIUS_M * np.linalg.norm(chords, axis=1), index=rows.index)
+
+
 def local_metres(points: Floats) -> tuple[Floats, Floats]:
     """Metres east and north on the plane that touches the globe at the points' median."""
     x, y, z = np.median(points, axis=0)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-import numpy as np
 import pandas as pd
 
 from streetshift.errors import UserError
@@ -20,7 +19,7 @@ from streetshift.sources.roles import (
     refuse_unknown_roles,
 )
 from streetshift.sources.tables import Table
-from streetshift.spatial.sphere import EARTH_RADIUS_M, unit_vectors
+from streetshift.spatial.sphere import metres_apart
 from streetshift.use.rows import Rows, key_of, locations, open_table, score_range
 
 # Before a name in `columns`, it is for the table of labels alone.
@@ -160,8 +159,7 @@ def _refuse_row_numbers(predicted: Table, ours: str, labelled: Table, theirs: st
 
 def _are_same_places(ours: pd.DataFrame, theirs: pd.DataFrame, predicted: Table, labelled: Table) -> bool:
     """False if positions cannot tell. Two files that each number their own rows share ids, and no photo."""
-    here, there = (unit_vectors(rows["lat"], rows["lon"]) for rows in (ours, theirs))
-    apart = pd.Series(EARTH_RADIUS_M * np.linalg.norm(here - there, axis=1), index=ours.index).dropna()
+    apart = metres_apart(ours, theirs).dropna()
     if apart.median() > _SAME_PLACE_M:
         row = apart.idxmax()
         raise UserError(
