@@ -18,8 +18,8 @@ LEAST_COSINE = {"bfloat16": 0.998, "float32": 0.99999}
 
 
 def ours(images, precision):
-    from streetshift.lifelong.embedding import Embedder
-    from streetshift.lifelong.tokens import Encoding
+    from streetshift.vision.embedding import Embedder
+    from streetshift.vision.tokens import Encoding
 
     embedder = Embedder(Encoding(BASE, 224, 0), on_cpu(precision))
     # A photo of each city starts every worker.
@@ -33,7 +33,7 @@ def ours(images, precision):
 def baseline(paths, launched):
     from plain_photos import at_best_batch_size, decode, on_every_core, pretrained
 
-    from streetshift.lifelong.backbones.dinov2 import pool
+    from streetshift.vision.backbones.dinov2 import pool
 
     on_every_core()
     model = pretrained(BASE)
@@ -49,9 +49,9 @@ def baseline(paths, launched):
 def cached_against_baseline(images):
     from plain_photos import decode, pretrained
 
-    from streetshift.lifelong.backbones.dinov2 import pool
-    from streetshift.lifelong.embedding import Embedder
-    from streetshift.lifelong.tokens import Encoding
+    from streetshift.vision.backbones.dinov2 import pool
+    from streetshift.vision.embedding import Embedder
+    from streetshift.vision.tokens import Encoding
 
     cached = Embedder(Encoding(BASE, 224, 0), on_cpu("bfloat16")).cache.read(images["sha256"])
     found = np.stack([cached[sha256]["summary"].float().flatten() for sha256 in images["sha256"]])

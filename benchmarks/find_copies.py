@@ -15,10 +15,10 @@ from photo_edits import EDITS, encoded
 from PIL import Image
 from scipy.special import expit
 
+from streetshift.datasets.demo.scenes import CityStyle, Traits, draw_scene
 from streetshift.runtime.hashing import file_sha256, files_under
-from streetshift.sources.copies import SIGNATURE_BYTES, copy_groups, read_signature, signature
-from streetshift.sources.demo.scenes import CityStyle, Traits, draw_scene
-from streetshift.sources.photos import open_photo
+from streetshift.vision.copies import SIGNATURE_BYTES, copy_groups, read_signature, signature
+from streetshift.vision.photos import open_photo
 
 # Every so many drawn streets, one is a copy of the one before.
 COPY_EVERY = 50

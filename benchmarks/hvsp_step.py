@@ -13,10 +13,11 @@ from harness import compare, measure
 from photo_inputs import DIMENSIONS, PRECISIONS, paper_settings
 from plain_photos import plain_step
 
-from streetshift.lifelong.examples import Examples, Photo
-from streetshift.lifelong.methods.registry import recipe_for
+from streetshift.lifelong.data.examples import Examples
+from streetshift.lifelong.methods import recipe_for
 from streetshift.lifelong.stream import new_learner
 from streetshift.runtime.device import autocast
+from streetshift.vision.tokens import Photo
 
 BATCH, PATCHES, WIDTH = 64, 256, 768
 

@@ -23,7 +23,7 @@ SLICE = 8
 def ours(launched):
     import torch
 
-    from streetshift.lifelong.networks import PivotingNetwork
+    from streetshift.lifelong.methods.networks import PivotingNetwork
     from streetshift.lifelong.stages import fit
 
     passes, shares = Counter(), PivotingNetwork.shares

@@ -12,14 +12,14 @@ from harness import measure
 from joblib import cpu_count
 from photo_inputs import BASE, DIMENSIONS, draw_photos, paper_settings, scratch
 
-from streetshift.lifelong.buffers import cover
-from streetshift.lifelong.embedding import Embedder
-from streetshift.lifelong.examples import Examples, Photo
-from streetshift.lifelong.methods.registry import recipe_for
+from streetshift.lifelong.data.examples import Examples
+from streetshift.lifelong.methods import recipe_for
+from streetshift.lifelong.methods.buffers import cover
 from streetshift.lifelong.stream import new_learner
-from streetshift.lifelong.tokens import Encoding
 from streetshift.runtime.device import autocast, pick_device, pick_dtype
 from streetshift.settings.compute import Compute
+from streetshift.vision.embedding import Embedder
+from streetshift.vision.tokens import Encoding, Photo
 
 PHOTOS, CITIES = 184_000, 12
 TRAIN, HELD = round(0.7 * PHOTOS / CITIES), round(0.15 * PHOTOS / CITIES)

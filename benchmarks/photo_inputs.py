@@ -12,10 +12,10 @@ from harness import measure_command
 from PIL import Image
 
 from streetshift.gates.receipt import checked_content, receipt_path
-from streetshift.lifelong.data.layout import DATASET, IMAGES
+from streetshift.lifelong.paths import DATASET, IMAGES
 from streetshift.project.files import TEMPLATE
 from streetshift.project.params import assign, write_params
-from streetshift.project.studies.lifelong_presets import PAPER
+from streetshift.project.studies.presets import LIFELONG
 from streetshift.runtime.files import write_json, write_parquet
 from streetshift.runtime.hashing import file_sha256
 from streetshift.runtime.jobs import _MALLOC
@@ -39,7 +39,7 @@ def on_cpu(precision):
 
 def paper_settings(changes=None):
     params = read_params(TEMPLATE / PARAMS)
-    assign(params, PAPER | (changes or {}))
+    assign(params, LIFELONG | (changes or {}))
     return LifelongSettings.from_params(params)
 
 
@@ -86,11 +86,11 @@ def make_project(images, changes=None):
 
 def deploy(images, backbone, folder):
     """Save an `analytic` model of `images`, made in float32, and give its scores for them."""
-    from streetshift.lifelong.deployed import Deployed
-    from streetshift.lifelong.embedding import Embedder, labelled
-    from streetshift.lifelong.examples import Turn
-    from streetshift.lifelong.methods.registry import recipe_for
+    from streetshift.lifelong.data.examples import Turn, labelled
+    from streetshift.lifelong.methods import recipe_for
+    from streetshift.lifelong.model import Deployed
     from streetshift.lifelong.stream import absorb, new_learner
+    from streetshift.vision.embedding import Embedder
 
     changes = {"lifelong.backbone.name": backbone, "lifelong.method.analytic.mirror": False}
     recipe, compute = recipe_for("analytic", paper_settings(changes)), on_cpu("float32")

@@ -30,8 +30,8 @@ def index(backbone):
     import psutil
     import torch
 
-    from streetshift.lifelong.embedding import Embedder
-    from streetshift.lifelong.tokens import Encoding
+    from streetshift.vision.embedding import Embedder
+    from streetshift.vision.tokens import Encoding
 
     embedder = Embedder(Encoding(backbone, 28, 0), on_cpu("float32"))
     hashes = [hashlib.sha256(str(number).encode()).hexdigest() for number in range(PAPERS_PHOTOS)]

@@ -13,13 +13,13 @@ import pandas as pd
 import torch
 from photo_inputs import SMALL, on_cpu, paper_settings
 
-from streetshift.evaluation.ranking import mean_spearman
-from streetshift.lifelong.embedding import Embedder, labelled
-from streetshift.lifelong.examples import Turn
-from streetshift.lifelong.methods.registry import recipe_for, seeds_for
+from streetshift.evaluation.scores import mean_spearman
+from streetshift.lifelong.data.examples import Turn, labelled
+from streetshift.lifelong.methods import recipe_for, seeds_for
 from streetshift.lifelong.stream import absorb, new_learner, predict
-from streetshift.lifelong.tokens import Encoding
 from streetshift.runtime.hashing import file_sha256
+from streetshift.vision.embedding import Embedder
+from streetshift.vision.tokens import Encoding
 
 FOLDS = 5
 LARGEST_GAP = 0.005

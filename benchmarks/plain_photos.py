@@ -7,10 +7,10 @@ from pathlib import Path
 import torch
 from joblib import cpu_count
 
-from streetshift.lifelong.backbones.locate import locate
-from streetshift.lifelong.losses import perception_loss
-from streetshift.lifelong.views import View, show, to_pixels
-from streetshift.sources.photos import open_photo
+from streetshift.lifelong.methods.gradient import perception_loss
+from streetshift.vision.backbones.locate import locate
+from streetshift.vision.photos import open_photo
+from streetshift.vision.views import View, show, to_pixels
 
 
 def on_every_core():

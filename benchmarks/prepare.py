@@ -13,8 +13,8 @@ import pyarrow.csv
 from generated_project import FURTHER, TABLES, change, generated_project, streetshift
 from harness import compare, measure_command, state
 
-from streetshift.sources.streetscapes import StreetscapesFolder
-from streetshift.transfer.layout import rows_path
+from streetshift.datasets.streetscapes import StreetscapesFolder
+from streetshift.transfer.paths import rows_path
 
 # Rows and cities.
 SIZES = [(50_000, 7), (1_300_000, 20)]

@@ -11,10 +11,10 @@ import pandas as pd
 
 from streetshift.errors import UserError
 from streetshift.evaluation.bootstrap import mean_interval
-from streetshift.spatial.blocks import block_numbers
-from streetshift.transfer import layout
-from streetshift.transfer.deployed import Deployed
-from streetshift.transfer.local_labels import correct_with_labels
+from streetshift.spatial.sphere import block_numbers
+from streetshift.transfer import paths
+from streetshift.transfer.calibration import correct_with_labels
+from streetshift.transfer.model import Deployed
 from streetshift.use.calibrate import BLOCK_M
 from streetshift.use.suggest import STRATEGIES
 
@@ -30,8 +30,8 @@ def error(model, rows):
     return judged.groupby(rows[model.task]).mean().mean() if model.model.encoding.classes else judged.mean()
 
 
-pools = pd.read_parquet(layout.rows_path("primary"), filters=[("partition", "==", "target_adapt")])
-for folder in sorted(layout.DEPLOYED.glob("*/best")):
+pools = pd.read_parquet(paths.rows_path("primary"), filters=[("partition", "==", "target_adapt")])
+for folder in sorted(paths.DEPLOYED.glob("*/best")):
     model, results = Deployed.load(folder), []
     for city, pool in pools.dropna(subset=model.task).groupby("city"):
         for repeat in range(arguments.repeats if len(pool) >= 3 * arguments.count else 0):

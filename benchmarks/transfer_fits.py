@@ -20,11 +20,11 @@ from harness import PRECISIONS, compare, measure, measure_command
 
 from streetshift.settings.compute import Compute
 from streetshift.settings.transfer import PRIMARY, TransferSettings
-from streetshift.transfer import layout
-from streetshift.transfer.benchmark import Benchmark
-from streetshift.transfer.dataset import Dataset
+from streetshift.transfer import paths
+from streetshift.transfer.data.benchmark import Benchmark
+from streetshift.transfer.data.dataset import Dataset
+from streetshift.transfer.fitting import plan_method
 from streetshift.transfer.methods import get_method
-from streetshift.transfer.plan import plan_method
 
 TASK = "typology"
 ADAPTIVE = ["dann", "moment_alignment", "conditional_adapter"]
@@ -50,7 +50,7 @@ def planned(methods, cities=None, seeds=None):
 
 def test_rows(city=None):
     filters = [("partition", "==", "target_test"), *([("city", "==", city)] if city else [])]
-    return pd.read_parquet(layout.rows_path(PRIMARY), filters=filters).dropna(subset=TASK)
+    return pd.read_parquet(paths.rows_path(PRIMARY), filters=filters).dropna(subset=TASK)
 
 
 def our_fit(job):
@@ -148,7 +148,7 @@ def with_skada(*plan):
 def whole_command():
     shutil.rmtree(".streetshift/work", ignore_errors=True)
     measured = streetshift(Path(), "transfer", "fit", "dann")
-    predicted = pd.read_parquet(layout.PREDICTIONS / "primary-dann" / "predictions.parquet")
+    predicted = pd.read_parquet(paths.PREDICTIONS / "primary-dann" / "predictions.parquet")
     rows = predicted.merge(test_rows()[["image_id", TASK]])
     correct = rows["label"].astype("str") == rows[TASK].astype("str")
     measured.answer = correct.groupby([rows["city"], rows["seed"]]).mean().mean()

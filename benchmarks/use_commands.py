@@ -11,7 +11,7 @@ import shapely
 from generated_project import generated_project, streetshift
 from harness import Measured, state
 
-from streetshift.sources.demo.descriptors import draw_counts, draw_world
+from streetshift.datasets.demo.streetscapes import draw_counts, draw_world
 
 ROWS = (50_000, 500_000)
 ROWS_AN_AREA, AREA_DEGREES = 1000, 0.01

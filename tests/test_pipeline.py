@@ -16,7 +16,7 @@ from streetshift.project import fingerprints
 from streetshift.project.create import create_project
 from streetshift.project.files import TEMPLATE
 from streetshift.project.fingerprints import FINGERPRINTS, write_fingerprints
-from streetshift.project.request import Request
+from streetshift.project.params import Request
 from streetshift.runtime import hashing
 from streetshift.runtime.hashing import PACKAGE
 from streetshift.settings.base import Section
@@ -153,7 +153,7 @@ def test_every_stage_runs_and_declares_exactly_its_code_settings_and_outputs(eve
         roots = {f"streetshift.{study}.stages.{command}", *by_name}
         if by_name and command not in ("fit", "continuation"):
             # Settings or results choose its methods.
-            roots |= imports.find_children(methods.__name__)
+            roots |= set(map(methods.method_module, methods.METHODS))
         used = roots.union(*map(imports.find_upstream_modules, roots))
         if differing := with_code(fingerprinted(stage)) ^ with_code(used):
             wrong_code[stage.name] = differing

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from streetshift.evaluation.equity import disparity, error_by_decile, gap_from_noise, mean_wasserstein
-from streetshift.evaluation.ranking import spearman
+from streetshift.evaluation.scores import spearman
 
 
 def test_disparity_ignores_groups_without_a_score():

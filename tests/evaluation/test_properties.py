@@ -12,9 +12,14 @@ from sklearn import metrics
 
 from streetshift.evaluation.bootstrap import mean_interval
 from streetshift.evaluation.equity import mean_wasserstein
-from streetshift.evaluation.intervals import conformal_radius
-from streetshift.evaluation.ranking import pairwise_accuracy, spearman
-from streetshift.evaluation.scores import classification_scores, confusion_counts, regression_scores
+from streetshift.evaluation.scores import (
+    classification_scores,
+    confusion_counts,
+    pairwise_accuracy,
+    regression_scores,
+    spearman,
+)
+from streetshift.trust.intervals import conformal_radius
 
 VALUES = st.integers(-8, 8).map(lambda quarters: quarters / 4)
 SAMPLES = st.lists(VALUES, min_size=1, max_size=30).map(np.array)

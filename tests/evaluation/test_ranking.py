@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import spearmanr
 
-from streetshift.evaluation.ranking import backward_transfer, forward_transfer, pairwise_accuracy, spearman
+from streetshift.evaluation.scores import backward_transfer, forward_transfer, pairwise_accuracy, spearman
 
 
 def test_spearman_agrees_with_scipy_on_ties_and_missing_labels():

@@ -18,16 +18,9 @@ from safetensors.numpy import save_file
 
 from streetshift.cli.failures import plain_failures
 from streetshift.errors import UserError
-from streetshift.runtime.files import (
-    atomic,
-    read_json,
-    read_parquet,
-    write_csv,
-    write_json,
-    write_parquet,
-)
+from streetshift.runtime.files import atomic, read_json, read_parquet, write_csv, write_json, write_parquet
 from streetshift.runtime.store import load_model, save_model
-from streetshift.sources.polygons_output import write_features
+from streetshift.tables.polygons import write_features
 
 TABLE = pd.DataFrame(np.random.default_rng(0).random((2000, 2)), columns=["lat", "lon"])
 PLACES = gpd.GeoDataFrame(TABLE, geometry=gpd.points_from_xy(TABLE["lon"], TABLE["lat"]), crs=4326)

@@ -7,9 +7,8 @@ import pytest
 from projects import change_settings, make_project
 
 from streetshift.errors import UserError
-from streetshift.project.cleaning import clean_up
 from streetshift.project.fingerprints import FINGERPRINTS, write_fingerprints
-from streetshift.project.guards import alone, guard_stage
+from streetshift.project.guards import alone, clean_up, guard_stage
 from streetshift.project.snapshots import ingest_data
 from streetshift.runtime.files import WORK, atomic, write_json
 from streetshift.settings.base import PARAMS

@@ -12,14 +12,14 @@ from projects import TINY_LIFELONG, change_settings, make_project, run_stages, t
 from safetensors.numpy import load_file, save_file
 
 from streetshift.errors import UserError
-from streetshift.lifelong.backbones.locate import locate
 from streetshift.project.create import create_project
+from streetshift.project.files import changed_stages
 from streetshift.project.fingerprints import write_fingerprints
-from streetshift.project.repository import changed_stages
-from streetshift.project.request import Request
+from streetshift.project.params import Request
 from streetshift.project.snapshots import ingest_data
 from streetshift.runtime.files import WORK, read_json
 from streetshift.runtime.hashing import file_sha256
+from streetshift.vision.backbones.locate import locate
 
 SETTINGS = TINY_LIFELONG | {"lifelong.backbone.name": "../tiny-backbone"}
 del SETTINGS["photos.bounds"]

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from income.support import SMALL, make_project, run
 
-from streetshift.income.joined import Joined
+from streetshift.income.data.dataset import Joined
 from streetshift.settings.income import IncomeSettings
 
 

@@ -4,7 +4,7 @@ import shutil
 from importlib import import_module
 from pathlib import Path
 
-from streetshift.income.partitioning import make_split
+from streetshift.income.stages.prepare import make_split
 from streetshift.project.files import TEMPLATE
 from streetshift.project.params import assign, write_params
 from streetshift.settings.base import PARAMS, read_params

@@ -6,11 +6,10 @@ from income.support import SOURCE, TARGET, make_project, run, set_params, split_
 from sklearn.linear_model import Ridge
 
 from streetshift.errors import UserError
-from streetshift.income.fitting import fit_splits
-from streetshift.income.joined import Joined
-from streetshift.income.models import Labelled, fit_model
-from streetshift.income.scoring import score_direction
-from streetshift.income.splits import TEST, TRAIN
+from streetshift.income.data.dataset import TEST, TRAIN, Joined
+from streetshift.income.methods import Labelled, fit_model
+from streetshift.income.results.scoring import score_direction
+from streetshift.income.stages.fit import fit_splits
 from streetshift.project.studies import paper_preset
 from streetshift.settings.income import IncomeSettings
 

@@ -7,10 +7,10 @@ import pytest
 from income.support import SOURCE, TARGET, run, set_params
 
 from streetshift.errors import UserError
-from streetshift.features.preprocessing import fit_preprocessing
 from streetshift.gates.suites import pass_gate
-from streetshift.income.facts import gather_facts
-from streetshift.income.splits import TEST, TRAIN, VALIDATION, Split, load_splits, save_splits
+from streetshift.income.data.dataset import TEST, TRAIN, VALIDATION, Split, load_splits, save_splits
+from streetshift.income.data.facts import gather_facts
+from streetshift.tables.preprocessing import fit_preprocessing
 
 FAULTS = {}
 

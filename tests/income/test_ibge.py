@@ -5,8 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from streetshift.datasets.ibge import read_keys, read_outcome_table, read_outcomes, require_one_mesh
 from streetshift.errors import UserError
-from streetshift.sources.ibge import read_keys, read_outcome_table, read_outcomes, require_one_mesh
 
 RELEASE_2026 = (
     '"CD_SETOR";"NM";"V06004";"V06006"\r\n'

@@ -11,19 +11,18 @@ import shapely
 from income.support import SMALL, make_project, run
 
 from streetshift.errors import UserError
-from streetshift.income.joined import Joined
-from streetshift.income.keys import as_spelt_in
-from streetshift.income.outputs import file_stem
-from streetshift.income.predictions import Predictions
+from streetshift.income.data.dataset import Joined
+from streetshift.income.data.tracts import as_spelt_in
+from streetshift.income.paths import file_stem
+from streetshift.income.results.predictions import Predictions
 from streetshift.project.create import choose_params
-from streetshift.project.params import assign, write_params
-from streetshift.project.request import Request
+from streetshift.project.params import Request, assign, write_params
 from streetshift.project.studies import income as setup
 from streetshift.runtime.files import atomic
 from streetshift.settings.base import PARAMS, read_params
 from streetshift.settings.columns import Reading
 from streetshift.settings.income import IncomeSettings
-from streetshift.sources.intake import Intake, Tally
+from streetshift.tables.intake import Intake, Tally
 
 RAW = Path("data/raw/income")
 INCOMES = [31000.0 + 4500 * n for n in range(12)]

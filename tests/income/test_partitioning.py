@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 from income.support import split_of
 
-from streetshift.income.coverage import settlement_coverage
-from streetshift.income.joined import Joined
+from streetshift.income.data.dataset import Joined
+from streetshift.income.stages.coverage import settlement_coverage
 from streetshift.settings.income import Coverage
 
 RULES = {"images_per_tract": 2, "column_m": 1000, "min_training_tracts": 2, "min_held_out_tracts": 2}

@@ -6,9 +6,8 @@ import pytest
 import shapely
 
 from streetshift.errors import UserError
-from streetshift.sources import limits
-from streetshift.sources.polygons import one_shape_a_key, read_layer
-from streetshift.sources.polygons_output import write_geopackage
+from streetshift.tables import limits
+from streetshift.tables.polygons import one_shape_a_key, read_layer, write_geopackage
 
 BLOCK = shapely.box(-46.64, -23.56, -46.63, -23.55)
 

@@ -8,10 +8,10 @@ import pyproj
 import pytest
 import shapely
 
+from streetshift.datasets.ibge import read_keys, read_outcome_table, read_outcomes, require_one_mesh
 from streetshift.errors import UserError
-from streetshift.sources.ibge import read_keys, read_outcome_table, read_outcomes, require_one_mesh
-from streetshift.sources.polygons import one_shape_a_key, read_layer
 from streetshift.spatial.areas import OUTSIDE, locate_points
+from streetshift.tables.polygons import one_shape_a_key, read_layer
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import shapely
 from income.support import SOURCE, TARGET, run, set_params
 
 from streetshift.errors import UserError
-from streetshift.income.splits import load_splits
+from streetshift.income.data.dataset import load_splits
 from streetshift.runtime.hashing import file_sha256, files_under
 from streetshift.spatial.tract_maps import draw_maps
 

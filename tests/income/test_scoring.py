@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 from sklearn.metrics import mean_absolute_error, r2_score, root_mean_squared_error
 
-from streetshift.income.scoring import score_direction, scored_tracts
+from streetshift.income.results.scoring import score_direction, scored_tracts
 from streetshift.settings.income import Bootstrap
-from streetshift.spatial.blocks import spatial_blocks
+from streetshift.spatial.sphere import spatial_blocks
 
 BOOTSTRAP = Bootstrap(block_m=500, resamples=60, seed=3)
 DEGREES_A_METRE = 1 / 111_195

@@ -13,17 +13,16 @@ from income.support import SMALL, make_project, run, set_params
 from typer.testing import CliRunner
 
 from streetshift.cli import app
+from streetshift.datasets.demo import census
+from streetshift.datasets.demo.census import write_images
 from streetshift.errors import UserError
-from streetshift.income.joined import Joined
-from streetshift.project.params import parse_assignments
-from streetshift.project.request import Request
+from streetshift.income.data.dataset import Joined
+from streetshift.project.params import Request, parse_assignments
 from streetshift.project.studies import income as setup
 from streetshift.runtime.hashing import file_sha256, files_under
 from streetshift.settings.base import read_params
 from streetshift.settings.income import IncomeSettings
-from streetshift.sources.demo import census
-from streetshift.sources.demo.census_images import write_images
-from streetshift.sources.intake import Intake
+from streetshift.tables.intake import Intake
 
 RAW = Path("data/raw/income")
 SYNTHETIC = "income.source.images=synthetic"

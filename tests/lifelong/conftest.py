@@ -2,10 +2,10 @@ import pytest
 import torch
 from lifelong.toys import CITIES, CPU, DIMENSIONS, WIDTH, draw_photos, small_params
 
-from streetshift.lifelong.embedding import Embedder, labelled
-from streetshift.lifelong.examples import Turn
-from streetshift.lifelong.methods.registry import METHODS, recipe_for
+from streetshift.lifelong.data.examples import Turn, labelled
+from streetshift.lifelong.methods import METHODS, recipe_for
 from streetshift.settings.lifelong import LifelongSettings
+from streetshift.vision.embedding import Embedder
 
 
 @pytest.fixture(scope="session")

@@ -9,12 +9,12 @@ from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler
 
 from streetshift.errors import UserError
-from streetshift.evaluation.ranking import mean_spearman, spearman
-from streetshift.lifelong.examples import Examples, Turn
-from streetshift.lifelong.folds import deal, spearman_terms
-from streetshift.lifelong.ridge import Statistics, blend_dimensions, solve
+from streetshift.evaluation.scores import mean_spearman, spearman
+from streetshift.lifelong.data.examples import Examples, Turn
+from streetshift.lifelong.methods.probe import Statistics, blend_dimensions, solve
+from streetshift.lifelong.stages.folds import deal, spearman_terms
 from streetshift.lifelong.stream import absorb, new_learner
-from streetshift.spatial.blocks import block_numbers
+from streetshift.spatial.sphere import block_numbers
 
 both_learners = pytest.mark.parametrize("method", ["probe", "analytic"])
 

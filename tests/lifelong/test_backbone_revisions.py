@@ -11,11 +11,11 @@ from huggingface_hub import constants
 from safetensors.numpy import load_file, save_file
 
 from streetshift.errors import UserError
-from streetshift.lifelong.backbones.locate import locate
 from streetshift.lifelong.checkpoint import load_learner, save_learner
 from streetshift.runtime.files import read_json
 from streetshift.settings.compute import Compute
 from streetshift.use.score import score
+from streetshift.vision.backbones.locate import locate
 
 STORED = Path(__file__).parents[1] / "stored/version-1"
 # The stored probe was trained on the first commit of this.

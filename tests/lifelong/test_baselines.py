@@ -8,16 +8,15 @@ import torch
 from lifelong.toys import BFLOAT16, CPU, WIDTH, cued, made_up
 from torch import nn
 
-from streetshift.evaluation.ranking import mean_spearman
-from streetshift.lifelong.backbones.load import load_backbone
-from streetshift.lifelong.buffers import herd
-from streetshift.lifelong.examples import Examples, Turn
-from streetshift.lifelong.losses import perception_loss
+from streetshift.evaluation.scores import mean_spearman
+from streetshift.lifelong.data.examples import Examples, Turn
 from streetshift.lifelong.methods import ewc
-from streetshift.lifelong.methods.gradient import rate_factor
-from streetshift.lifelong.networks import FrozenNetwork
+from streetshift.lifelong.methods.buffers import herd
+from streetshift.lifelong.methods.gradient import perception_loss, rate_factor
+from streetshift.lifelong.methods.networks import FrozenNetwork
 from streetshift.lifelong.stream import absorb, new_learner
 from streetshift.runtime.device import autocast
+from streetshift.vision.backbones.load import load_backbone
 
 
 def taught(recipe, turns):

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from properties import seeded
 
-from streetshift.lifelong.buffers import cover, equal_shares, herd, reservoir
+from streetshift.lifelong.methods.buffers import cover, equal_shares, herd, reservoir
 
 SIZES = st.lists(st.integers(1, 12), min_size=1, max_size=5)
 SEEDS = st.integers(0, 1000)

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import entropy
 
-from streetshift.lifelong.buffers import cover, coverage, equal_shares, herd, reservoir
+from streetshift.lifelong.methods.buffers import cover, coverage, equal_shares, herd, reservoir
 
 
 def two_tiers(photos, seed):

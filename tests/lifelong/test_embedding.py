@@ -14,13 +14,13 @@ from lifelong.toys import BFLOAT16, CPU
 from PIL import Image, ImageDraw, ImageOps
 
 from streetshift.errors import UserError
-from streetshift.lifelong import embedding, onednn
-from streetshift.lifelong.backbones.load import inference_backbone, load_backbone
-from streetshift.lifelong.backbones.locate import locate
-from streetshift.lifelong.embedding import Embedder
-from streetshift.lifelong.tokens import Encoding
-from streetshift.lifelong.views import View, degrade, frame_of_area, show, to_pixels
 from streetshift.runtime.hashing import file_sha256
+from streetshift.vision import embedding, onednn
+from streetshift.vision.backbones.load import inference_backbone, load_backbone
+from streetshift.vision.backbones.locate import locate
+from streetshift.vision.embedding import Embedder
+from streetshift.vision.tokens import Encoding
+from streetshift.vision.views import View, degrade, frame_of_area, show, to_pixels
 
 
 def table(*paths):

@@ -1,8 +1,8 @@
 import pandas as pd
 from lifelong.toys import CITIES, CPU, DIMENSIONS
 
-from streetshift.lifelong.dataset import Dataset
-from streetshift.lifelong.folds import compare
+from streetshift.lifelong.data.dataset import Dataset
+from streetshift.lifelong.stages.folds import compare
 from streetshift.settings.lifelong import Folds
 
 

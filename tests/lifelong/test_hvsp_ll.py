@@ -10,12 +10,13 @@ from scipy.special import expit
 from scipy.stats import rankdata, spearmanr
 from torch.nn.utils import parameters_to_vector
 
-from streetshift.lifelong.examples import Examples, Photo, Turn
-from streetshift.lifelong.explanation import Explainer
-from streetshift.lifelong.losses import perception_loss, soft_spearman
-from streetshift.lifelong.pivoting import PivotingHead
+from streetshift.lifelong.data.examples import Examples, Turn
+from streetshift.lifelong.methods.gradient import perception_loss, soft_spearman
+from streetshift.lifelong.methods.pivoting import PivotingHead
+from streetshift.lifelong.results.explanation import Explainer
 from streetshift.lifelong.stream import absorb, new_learner
 from streetshift.runtime.device import autocast
+from streetshift.vision.tokens import Photo
 
 
 def as_written(head, z):

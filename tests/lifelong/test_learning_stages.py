@@ -12,14 +12,14 @@ from scipy.stats import spearmanr
 
 from streetshift.errors import UserError
 from streetshift.lifelong import stream
-from streetshift.lifelong.embedding import Embedder
 from streetshift.lifelong.paths import BEST_MODEL, METHOD_MODELS, METRICS, PREDICTIONS, VALIDATION_SCORES
 from streetshift.lifelong.stages import embed, experiment, explain, fit, folds, score, select, summary
-from streetshift.project.studies.lifelong_presets import PAPER
+from streetshift.project.studies.presets import LIFELONG
 from streetshift.runtime.files import WORK, read_json, write_json
 from streetshift.runtime.hashing import files_under
 from streetshift.runtime.shards import as_shard
 from streetshift.settings.lifelong import LifelongSettings
+from streetshift.vision.embedding import Embedder
 
 
 @pytest.fixture
@@ -254,7 +254,7 @@ def test_bad_settings_are_named(changes, message, project):
 
 
 def test_the_paper_preset_has_the_papers_numbers(backbones):
-    changes = {key.removeprefix("lifelong."): value for key, value in PAPER.items()}
+    changes = {key.removeprefix("lifelong."): value for key, value in LIFELONG.items()}
     paper = LifelongSettings.from_params(small_params(backbones, changes))
     hvsp = paper.method.hvsp_ll
     assert (paper.backbone.name, paper.seeds) == ("facebook/dinov2-base", 5)

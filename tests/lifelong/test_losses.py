@@ -5,8 +5,8 @@ import pytest
 import torch
 from scipy.optimize import minimize_scalar
 
-from streetshift.evaluation.ranking import mean_spearman
-from streetshift.lifelong.losses import perception_loss, ranking_loss, soft_spearman, squared_error
+from streetshift.evaluation.scores import mean_spearman
+from streetshift.lifelong.methods.gradient import perception_loss, ranking_loss, soft_spearman, squared_error
 
 NAN = float("nan")
 

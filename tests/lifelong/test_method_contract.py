@@ -9,17 +9,18 @@ import torch
 from lifelong.toys import BFLOAT16, CPU
 
 from streetshift.errors import UserError
-from streetshift.evaluation.ranking import spearman
-from streetshift.lifelong import residence
-from streetshift.lifelong.backbones.locate import locate
+from streetshift.evaluation.scores import spearman
 from streetshift.lifelong.checkpoint import KIND, load_learner, save_learner
-from streetshift.lifelong.examples import Examples, Photo, Turn
+from streetshift.lifelong.data.examples import Examples, Turn
+from streetshift.lifelong.methods import METHODS
 from streetshift.lifelong.methods.finetune import Finetune
 from streetshift.lifelong.methods.gradient import GradientLearner
-from streetshift.lifelong.methods.registry import METHODS
 from streetshift.lifelong.stream import CHECKPOINTS, absorb, new_learner, predict, run_stream
+from streetshift.runtime import device as residence
 from streetshift.runtime.store import load_model, save_model
 from streetshift.settings.lifelong import MethodOptions
+from streetshift.vision.backbones.locate import locate
+from streetshift.vision.tokens import Photo
 
 every_method = pytest.mark.parametrize("method", METHODS)
 

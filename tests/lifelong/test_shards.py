@@ -5,11 +5,12 @@ from pathlib import Path
 
 from lifelong.toys import small_params, write_project
 
-from streetshift.lifelong import embedding, stream
+from streetshift.lifelong import stream
 from streetshift.lifelong.stages import embed, fit
 from streetshift.runtime.files import WORK
 from streetshift.runtime.hashing import file_sha256, files_under
 from streetshift.runtime.shards import as_shard
+from streetshift.vision import embedding
 
 OUTPUTS = [Path("data/tokens"), Path("data/predictions"), Path("models")]
 

@@ -11,12 +11,13 @@ from PIL import Image
 from ruamel.yaml import YAML
 
 from streetshift.gates.receipt import checked_content, receipt_path
-from streetshift.lifelong.data.layout import DATASET, IMAGES, RATINGS_SUMMARY, VOTES
-from streetshift.lifelong.examples import Examples, Photo
+from streetshift.lifelong.data.examples import Examples
+from streetshift.lifelong.paths import DATASET, IMAGES, RATINGS_SUMMARY, VOTES
 from streetshift.runtime.files import write_json, write_parquet
 from streetshift.runtime.hashing import file_sha256
 from streetshift.settings.base import read_params
 from streetshift.settings.compute import Compute
+from streetshift.vision.tokens import Photo
 
 CITIES = ["Arlen", "Brook", "Corve"]
 DIMENSIONS = ["bright", "warm"]

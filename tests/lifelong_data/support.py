@@ -7,17 +7,16 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from streetshift.lifelong.data import layout
+from streetshift.datasets.surveys.collection import Wanted
+from streetshift.datasets.surveys.formats import read_collection
+from streetshift.lifelong import paths
 from streetshift.lifelong.stages import prepare, rate
 from streetshift.project.files import TEMPLATE
-from streetshift.project.params import assign, parse_assignments, write_params
-from streetshift.project.request import Request
+from streetshift.project.params import Request, assign, parse_assignments, write_params
 from streetshift.project.studies import lifelong
 from streetshift.runtime.hashing import derive_seed
 from streetshift.settings.base import PARAMS, read_params
 from streetshift.settings.photos import PhotoSettings
-from streetshift.sources.perception.collection import Wanted
-from streetshift.sources.perception.formats import read_collection
 
 RAW = Path("data/raw/lifelong")
 DEFAULTS = PhotoSettings.load(TEMPLATE / PARAMS)
@@ -97,9 +96,9 @@ def change_settings(*assignments):
 def prepared_images():
     rate.run()
     prepare.run()
-    return pd.read_parquet(layout.IMAGES).set_index("image_id")
+    return pd.read_parquet(paths.IMAGES).set_index("image_id")
 
 
 def fates():
-    manifest = pd.read_parquet(layout.MANIFEST).set_index("image_id")
+    manifest = pd.read_parquet(paths.MANIFEST).set_index("image_id")
     return manifest["partition"].fillna(manifest["reason"])

@@ -6,14 +6,21 @@ import pandas as pd
 import pytest
 from lifelong_data.support import DEFAULTS, fates, prepared_images
 
-from streetshift.lifelong.data import layout
+from streetshift.datasets.demo.scenes import (
+    TASTE,
+    TRAITS,
+    CityStyle,
+    Traits,
+    draw_scene,
+    imagine_streets,
+    write_survey,
+)
+from streetshift.lifelong import paths
 from streetshift.lifelong.stages import demo
 from streetshift.project.params import write_params
 from streetshift.runtime.files import read_json
 from streetshift.runtime.hashing import file_sha256, files_under
 from streetshift.settings.base import PARAMS
-from streetshift.sources.demo.scenes import CityStyle, Traits, draw_scene
-from streetshift.sources.demo.scenes_survey import TASTE, TRAITS, imagine_streets, write_survey
 
 
 def test_the_real_reader_recovers_what_was_drawn():
@@ -26,10 +33,10 @@ def test_the_real_reader_recovers_what_was_drawn():
     assert images[TASTE.columns].isna().mean().between(0.01, 0.06).all()
     assert images.groupby("city")[TASTE.columns].mean().std().mean() > 0.02
     assert (fates() == "identical_image").sum() == 4
-    assert sorted(pd.read_csv(layout.JUNK_VOTES)["row"]) == [1, 2, 3]
-    assert read_json(layout.DATASET)["cities"] == [f"Synthetic 0{number}" for number in (1, 2, 3, 4)]
-    assert read_json(layout.DATASET)["synthetic"] is True
-    assert read_json(layout.RATINGS_SUMMARY)["data"] == read_json(layout.SPLIT_SUMMARY)["data"] == "synthetic"
+    assert sorted(pd.read_csv(paths.JUNK_VOTES)["row"]) == [1, 2, 3]
+    assert read_json(paths.DATASET)["cities"] == [f"Synthetic 0{number}" for number in (1, 2, 3, 4)]
+    assert read_json(paths.DATASET)["synthetic"] is True
+    assert read_json(paths.RATINGS_SUMMARY)["data"] == read_json(paths.SPLIT_SUMMARY)["data"] == "synthetic"
 
 
 def test_the_seed_alone_decides_the_survey():

@@ -1,12 +1,12 @@
 from pathlib import Path
 
 import pytest
-from lifelong_data.support import read, write_photo
+from lifelong.support import read, write_photo
 from typer.testing import CliRunner
 
-from streetshift.cli import lifelong_data
+from streetshift.cli import lifelong
+from streetshift.datasets.specs import METADATA, SCORES
 from streetshift.errors import UserError
-from streetshift.sources.perception.specs import METADATA, SCORES
 
 
 @pytest.fixture
@@ -22,9 +22,7 @@ def hub(file_server):
 
 
 def fetch(*options):
-    return (
-        CliRunner().invoke(lifelong_data.fetch, ["--out", "specs", *options], catch_exceptions=False).stdout
-    )
+    return CliRunner().invoke(lifelong.fetch, ["--out", "specs", *options], catch_exceptions=False).stdout
 
 
 def test_a_broken_fetch_resumes_and_can_be_read(file_server, hub):

@@ -21,7 +21,7 @@ from PIL import Image
 
 from streetshift.errors import UserError
 from streetshift.gates.receipt import receipt_path, require_passed
-from streetshift.lifelong.data import layout
+from streetshift.lifelong import paths
 from streetshift.lifelong.data.facts import gather_facts
 from streetshift.lifelong.stages import gate
 from streetshift.runtime.files import read_json
@@ -57,18 +57,18 @@ def editing(path):
     table.to_parquet(path)
 
 
-def put(row, column, value, path=layout.IMAGES):
+def put(row, column, value, path=paths.IMAGES):
     with editing(path) as table:
         table.loc[row, column] = value
 
 
 def cell(row, column):
-    return pd.read_parquet(layout.IMAGES).at[row, column]
+    return pd.read_parquet(paths.IMAGES).at[row, column]
 
 
 def move(row, partition):
     """Alter the manifest too, as a faulty partitioner would."""
-    for path in (layout.IMAGES, layout.MANIFEST):
+    for path in (paths.IMAGES, paths.MANIFEST):
         put(row, "partition", partition, path)
 
 
@@ -83,29 +83,29 @@ def crop_a_test_photo_into_training():
 
 def rate_before_the_split(partition):
     """Give one partition the labels that all the votes lead to."""
-    rated = pd.read_parquet(layout.RATED_IMAGES).set_index("image_id")["wealthy"] / 50
-    with editing(layout.IMAGES) as images:
+    rated = pd.read_parquet(paths.RATED_IMAGES).set_index("image_id")["wealthy"] / 50
+    with editing(paths.IMAGES) as images:
         leaked = (images["partition"] == partition) & images["wealthy"].notna()
         images.loc[leaked, "wealthy"] = images["image_id"].map(rated)
 
 
 def second_name(name, north=0.0):
     """Every other row again, as another city that lies so many degrees to the north."""
-    images = pd.read_parquet(layout.IMAGES)
+    images = pd.read_parquet(paths.IMAGES)
     again = images[::2].assign(city=name, lat=images["lat"] + north, image_id=images["image_id"] + "b")
-    pd.concat([images, again], ignore_index=True).to_parquet(layout.IMAGES)
+    pd.concat([images, again], ignore_index=True).to_parquet(paths.IMAGES)
 
 
 def divide_a_grid_between_two_names():
-    with editing(layout.IMAGES) as images:
+    with editing(paths.IMAGES) as images:
         north, east = np.divmod(images.index, 7)
         images["lat"], images["lon"] = 10 + north / 100, 20 + east / 100
         images["city"] = np.where(images.index % 2, "Lund", "Lunda")
 
 
 def repeat_a_row():
-    images = pd.read_parquet(layout.IMAGES)
-    pd.concat([images, images.loc[[TRAIN]]], ignore_index=True).to_parquet(layout.IMAGES)
+    images = pd.read_parquet(paths.IMAGES)
+    pd.concat([images, images.loc[[TRAIN]]], ignore_index=True).to_parquet(paths.IMAGES)
 
 
 # Rule: the fault, and the example that the message must show.
@@ -124,16 +124,16 @@ FAULTS = {
     "file_unchanged": (lambda: write_photo(Path(cell(TRAIN, "path")), look="retaken"), "Lund-20"),
     "has_a_score": (lambda: put(UNRATED, ["lively", "wealthy"], np.nan), "Lund-21"),
     "scores_in_range": (lambda: put(TRAIN, "safe", 7.5), "Lund-20"),
-    "every_row_has_a_fate": (lambda: put(TRAIN, "reason", "over_cap", layout.MANIFEST), "Lund-20"),
+    "every_row_has_a_fate": (lambda: put(TRAIN, "reason", "over_cap", paths.MANIFEST), "Lund-20"),
     "matches_manifest": (lambda: put(TRAIN, "partition", "test"), "Lund-20"),
-    "votes_name_prepared_images": (lambda: put(0, "left", "stranger", layout.VOTES), "stranger"),
-    "votes_are_anonymous": (lambda: put(0, "voter_uniqueid", "ada", layout.VOTES), "voter_uniqueid"),
+    "votes_name_prepared_images": (lambda: put(0, "left", "stranger", paths.VOTES), "stranger"),
+    "votes_are_anonymous": (lambda: put(0, "voter_uniqueid", "ada", paths.VOTES), "voter_uniqueid"),
     "cities_cover_different_ground": (divide_a_grid_between_two_names, "Lunda"),
     "cities_share_no_rows": (lambda: second_name("Lunda"), "Lunda"),
     "one_name_a_city": (lambda: second_name("Lund, Sweden", north=0.02), "Lund, Sweden"),
     "no_copy_across_split": (crop_a_test_photo_into_training, "Lund-20 in train, with Lund-39"),
     "no_place_across_split": (
-        lambda: put(TRAIN, "sequence_id", cell(TEST, "sequence_id"), layout.RATED_IMAGES),
+        lambda: put(TRAIN, "sequence_id", cell(TEST, "sequence_id"), paths.RATED_IMAGES),
         "Lund-20 in train, with Lund-39",
     ),
     "training_labels_ignore_held_out_votes": (lambda: rate_before_the_split("train"), "in train"),
@@ -192,7 +192,7 @@ def test_real_place_pulse_photos_pass_with_no_duplicate_left(shared_data):
     start_project(manifest)
     images = prepared_images()
     gate.run()
-    dataset = read_json(layout.DATASET)
+    dataset = read_json(paths.DATASET)
     assert sorted(dataset["cities"]) == ["Boston", "Linz", "New York City", "Salzburg"]
     assert (dataset["dimensions"], dataset["synthetic"]) == (["safe", "unique", "upperclass"], False)
     originals = pd.read_csv(manifest, dtype=str).set_index("image_id").loc[images.index, "path"]

@@ -8,14 +8,14 @@ from lifelong_data.support import RAW, ingest, read, start_project, street, writ
 
 from streetshift.errors import UserError
 from streetshift.project.create import create_project
-from streetshift.project.request import Request
+from streetshift.project.params import Request
 from streetshift.project.snapshots import ingest_data
 from streetshift.project.studies import lifelong
 from streetshift.runtime.hashing import files_under
 from streetshift.settings.base import read_params
 from streetshift.settings.columns import Reading
 from streetshift.settings.photos import PhotoSettings
-from streetshift.sources.intake import Intake, Tally
+from streetshift.tables.intake import Intake, Tally
 
 
 def contents(folder):

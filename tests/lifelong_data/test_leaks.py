@@ -16,7 +16,7 @@ from lifelong_data.support import (
 from PIL import Image, ImageOps
 
 from streetshift.errors import UserError
-from streetshift.lifelong.data import layout
+from streetshift.lifelong import paths
 from streetshift.lifelong.stages import gate
 from streetshift.runtime.files import read_json
 
@@ -52,7 +52,7 @@ def test_copies_without_positions_keep_their_rows_on_one_side(originals, capsys)
     )
     assert images["copy_group"].tolist() == [*copies.values()] * 2
     assert images["safe"].tolist() == pytest.approx(rows["safe"] / 10)
-    summary = read_json(layout.SPLIT_SUMMARY)
+    summary = read_json(paths.SPLIT_SUMMARY)
     assert summary["copies"] == {"photos": 60, "groups": 30}
     assert summary["split_at_random"] == {"Lund": "most of its photos have no position"}
     assert "Lund is split at random" in capsys.readouterr().out
@@ -73,7 +73,7 @@ def test_a_spatial_split_leaves_out_the_copy_nearer_to_training(originals):
         "train",
         "train",
     ]
-    assert read_json(layout.SPLIT_SUMMARY)["split_at_random"] == {}
+    assert read_json(paths.SPLIT_SUMMARY)["split_at_random"] == {}
 
 
 @pytest.mark.parametrize("method", ["spatial", "random"])
@@ -102,7 +102,7 @@ def test_the_headings_of_one_panorama_stay_together(originals, column):
 
     # A splitter that forgot the places would leave no trace of them in its own output.
     stray = sides.index[sides == "test"][0]
-    for path in (layout.IMAGES, layout.MANIFEST):
+    for path in (paths.IMAGES, paths.MANIFEST):
         table = pd.read_parquet(path).assign(sequence_id=None)
         table.loc[table["image_id"] == stray, "partition"] = "train"
         table.to_parquet(path)
@@ -169,9 +169,9 @@ def test_flipping_the_votes_on_held_out_photos_changes_no_label_nearer_to_traini
 
 def test_rating_first_uses_every_vote(votes, originals, capsys):
     labels = labels_from(votes, originals, "photos.split.rate_first=true")["train"]
-    rated = pd.read_parquet(layout.RATED_IMAGES).set_index("image_id")["safe"]
+    rated = pd.read_parquet(paths.RATED_IMAGES).set_index("image_id")["safe"]
     assert labels.tolist() == pytest.approx(rated[labels.index] / 50)
-    assert read_json(layout.SPLIT_SUMMARY)["rated_before_split"] == ["safe"]
+    assert read_json(paths.SPLIT_SUMMARY)["rated_before_split"] == ["safe"]
     assert "votes on held-out photos inform the training labels" in capsys.readouterr().out
     gate.run()
     change_settings("photos.split.rate_first=false")

@@ -8,16 +8,16 @@ import pytest
 from lifelong_data.support import RAW, start_project, street, write_manifest, write_photo
 from lifelong_data.test_readers import rows, write
 
+from streetshift.datasets import specs
+from streetshift.datasets.surveys.collection import Wanted
+from streetshift.datasets.surveys.formats import read_collection
 from streetshift.errors import UserError
-from streetshift.lifelong.data.bounds import suggest_bounds
+from streetshift.lifelong.data.labels import suggest_bounds
 from streetshift.project.studies import lifelong
 from streetshift.settings.base import read_params
 from streetshift.settings.columns import Reading
 from streetshift.settings.photos import PhotoSettings
-from streetshift.sources.intake import Intake
-from streetshift.sources.perception import specs
-from streetshift.sources.perception.collection import Wanted
-from streetshift.sources.perception.formats import read_collection
+from streetshift.tables.intake import Intake
 
 RATINGS = np.random.default_rng(0).integers(1, 6, (12, 3))
 

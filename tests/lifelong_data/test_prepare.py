@@ -18,12 +18,12 @@ from lifelong_data.support import (
 from PIL import Image, PngImagePlugin
 
 from streetshift.errors import UserError
-from streetshift.lifelong.data import layout
-from streetshift.lifelong.data.split import split_images
-from streetshift.lifelong.data.vote_file import rate_file
+from streetshift.lifelong import paths
+from streetshift.lifelong.data.population import split_images
 from streetshift.lifelong.stages import prepare, rate
 from streetshift.runtime.files import read_json
 from streetshift.runtime.hashing import files_under
+from streetshift.use.rate import rate_file
 
 
 def split(rows, **settings):
@@ -81,7 +81,7 @@ def test_identical_photos_are_merged_and_their_labels_averaged(originals):
 
     assert prepared_images().loc["Lund-20", ["safe", "safe_sd"]].tolist() == pytest.approx([0.4, 0.25])
     assert fates()[["Lund-20", "Lund-21", "Lund-39"]].tolist() == ["train", *["identical_image"] * 2]
-    assert pd.read_parquet(layout.VOTES).to_numpy().tolist() == [["Lund-20", "Lund-01", "safe", "left"]]
+    assert pd.read_parquet(paths.VOTES).to_numpy().tolist() == [["Lund-20", "Lund-01", "safe", "left"]]
 
 
 def test_every_row_that_is_left_out_has_its_reason(originals):
@@ -100,8 +100,8 @@ def test_every_row_that_is_left_out_has_its_reason(originals):
         "no_score",
     ]
     assert set(fates().filter(like="Hamlet")) == {"city_too_small"}
-    assert "train images of the 10 needed" in read_json(layout.SPLIT_SUMMARY)["cities_left_out"]["Hamlet"]
-    assert (len(images), len(pd.read_csv(layout.LEFT_OUT))) == (37, 11)
+    assert "train images of the 10 needed" in read_json(paths.SPLIT_SUMMARY)["cities_left_out"]["Hamlet"]
+    assert (len(images), len(pd.read_csv(paths.LEFT_OUT))) == (37, 11)
     assert images.loc["Lund-13", ["safe", "lively"]].tolist() == pytest.approx(
         [np.nan, rows.at[13, "lively"] / 10], nan_ok=True
     )
@@ -129,7 +129,7 @@ def test_row_order_changes_nothing(originals, method):
         shutil.copyfile(originals / "images/Lund-20.png", originals / "images/Lund-30.png")
         start_project(originals, f"photos.split.method={method}")
         prepared_images()
-        results.append([path.read_bytes() for path in (layout.IMAGES, layout.MANIFEST)])
+        results.append([path.read_bytes() for path in (paths.IMAGES, paths.MANIFEST)])
     assert results[0] == results[1]
 
 
@@ -144,7 +144,7 @@ def test_appending_a_city_leaves_the_others_as_they_were(originals, split, ratin
 
     assert before["wealthy"].corr(before["lively"]) > 0.7
     pd.testing.assert_frame_equal(after[after["city"] == "Lund"], before, check_exact=True)
-    assert read_json(layout.DATASET)["cities"] == ["Lund", "Graz"]
+    assert read_json(paths.DATASET)["cities"] == ["Lund", "Graz"]
     for table in Path("data").rglob("*.parquet"):
         assert "ada-lovelace" not in pd.read_parquet(table).to_csv()
 
@@ -183,7 +183,7 @@ def test_no_output_holds_a_voters_id_even_from_a_garbled_vote(originals):
     start_project(originals)
     prepared_images()
     rate_file(originals / "votes.csv", Path("scores.csv"), DEFAULTS.ratings, None, by_time=True)
-    assert len(pd.read_csv(layout.JUNK_VOTES)) == len(pd.read_csv("scores.junk.csv")) == len(garbled)
+    assert len(pd.read_csv(paths.JUNK_VOTES)) == len(pd.read_csv("scores.junk.csv")) == len(garbled)
     for path in files_under([Path.cwd()]):
         content = pd.read_parquet(path).to_csv().encode() if path.suffix == ".parquet" else path.read_bytes()
         assert b"lovelace" not in content, path
@@ -198,7 +198,7 @@ def test_cities_stream_by_their_earliest_imagery(originals):
     streets[2].loc[0, "year"] = 2015
     start_project(write_manifest(originals, *streets))
     prepared_images()
-    assert read_json(layout.DATASET)["cities"] == ["Graz", "Lund", "Oslo"]
+    assert read_json(paths.DATASET)["cities"] == ["Graz", "Lund", "Oslo"]
 
 
 def test_the_indicator_comes_from_a_column_or_from_each_city(originals):
@@ -245,7 +245,7 @@ def test_linked_photos_get_paths_from_the_project_root(originals):
         assert str(originals) not in pd.read_parquet(table).to_csv()
 
 
-@pytest.mark.parametrize(("stage", "folder"), [(rate, layout.RATED), (prepare, layout.PREPARED)])
+@pytest.mark.parametrize(("stage", "folder"), [(rate, paths.RATED), (prepare, paths.PREPARED)])
 def test_a_stage_that_fails_as_it_writes_leaves_its_old_folder_whole(originals, monkeypatch, stage, folder):
     start_project(write_manifest(originals, street("Lund")))
     prepared_images()

@@ -5,11 +5,10 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from properties import seeded
 
-from streetshift.lifelong.data.ratings import rate_votes
-from streetshift.lifelong.data.trueskill import PRIOR_MEAN
+from streetshift.datasets.surveys.votes import read_votes
+from streetshift.lifelong.data.ratings import PRIOR_MEAN, rate_votes
 from streetshift.settings.photos import Ratings
-from streetshift.sources.perception.votes import read_votes
-from streetshift.sources.tables import Table
+from streetshift.tables.table import Table
 
 MIRROR = {"left": "right", "right": "left", "equal": "equal"}
 PAIRS = st.permutations("abcdef").map(lambda images: images[:2])

@@ -5,16 +5,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import trueskill
-from lifelong_data.support import DEFAULTS
+from lifelong.support import DEFAULTS
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from typer.testing import CliRunner
 
-from streetshift.cli import lifelong_data
+from streetshift.cli import lifelong
+from streetshift.datasets.surveys.votes import read_vote_table, read_votes
 from streetshift.errors import UserError
-from streetshift.lifelong.data.bradley_terry import POINTS_PER_LOG_ODDS
-from streetshift.lifelong.data.ratings import rate_votes
-from streetshift.sources.perception.votes import read_vote_table, read_votes
+from streetshift.lifelong.data.ratings import POINTS_PER_LOG_ODDS, rate_votes
 
 METHODS = ["trueskill", "bradley_terry"]
 
@@ -112,7 +111,7 @@ def test_too_few_votes_means_missing(method):
 
 
 def command(*arguments):
-    return CliRunner().invoke(lifelong_data.commands, arguments, catch_exceptions=False).stdout
+    return CliRunner().invoke(lifelong.commands, arguments, catch_exceptions=False).stdout
 
 
 def test_the_command_rates_each_question_and_lists_junk():
@@ -151,5 +150,5 @@ def test_the_command_refuses(outcome, arguments, message):
 
 
 def test_the_command_and_the_stage_have_the_same_defaults():
-    options = inspect.signature(lifelong_data.rate).parameters
+    options = inspect.signature(lifelong.rate).parameters
     assert {name: options[name].default for name, _ in DEFAULTS.ratings} == dict(DEFAULTS.ratings)

@@ -5,12 +5,12 @@ import pandas as pd
 import pytest
 from lifelong_data.support import prepared_images, read, start_project, write_photo
 
+from streetshift.datasets import specs
+from streetshift.datasets.surveys.collection import PAPER_DIMENSIONS
+from streetshift.datasets.surveys.votes import read_vote_table, read_votes
 from streetshift.errors import UserError
-from streetshift.lifelong.data import layout
+from streetshift.lifelong import paths
 from streetshift.runtime.files import read_json
-from streetshift.sources.perception import specs
-from streetshift.sources.perception.dimensions import PAPER_DIMENSIONS
-from streetshift.sources.perception.votes import read_vote_table, read_votes
 
 SAFE, BORING = "50a68a51fdc9f05596000002", "50f62c68a84ea7c5fdd2e456"
 
@@ -276,7 +276,7 @@ def test_specs_joins_labels_to_photos_by_image_number():
 def test_real_specs_has_the_seven_dimensions(shared_data):
     start_project(shared_data / "specs")
     images = prepared_images()
-    assert tuple(read_json(layout.DATASET)["dimensions"]) == PAPER_DIMENSIONS
+    assert tuple(read_json(paths.DATASET)["dimensions"]) == PAPER_DIMENSIONS
     assert images[list(PAPER_DIMENSIONS)].notna().all(axis=None)
     assert (len(images), images["city"].nunique()) == (101, 5)
 

@@ -7,11 +7,11 @@ from lifelong_data.test_ratings import command
 from lifelong_data.test_readers import rows, write
 from scipy.special import expit
 
+from streetshift.datasets.surveys.collection import Wanted
+from streetshift.datasets.surveys.votes import read_vote_file
 from streetshift.errors import UserError
 from streetshift.lifelong.data.ratings import describe_votes
 from streetshift.settings.columns import Reading
-from streetshift.sources.perception.collection import Wanted
-from streetshift.sources.perception.votes import read_vote_file
 
 CAST = ("left", "right", "outcome")
 

@@ -8,18 +8,17 @@ import pandas as pd
 import pytest
 from projects import change_settings, make_project, run_stages
 
+from streetshift.datasets.descriptors import open_descriptors
 from streetshift.errors import UserError
 from streetshift.project.create import choose_params
-from streetshift.project.params import write_params
-from streetshift.project.request import Request
+from streetshift.project.params import Request, write_params
 from streetshift.project.studies import options_as_settings
 from streetshift.project.studies import transfer as setup
 from streetshift.runtime.files import atomic
 from streetshift.settings.base import PARAMS, read_params
 from streetshift.settings.columns import Reading
 from streetshift.settings.transfer import TransferSettings
-from streetshift.sources.descriptors import open_descriptors
-from streetshift.sources.intake import Intake, Tally
+from streetshift.tables.intake import Intake, Tally
 
 RAW = Path("data/raw/transfer")
 LATITUDES = {"Oslo": 59.9, "Quito": -0.2, "Madrid": 40.4, "दिल्ली": 28.6, "दिल्ला": 20.1}

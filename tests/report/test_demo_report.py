@@ -27,13 +27,12 @@ from typer.testing import CliRunner
 from streetshift.cli import app
 from streetshift.errors import UserError
 from streetshift.lifelong.checkpoint import load_learner
-from streetshift.lifelong.dataset import Dataset
-from streetshift.lifelong.embedding import Embedder
-from streetshift.lifelong.figures import patch_in_context
+from streetshift.lifelong.data.dataset import Dataset
 from streetshift.lifelong.paths import METHOD_MODELS
+from streetshift.lifelong.results.explanation import patch_in_context
 from streetshift.lifelong.stages import explain
 from streetshift.project.create import create_project
-from streetshift.project.request import Request
+from streetshift.project.params import Request
 from streetshift.report.compose import compose
 from streetshift.report.document import Chart, Picture, Table
 from streetshift.report.evidence import Pairing
@@ -43,6 +42,7 @@ from streetshift.report.stages.write import REPORT, run
 from streetshift.report.wording import number
 from streetshift.runtime.files import read_json, write_json
 from streetshift.settings.compute import Compute
+from streetshift.vision.embedding import Embedder
 
 FORMULA, SCRIPT, MATHS = "=1+1", "<script>", r"$\frac$ [/b] 東京 दिल्ली"
 CITIES = {1: "Synthetic 01", 2: FORMULA, 3: SCRIPT, 4: MATHS}
@@ -298,7 +298,7 @@ def test_an_explanation_s_csv_holds_its_bars_and_its_patches(project, demo, monk
         figures[path.name] = figure
         path.touch()
 
-    monkeypatch.setattr("streetshift.lifelong.figures._save", save)
+    monkeypatch.setattr("streetshift.lifelong.results.explanation._save", save)
     explain.run()
     photo, *anchors = (saved_numbers(x) for _, _, x in named_exhibits(compose()) if isinstance(x, Picture))
 

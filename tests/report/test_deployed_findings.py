@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 
-from streetshift.lifelong.tables import over_seeds
+from streetshift.lifelong.results.scoring import over_seeds
 from streetshift.report.findings.lifelong import lifelong_summary
 from streetshift.report.results import Results
-from streetshift.report.terminal import print_headlines
+from streetshift.report.stages.write import print_headlines
 from streetshift.runtime.files import write_csv, write_json
 
 

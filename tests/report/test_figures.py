@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from streetshift.report.chapters.data import MOST_POINTS, partition_maps, sample_points
 from streetshift.report.charts import heatmap, intervals
 from streetshift.report.document import Chapter, Document, Part
 from streetshift.report.drawing import label, render
 from streetshift.report.files import exhibit_files, slug
-from streetshift.report.partitions import MOST_POINTS, partition_maps, sample_points
 from streetshift.report.wording import plain_table, spread_out
 
 CITIES = [f"Santa Cruz de la Sierra y del Mar {number}" for number in range(56)]

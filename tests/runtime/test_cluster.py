@@ -20,7 +20,8 @@ from typer.testing import CliRunner
 
 from streetshift.cli import app
 from streetshift.errors import UserError
-from streetshift.runtime import demands, jobs
+from streetshift.runtime import cluster as on_workers
+from streetshift.runtime import jobs
 from streetshift.runtime.files import WORK
 from streetshift.runtime.hashing import PACKAGE, file_sha256, files_under
 from streetshift.runtime.jobs import run_jobs
@@ -134,12 +135,12 @@ def test_workers_must_see_our_folders_and_not_merely_ones_of_the_same_name(clust
 
 def test_workers_must_have_our_libraries_and_our_meaning_of_auto(cluster, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setitem(demands._VERSIONS, "numpy", "1.0")
+        patch.setitem(on_workers._VERSIONS, "numpy", "1.0")
         with pytest.raises(UserError, match=r"has numpy \S+, and this machine 1.0"):
             run_jobs(abs, [1], "", at(cluster.address))
 
     assert run_jobs(abs, [-1], "", at(cluster.address, "auto")) == [1]
-    has_bfloat16 = demands._meaning_of_auto("cpu", "auto").startswith("bfloat16")
+    has_bfloat16 = on_workers._meaning_of_auto("cpu", "auto").startswith("bfloat16")
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_bf16": not has_bfloat16})
     with pytest.raises(UserError, match=r"would compute in \w+ on cpu, and this machine in"):
         run_jobs(abs, [1], "", at(cluster.address, "auto"))

@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from streetshift.errors import UserError
-from streetshift.features.preprocessing import fit_preprocessing, transform
 from streetshift.runtime import hashing
 from streetshift.runtime.device import pick_device, pick_dtype
 from streetshift.runtime.files import write_csv
+from streetshift.tables.preprocessing import fit_preprocessing, transform
 
 
 def test_text_cannot_run_as_a_formula_and_negative_numbers_stay_numbers(tmp_path):

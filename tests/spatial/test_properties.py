@@ -8,7 +8,7 @@ from properties import seeded
 from pyproj import Geod
 
 from streetshift.gates.facts import split_leakage
-from streetshift.lifelong.data.split import split_images
+from streetshift.lifelong.data.population import split_images
 from streetshift.settings.photos import Split
 from streetshift.spatial.partition import sampling_keys, split_spatially, within_cap
 from streetshift.spatial.sphere import EARTH_RADIUS_M, unit_vectors, within_distance

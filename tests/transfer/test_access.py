@@ -13,14 +13,13 @@ from streetshift.runtime.files import WORK
 from streetshift.runtime.hashing import digest
 from streetshift.settings.compute import Compute
 from streetshift.settings.transfer import TransferSettings
-from streetshift.transfer import layout
-from streetshift.transfer.benchmark import Benchmark
-from streetshift.transfer.dataset import Dataset
-from streetshift.transfer.method import Access
+from streetshift.transfer import paths
+from streetshift.transfer.data.benchmark import Benchmark
+from streetshift.transfer.data.dataset import Dataset
+from streetshift.transfer.fitted import TransferModel
+from streetshift.transfer.fitting import plan_method, run_fits
 from streetshift.transfer.methods import METHODS
-from streetshift.transfer.model import TransferModel
-from streetshift.transfer.plan import plan_method
-from streetshift.transfer.runner import run_fits
+from streetshift.transfer.methods.base import Access
 
 CITY = "Synthetic 03"
 SOURCE = {"source features", "source labels"}
@@ -63,12 +62,12 @@ def test_weights_depend_on_exactly_what_the_method_may_see(project, method):
     fits = list(plan_method(settings, Compute.load(), dataset, method, tasks=["green_view"], cities=[CITY]))
 
     def weights(rows):
-        rows.to_parquet(layout.rows_path("primary"))
+        rows.to_parquet(paths.rows_path("primary"))
         shutil.rmtree(WORK, ignore_errors=True)
         run_fits(fits, dataset, method, workers=1, keep_models=True)
-        return digest(TransferModel.load(layout.fit_folder(method, "green_view", fits[0].city, 42)).weights)
+        return digest(TransferModel.load(paths.fit_folder(method, "green_view", fits[0].city, 42)).weights)
 
-    rows = pd.read_parquet(layout.rows_path("primary"))
+    rows = pd.read_parquet(paths.rows_path("primary"))
     original = weights(rows)
     parts = [
         f"{whose} {what}"
@@ -93,7 +92,7 @@ def benchmark(rows, task="green_view"):
 
 @pytest.fixture
 def rows(project):
-    return pd.read_parquet(layout.rows_path("primary"))
+    return pd.read_parquet(paths.rows_path("primary"))
 
 
 def continuation_target(rows, budget):

@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 
-from streetshift.settings.training import Architecture, Schedule
-from streetshift.transfer.classical import linear, trees
-from streetshift.transfer.classical.validation import validation_macro_f1
-from streetshift.transfer.method import FitData, Labelled, Run
-from streetshift.transfer.methods import coral, ensemble
+from streetshift.settings.transfer import Architecture, Schedule
+from streetshift.transfer.methods import boosted_trees as trees
+from streetshift.transfer.methods import coral, ensemble, linear
+from streetshift.transfer.methods.base import FitData, Labelled, Run, validation_macro_f1
 
 TREES = {"depths": (1, 3), "rounds": 60, "learning_rate": 0.3}
 SCHEDULE = Schedule(

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from streetshift.settings.transfer import Bootstrap
-from streetshift.transfer.results.comparisons import Comparisons
+from streetshift.transfer.results.scoring import Comparisons
 
 COLUMNS = ["analysis", "setting", "method", "variant", "seed", "city", "value"]
 

@@ -9,11 +9,11 @@ import pandas as pd
 import pytest
 from projects import TINY_TRANSFER, make_project, run_stages
 
-from streetshift.evaluation.applicability import BlankRows
-from streetshift.transfer import layout
-from streetshift.transfer.deployed import Deployed
-from streetshift.transfer.local_labels import correct_with_labels
-from streetshift.transfer.predictions import read_run
+from streetshift.transfer import paths
+from streetshift.transfer.calibration import correct_with_labels
+from streetshift.transfer.model import Deployed
+from streetshift.transfer.results.predictions import read_run
+from streetshift.trust.applicability import BlankRows
 
 FEATURES = list("abcdef")
 
@@ -55,8 +55,8 @@ def study(tmp_path_factory):
 
 
 def load(task, partition="target_test"):
-    rows = pd.read_parquet(layout.rows_path("primary"))
-    return Deployed.load(layout.DEPLOYED / task / "best"), rows[rows["partition"] == partition]
+    rows = pd.read_parquet(paths.rows_path("primary"))
+    return Deployed.load(paths.DEPLOYED / task / "best"), rows[rows["partition"] == partition]
 
 
 @pytest.mark.parametrize(("task", "ends"), [("shade", (0, 1)), ("lit", (0.1, 0.7))])
@@ -90,7 +90,7 @@ def test_trust_csv_describes_what_predict_delivers(study):
         "width": (found["shade_high"] - found["shade_low"]).mean(),
         "flagged_share": 1 - found["applicable"].mean(),
     }
-    reported = pd.read_csv(layout.TABLES / "trust.csv").set_index("task").loc["shade", list(expected)]
+    reported = pd.read_csv(paths.TABLES / "trust.csv").set_index("task").loc["shade", list(expected)]
     assert reported.to_dict() == pytest.approx(expected, abs=2e-6)
 
 

@@ -12,19 +12,19 @@ from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from streetshift.datasets.streetscapes import StreetscapesFolder
 from streetshift.errors import UserError
-from streetshift.features.preprocessing import fit_preprocessing
 from streetshift.gates import features
 from streetshift.gates.suites import pass_gate
 from streetshift.runtime.files import read_json, write_json
-from streetshift.sources.streetscapes import StreetscapesFolder
-from streetshift.transfer import layout
+from streetshift.tables.preprocessing import fit_preprocessing
+from streetshift.transfer import paths
 
 
 @pytest.fixture
 def rows(project):
     change_settings(project, {"transfer.partition.further": []})
-    return pd.read_parquet(layout.rows_path("primary"))
+    return pd.read_parquet(paths.rows_path("primary"))
 
 
 def first(rows, partition):
@@ -33,7 +33,7 @@ def first(rows, partition):
 
 def failure(project, rows=None):
     if rows is not None:
-        rows.to_parquet(layout.rows_path("primary"))
+        rows.to_parquet(paths.rows_path("primary"))
     with pytest.raises(UserError, match="gate failed") as caught:
         run_stages(project, "gate")
     assert not (project / "metrics/gates/transfer.json").exists()
@@ -139,9 +139,9 @@ def test_a_constant_target(project, rows):
 
 @pytest.mark.parametrize("feature", ["Vegetation", "lat", "perception_composite"])
 def test_a_forbidden_feature(project, rows, feature):
-    dataset = read_json(layout.DATASET)
+    dataset = read_json(paths.DATASET)
     dataset["tasks"]["green_view"]["features"].append(feature)
-    write_json(layout.DATASET, dataset)
+    write_json(paths.DATASET, dataset)
     message = failure(project)
     assert broken_rules(message) == {"no_forbidden_feature"} and f"green_view feature {feature}" in message
 
@@ -153,9 +153,9 @@ def test_vegetation_as_context(project, rows):
 
 
 def test_preprocessing_fitted_on_validation_rows_too(project, rows):
-    dataset, source = read_json(layout.DATASET), rows[rows["partition"].str.startswith("source")]
+    dataset, source = read_json(paths.DATASET), rows[rows["partition"].str.startswith("source")]
     leaky = fit_preprocessing(source[dataset["features"]], dataset["counts"])
-    write_json(layout.preprocessing_path("primary", "typology"), leaky)
+    write_json(paths.preprocessing_path("primary", "typology"), leaky)
     assert broken_rules(failure(project)) == {"fitted_on_training_rows"}
 
 
@@ -178,8 +178,8 @@ def test_classes_that_the_features_give_away(project, rows):
 
 
 def test_a_buffer_setting_with_other_test_ids(project):
-    wider = pd.read_parquet(layout.rows_path("buffer_200"))
-    wider.drop(first(wider, "target_test")).to_parquet(layout.rows_path("buffer_200"))
+    wider = pd.read_parquet(paths.rows_path("buffer_200"))
+    wider.drop(first(wider, "target_test")).to_parquet(paths.rows_path("buffer_200"))
     assert broken_rules(failure(project)) == {"same_ids_as_primary"}
 
 
@@ -215,7 +215,7 @@ def test_the_probe_scores_as_scikit_learns_ridge_does(monkeypatch):
     "command", ["fit direct", "best", "spatial buffer_200", "continuation direct", "sensitivity vegetation"]
 )
 def test_training_refuses_data_that_has_not_passed(project, rows, command):
-    rows.iloc[1:].to_parquet(layout.rows_path("primary"))
+    rows.iloc[1:].to_parquet(paths.rows_path("primary"))
     with pytest.raises(UserError, match="changed after the gate passed"):
         run_stages(project, command)
     (project / "metrics/gates/transfer.json").unlink()

@@ -10,14 +10,18 @@ import torch
 from torch import nn
 
 from streetshift.errors import NotEstimable
-from streetshift.settings.training import Architecture, Schedule
-from streetshift.transfer.method import FitData, Inputs, Labelled, Run
+from streetshift.settings.transfer import Architecture, Schedule
 from streetshift.transfer.methods import dann, get_method
-from streetshift.transfer.neural.adam import Adam
-from streetshift.transfer.neural.network import Network, predict
-from streetshift.transfer.neural.objective import Moments, Objective
-from streetshift.transfer.neural.sampling import Dropout, city_balanced_batches
-from streetshift.transfer.neural.training import fit_network, set_gradients, validator
+from streetshift.transfer.methods.base import FitData, Inputs, Labelled, Run
+from streetshift.transfer.methods.network import Dropout, Network, city_balanced_batches, predict
+from streetshift.transfer.methods.training import (
+    Adam,
+    Moments,
+    Objective,
+    fit_network,
+    set_gradients,
+    validator,
+)
 
 CPU = torch.device("cpu")
 SCHEDULE = Schedule(

@@ -5,16 +5,16 @@ from projects import change_settings, make_project, run_stages
 
 from streetshift.errors import UserError
 from streetshift.runtime.hashing import file_sha256, files_under
-from streetshift.transfer import layout
-from streetshift.transfer.dataset import Dataset
-from streetshift.transfer.preparation import kept
-from streetshift.transfer.preparation.typology import read_crosswalk, to_typology
+from streetshift.transfer import paths
+from streetshift.transfer.data import corpus
+from streetshift.transfer.data.corpus import read_crosswalk, to_typology
+from streetshift.transfer.data.dataset import Dataset
 
 
 def test_the_manifest_accounts_for_every_row(project):
     manifest, rows = (
-        pd.read_parquet(layout.manifest_path("primary")),
-        pd.read_parquet(layout.rows_path("primary")),
+        pd.read_parquet(paths.manifest_path("primary")),
+        pd.read_parquet(paths.rows_path("primary")),
     )
     assert len(manifest) == manifest["image_id"].nunique() == 3000
     placed = manifest[manifest["fate"] != "excluded"]
@@ -31,24 +31,24 @@ def test_the_manifest_accounts_for_every_row(project):
 
 def test_caps_come_after_exclusions(project):
     """Rows that the cap drops from the held-out area still cast their buffer and their sequences."""
-    before = pd.read_parquet(layout.manifest_path("primary"))["reason"]
+    before = pd.read_parquet(paths.manifest_path("primary"))["reason"]
     change_settings(
         project, {"transfer.partition.caps.target_test": 30, "transfer.partition.caps.source_val": 30}
     )
     run_stages(project, "prepare")
-    after = pd.read_parquet(layout.manifest_path("primary"))["reason"]
+    after = pd.read_parquet(paths.manifest_path("primary"))["reason"]
     assert set(before[before != after]) == {"held_out"}
 
 
 def test_neither_the_tables_row_order_nor_reading_features_setting_by_setting_changes_a_byte(
     project, monkeypatch
 ):
-    monkeypatch.setattr(kept, "_ROWS_IN_ONE_READ", 1)
-    original = [file_sha256(path) for path in files_under([layout.PREPARED])]
+    monkeypatch.setattr(corpus, "_ROWS_IN_ONE_READ", 1)
+    original = [file_sha256(path) for path in files_under([paths.PREPARED])]
     for path in project.glob("data/demo/transfer/data/parquet/*.parquet"):
         pd.read_parquet(path).sample(frac=1, random_state=0).to_parquet(path)
     run_stages(project, "prepare")
-    assert [file_sha256(path) for path in files_under([layout.PREPARED])] == original
+    assert [file_sha256(path) for path in files_under([paths.PREPARED])] == original
 
 
 def test_tasks_get_their_features(project):
@@ -58,7 +58,7 @@ def test_tasks_get_their_features(project):
 
 
 def test_the_composite_reverses_two_dimensions_and_is_standardised_on_source_training_rows(project):
-    rows = pd.read_parquet(layout.rows_path("primary")).set_index("image_id")
+    rows = pd.read_parquet(paths.rows_path("primary")).set_index("image_id")
     perception = (
         pd.read_parquet("data/demo/transfer/data/parquet/perception.parquet")
         .set_index("uuid")
@@ -142,7 +142,7 @@ def test_the_best_covered_city_that_can_be_split_is_the_source_and_the_rest_have
 def test_row_order_changes_no_byte(plain):
     def prepared():
         run_stages(plain, "prepare")
-        return [file_sha256(path) for path in files_under([layout.PREPARED])]
+        return [file_sha256(path) for path in files_under([paths.PREPARED])]
 
     original = prepared()
     pd.read_csv("table.csv", dtype=str).sample(frac=1, random_state=0).to_csv("table.csv", index=False)
@@ -181,16 +181,16 @@ def test_analyses_without_their_columns_are_recorded_and_city_names_stay_text(pl
     run_stages(
         plain, "prepare", "gate", "fit constant", "best", *(f"sensitivity {name}" for name in run), "summary"
     )
-    status = pd.read_csv(layout.TABLES / "fits.csv").set_index("analysis")["status"]
+    status = pd.read_csv(paths.TABLES / "fits.csv").set_index("analysis")["status"]
     assert status[run].str.startswith("not applicable").all()
-    assert set(pd.read_csv(layout.TABLES / "per_city.csv")["city"]) == {"Medium", "'=1+1"}
-    assert "synthetic" not in layout.HEADLINE.read_text()
+    assert set(pd.read_csv(paths.TABLES / "per_city.csv")["city"]) == {"Medium", "'=1+1"}
+    assert "synthetic" not in paths.HEADLINE.read_text()
 
 
 def test_corrected_test_labels_change_what_the_summary_depends_on(plain):
     def run():
         run_stages(plain, "prepare", "gate", "fit constant")
-        return [file_sha256(path) for path in files_under([layout.PREDICTIONS])]
+        return [file_sha256(path) for path in files_under([paths.PREDICTIONS])]
 
     record, predictions = run()
     table = pd.read_csv("table.csv", dtype=str)
@@ -216,7 +216,7 @@ def test_caps_keep_scarce_labels_and_an_unlabelled_city_takes_no_role(plain):
     run_stages(plain, "prepare")
     cities = Dataset.load().cities["primary"]
     assert cities["Medium"].role == "source" and "0 target_test rows with a label" in cities["Large"].reason
-    over_cap = pd.read_parquet(layout.manifest_path("primary")).query("reason == 'over_cap'")
+    over_cap = pd.read_parquet(paths.manifest_path("primary")).query("reason == 'over_cap'")
     assert len(over_cap) and over_cap["score_missing"].all()
 
 
@@ -230,7 +230,7 @@ def test_sequence_numbers_may_restart_in_every_city(plain):
     def fates(sequence_of):
         edit_table(lambda t: t.assign(sequence_id=sequence_of(t, (t["lon"].rank(pct=True) * 40).astype(int))))
         run_stages(plain, "prepare")
-        return pd.read_parquet(layout.manifest_path("primary"))["reason"].tolist()
+        return pd.read_parquet(paths.manifest_path("primary"))["reason"].tolist()
 
     edit_table(lambda t: t.assign(lat=3 * t["lat"], lon=t["lon"].where(t["city"] != "Medium", t["lon"] / 2)))
     assert fates(lambda t, number: number) == fates(lambda t, number: t["city"] + number.astype(str))
@@ -256,7 +256,7 @@ def test_a_method_that_is_switched_off_leaves_nothing_and_candidates_follow_thei
         plain, {"transfer.methods": ["constant", "linear"], "transfer.tasks.score.kind": "classification"}
     )
     run_stages(plain, "prepare", "gate", "fit constant", "fit linear")
-    candidates = layout.CANDIDATES / "linear.parquet"
+    candidates = paths.CANDIDATES / "linear.parquet"
     predictions, content = pd.read_parquet(candidates), candidates.read_bytes()
 
     change_settings(plain, {"transfer.methods": ["linear"], "transfer.options.linear.penalties": [7]})

@@ -18,9 +18,9 @@ from streetshift.project.guards import alone
 from streetshift.runtime.files import WORK
 from streetshift.runtime.hashing import PACKAGE, file_sha256, files_under
 from streetshift.settings.compute import Compute
-from streetshift.transfer import fitting, layout
+from streetshift.transfer import fitting, paths
 from streetshift.transfer.methods import dann, direct, method_module
-from streetshift.transfer.predictions import read_run
+from streetshift.transfer.results.predictions import read_run
 
 
 @pytest.fixture
@@ -38,7 +38,7 @@ def command(project):
 
 
 def outputs():
-    return {path: file_sha256(path) for path in files_under([layout.PREDICTIONS, Path("models")])}
+    return {path: file_sha256(path) for path in files_under([paths.PREDICTIONS, Path("models")])}
 
 
 @pytest.mark.parametrize("stage", ["fit dann", "continuation direct"])
@@ -118,7 +118,7 @@ def test_a_stopped_stage_leaves_the_earlier_models_whole(project, monkeypatch):
             raise KeyboardInterrupt
         return resume(fit, *arguments)
 
-    monkeypatch.setattr("streetshift.transfer.runner.fit_or_resume", stop_at_the_last)
+    monkeypatch.setattr("streetshift.transfer.fitting.fit_or_resume", stop_at_the_last)
     with pytest.raises(KeyboardInterrupt):
         run_stages(project, "fit dann")
     assert outputs() == before
@@ -144,7 +144,7 @@ def test_one_diverged_seed_is_named_left_out_of_the_mean_and_not_fitted_again(
     assert said.err.count("seed 2): diverged: planted") == 4 and "4 diverged" in said.out
     assert {fit.method for fit in fitted} == {"constant"}
     per_seed, per_city = (
-        pd.read_csv(layout.TABLES / f"{name}.csv").query("method == 'dann'")
+        pd.read_csv(paths.TABLES / f"{name}.csv").query("method == 'dann'")
         for name in ("per_seed", "per_city")
     )
     assert set(per_seed["seed"]) == set(per_city["seeds"]) == {1}
@@ -162,4 +162,4 @@ def test_predictions_that_are_not_finite_count_as_divergence(project, monkeypatc
     run_stages(project, "fit direct")
     records, predictions = read_run("primary-direct")
     assert [record["status"] for record in records] == ["diverged: some predictions are not finite"] * 2
-    assert predictions.empty and not files_under([layout.FITS])
+    assert predictions.empty and not files_under([paths.FITS])

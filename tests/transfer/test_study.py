@@ -12,10 +12,10 @@ from sklearn import metrics
 from streetshift.errors import UserError
 from streetshift.runtime.files import WORK, read_json
 from streetshift.runtime.hashing import file_sha256, files_under
-from streetshift.transfer import fitting, layout
+from streetshift.transfer import fitting, paths
+from streetshift.transfer.fitted import TransferModel
 from streetshift.transfer.methods import METHODS
-from streetshift.transfer.model import TransferModel
-from streetshift.transfer.predictions import read_run
+from streetshift.transfer.results.predictions import read_run
 
 SENSITIVITIES = ["coefficients", "zero_alignment", "short_budgets", "vegetation", "composite"]
 
@@ -47,12 +47,12 @@ def study(prepared_once, tmp_path_factory):
 
 
 def table(name):
-    return pd.read_csv(layout.TABLES / f"{name}.csv")
+    return pd.read_csv(paths.TABLES / f"{name}.csv")
 
 
 def test_the_headline_equals_scikit_learns_metrics_averaged_over_seeds_then_cities(study):
-    headline, (_, predictions) = read_json(layout.HEADLINE), read_run("primary-dann")
-    truth = pd.read_parquet(layout.rows_path("primary"))[["image_id", "green_view", "typology"]]
+    headline, (_, predictions) = read_json(paths.HEADLINE), read_run("primary-dann")
+    truth = pd.read_parquet(paths.rows_path("primary"))[["image_id", "green_view", "typology"]]
     oracles = {
         ("green_view", "mae"): lambda r: metrics.mean_absolute_error(r["green_view"], r["value"]),
         ("green_view", "r2"): lambda r: metrics.r2_score(r["green_view"], r["value"]),
@@ -72,9 +72,9 @@ def test_the_headline_equals_scikit_learns_metrics_averaged_over_seeds_then_citi
 
 
 def test_everything_says_synthetic(study):
-    for path in files_under([layout.HEADLINE, layout.TABLES, study / "metrics/gates"]):
+    for path in files_under([paths.HEADLINE, paths.TABLES, study / "metrics/gates"]):
         assert "synthetic" in path.read_text(), path
-    assert TransferModel.load(layout.DEPLOYED / "typology/best").about["data"] == "synthetic"
+    assert TransferModel.load(paths.DEPLOYED / "typology/best").about["data"] == "synthetic"
 
 
 def test_source_only_methods_are_fitted_once_a_seed_and_deterministic_ones_once(study):
@@ -86,7 +86,7 @@ def test_source_only_methods_are_fitted_once_a_seed_and_deterministic_ones_once(
 def test_the_deployed_model_is_the_best_source_only_one_on_validation_and_gives_the_reported_predictions(
     study,
 ):
-    rows = pd.read_parquet(layout.rows_path("primary"))
+    rows = pd.read_parquet(paths.rows_path("primary"))
     validation = rows[rows["partition"] == "source_val"].dropna(subset="green_view")
     selection = table("selection").query("task == 'green_view'").set_index("method")
     assert set(selection.index) == {
@@ -97,7 +97,7 @@ def test_the_deployed_model_is_the_best_source_only_one_on_validation_and_gives_
         "boosted_trees",
         "ensemble",
     }
-    linear = TransferModel.load(layout.fit_folder("linear", "green_view", None, 42))
+    linear = TransferModel.load(paths.fit_folder("linear", "green_view", None, 42))
     error = (
         (linear.predict(validation) - validation["green_view"])
         .abs()
@@ -107,7 +107,7 @@ def test_the_deployed_model_is_the_best_source_only_one_on_validation_and_gives_
     )
     assert selection.loc["linear", "source_validation"] == pytest.approx(error, abs=2e-6)
 
-    deployed = TransferModel.load(layout.DEPLOYED / "green_view/best")
+    deployed = TransferModel.load(paths.DEPLOYED / "green_view/best")
     assert deployed.method == selection["source_validation"].idxmin()
     reported = read_run("primary-best")[1].query("task == 'green_view'")
     np.testing.assert_array_equal(
@@ -142,7 +142,7 @@ def test_every_analysis_reaches_its_table(study):
 
 
 def outputs():
-    return {path: file_sha256(path) for path in files_under([layout.PREDICTIONS, layout.FITS])}
+    return {path: file_sha256(path) for path in files_under([paths.PREDICTIONS, paths.FITS])}
 
 
 def test_results_do_not_depend_on_the_workers_and_finished_fits_are_not_repeated(project, monkeypatch):
@@ -177,7 +177,7 @@ def test_a_diverged_fit_is_reported_and_not_scored(project, capsys):
     run_stages(project, "fit constant", "fit direct", "best", "summary")
     assert "diverged" in capsys.readouterr().err
     assert table("fits").query("method == 'direct'")["status"].str.startswith("diverged").all()
-    assert set(read_json(layout.HEADLINE)["green_view"]) == {"constant", "best"}
+    assert set(read_json(paths.HEADLINE)["green_view"]) == {"constant", "best"}
 
 
 def test_a_misspelt_option_is_named(project):
@@ -191,4 +191,4 @@ def test_a_misspelt_option_is_named(project):
 def test_the_summary_is_empty_when_the_study_is_off(project):
     change_settings(project, {"studies.transfer": []})
     run_stages(project, "summary")
-    assert read_json(layout.HEADLINE) == {}
+    assert read_json(paths.HEADLINE) == {}

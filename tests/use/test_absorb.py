@@ -13,15 +13,15 @@ from PIL import Image
 from use.survey import ONE_WORKER, rated_streets, train
 
 from streetshift.errors import UserError
-from streetshift.lifelong.deployed import Deployed
-from streetshift.lifelong.embedding import Embedder
 from streetshift.lifelong.ledger import Ledger
-from streetshift.lifelong.results import Exam
-from streetshift.lifelong.ridge import Statistics
+from streetshift.lifelong.methods.probe import Statistics
+from streetshift.lifelong.model import Deployed
+from streetshift.lifelong.results.exam import Exam
 from streetshift.runtime.hashing import file_sha256
 from streetshift.use.absorb import absorb
 from streetshift.use.repeats import TopUp
 from streetshift.use.score import score
+from streetshift.vision.embedding import Embedder
 
 STORED = Path(__file__).parents[1] / "stored/version-1"
 

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from streetshift.cli import app
 from streetshift.errors import UserError
-from streetshift.transfer.deployed import Deployed
+from streetshift.transfer.model import Deployed
 from streetshift.use.audit import audit
 from streetshift.use.calibrate import calibrate
 from streetshift.use.map import map_means

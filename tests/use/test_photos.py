@@ -14,12 +14,11 @@ from PIL import ExifTags, Image, ImageEnhance, TiffImagePlugin, TiffTags
 from use.survey import ONE_WORKER, street, train
 
 from streetshift.errors import UserError
-from streetshift.evaluation.applicability import Applicability
-from streetshift.lifelong.embedding import Embedder
-from streetshift.lifelong.exposure import is_legible
-from streetshift.sources.photos import open_photo
+from streetshift.trust.applicability import Applicability
 from streetshift.use import score as scoring
 from streetshift.use.score import score
+from streetshift.vision.embedding import Embedder
+from streetshift.vision.photos import is_legible, open_photo
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from playwright.sync_api import sync_playwright
 from scipy import stats
 
 from streetshift.errors import UserError
-from streetshift.runtime.cards import markdown_table
+from streetshift.trust.card import markdown_table
 from streetshift.use.audit import audit
 from streetshift.use.map import map_means
 from streetshift.use.map_files import write_map

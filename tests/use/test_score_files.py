@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from streetshift.lifelong.embedding import Embedder
 from streetshift.settings.compute import Compute
 from streetshift.use.score import score
+from streetshift.vision.embedding import Embedder
 
 STORED = Path(__file__).parents[1] / "stored/version-1"
 MODEL, PHOTO = STORED / "analytic", STORED / "photos/photo-00.png"

@@ -11,7 +11,7 @@ import pytest
 
 from streetshift.errors import UserError
 from streetshift.runtime.hashing import file_sha256, files_under
-from streetshift.transfer.deployed import Deployed
+from streetshift.transfer.model import Deployed
 from streetshift.use.calibrate import calibrate
 from streetshift.use.predict import predict
 from streetshift.use.rows import open_table, write_rows

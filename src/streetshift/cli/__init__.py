@@ -2,7 +2,7 @@
 
 import typer
 
-from streetshift.cli import archive, income, lifelong, lifelong_data, project, report, transfer, use
+from streetshift.cli import income, lifelong, project, report, transfer, use
 from streetshift.cli.failures import plain_failures
 
 app = typer.Typer(
@@ -13,18 +13,17 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(project.app)
-app.add_typer(archive.app)
 app.add_typer(report.app)
 app.add_typer(use.app)
 app.add_typer(transfer.app, name="transfer")
-lifelong.app.add_typer(lifelong_data.stages)
+lifelong.app.add_typer(lifelong.stages)
 app.add_typer(lifelong.app, name="lifelong")
-app.add_typer(lifelong_data.commands)
+app.add_typer(lifelong.commands)
 app.add_typer(income.app, name="income")
 
 fetch = typer.Typer(help="Download a public data set.", no_args_is_help=True)
 fetch.add_typer(transfer.fetch)
-fetch.add_typer(lifelong_data.fetch)
+fetch.add_typer(lifelong.fetch)
 fetch.add_typer(income.fetch)
 app.add_typer(fetch, name="fetch")
 

@@ -75,7 +75,7 @@ def ibge(
     url: Annotated[str | None, typer.Option(help="A mirror of IBGE's Censo_Demografico_2022 folder.")] = None,
 ) -> None:
     """Download the 2022 census's incomes, tracts and FCU boundaries."""
-    from streetshift.sources.ibge_downloads import CENSUS_URL, fetch_census
+    from streetshift.datasets.ibge import CENSUS_URL, fetch_census
 
     for path in fetch_census(folder, state or ["SP", "RJ"], release, url or CENSUS_URL):
         print(path)

@@ -1,4 +1,4 @@
-"""Commands that make and maintain a project."""
+"""Commands that make, maintain and archive a project."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -8,6 +8,7 @@ import typer
 
 from streetshift.cli.options import (
     ColumnsOption,
+    ForceOption,
     OutcomesOption,
     RangeOption,
     ScaleOption,
@@ -49,7 +50,7 @@ def init(
 ) -> None:
     """Make a new git and DVC project, ready for `dvc repro`."""
     from streetshift.project.create import create_project
-    from streetshift.project.request import Request
+    from streetshift.project.params import Request
     from streetshift.settings.columns import Reading
 
     request = Request(
@@ -80,7 +81,7 @@ def ingest(
     """Refresh the project's snapshot of your data, or add to it."""
     from streetshift.project.snapshots import ingest_data
     from streetshift.settings.columns import Reading
-    from streetshift.sources.intake import Intake
+    from streetshift.tables.intake import Intake
 
     reading = Reading.of(parse_columns(columns), parse_ranges(ranges))
     receipt = ingest_data(
@@ -119,7 +120,27 @@ def clean(
     ] = False,
 ) -> None:
     """Delete what is kept only to save time, such as finished fits. No result changes."""
-    from streetshift.project.cleaning import clean_up
+    from streetshift.project.guards import clean_up
 
     for folder, size in clean_up(with_cache=cache).items():
         print(f"Freed {size / 1e6:,.0f} MB in {folder}.")
+
+
+@app.command()
+def export(
+    out: Annotated[Path, typer.Option(help="The zip file to write.")] = Path("results.zip"),
+    data: Annotated[bool, typer.Option(help="Include the prepared data, predictions and models.")] = False,
+    force: ForceOption = False,
+) -> None:
+    """Pack the project's results, with an index, hashes and attribution."""
+    from streetshift.project.archive import export_results
+
+    print(f"Wrote {export_results(out, with_data=data, force=force)} files to {out}.")
+
+
+@app.command()
+def verify(archive: Path) -> None:
+    """Check every file of an exported archive against its manifest."""
+    from streetshift.project.archive import verify_archive
+
+    print(f"All {verify_archive(archive)} files in {archive} match the manifest.")

@@ -72,7 +72,7 @@ def report(
 
 def _with_commit() -> "Document":
     from streetshift.report.compose import compose
-    from streetshift.report.revisions import describe_commit
+    from streetshift.report.results import describe_commit
 
     check_project()
     return compose(describe_commit())
@@ -80,8 +80,7 @@ def _with_commit() -> "Document":
 
 def _comparison(revisions: list[str]) -> "Document":
     from streetshift.report.compare import Side, compare
-    from streetshift.report.results import Results
-    from streetshift.report.revisions import results_at
+    from streetshift.report.results import Results, results_at
 
     if len(revisions) > 2:
         raise UserError("Give --compare once or twice: it sets two results side by side.")

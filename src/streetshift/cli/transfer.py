@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from streetshift.cli.compute import compute_options
+from streetshift.cli.options import compute_options
 from streetshift.cli.stage import run_stage
 
 app = typer.Typer(
@@ -80,8 +80,8 @@ def fetch_global_streetscapes(
     perception: Annotated[bool, typer.Option(help="Include the table that the composite needs.")] = True,
 ) -> None:
     """Download the tables of some cities. Run it again to resume."""
-    from streetshift.sources.credits import GLOBAL_STREETSCAPES
-    from streetshift.sources.streetscapes_download import REVISION, fetch_streetscapes
+    from streetshift.datasets.provenance import GLOBAL_STREETSCAPES
+    from streetshift.datasets.streetscapes import REVISION, fetch_streetscapes
 
     fetch_streetscapes(out, city, revision or REVISION, perception)
     print(f"Saved in {out}. {GLOBAL_STREETSCAPES}")

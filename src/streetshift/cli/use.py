@@ -5,11 +5,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from streetshift.cli.compute import CLUSTER, DEVICE, PRECISION, THREADS, Precision
 from streetshift.cli.options import (
+    CLUSTER,
+    DEVICE,
+    PRECISION,
+    THREADS,
     ColumnsOption,
     ForceOption,
     OutcomesOption,
+    Precision,
     RangeOption,
     ScaleOption,
     parse_columns,
@@ -45,8 +49,8 @@ def _report_rows(rows: "pd.DataFrame", out: Path) -> None:
 def _import_method_of(model: Path) -> None:
     """It may need PyTorch, which would otherwise be imported later, and more slowly."""
     with importing():
+        from streetshift.transfer.fitted import TransferModel as Saved
         from streetshift.transfer.methods import get_method
-        from streetshift.transfer.model import TransferModel as Saved
 
         get_method(Saved.load(model).method)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from streetshift.evaluation.ranking import mean_of_defined, mean_spearman
+from streetshift.evaluation.scores import mean_of_defined, mean_spearman
 
 DECILES = 10
 

@@ -10,8 +10,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-from streetshift.sources.names import place_key
 from streetshift.spatial.sphere import EARTH_RADIUS_M, Floats, local_metres, unit_vectors
+from streetshift.tables.names import place_key
 
 _SAME_SPOT_M = 3
 _TOUCHING_M = 5000

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
-from streetshift.sources.roles import describes_the_record, eligible_features
+from streetshift.tables.roles import describes_the_record, eligible_features
 
 Floats = np.typing.NDArray[np.float64]
 

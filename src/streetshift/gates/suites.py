@@ -9,10 +9,10 @@ from great_expectations.data_context.types.base import ProgressBarsConfig
 from great_expectations.exceptions import GreatExpectationsError
 from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
 
+from streetshift.datasets.provenance import synthetic_mark
 from streetshift.errors import UserError
 from streetshift.gates.receipt import SUITES, checked_content, receipt_path
 from streetshift.runtime.files import read_json, write_json
-from streetshift.sources.synthetic import synthetic_mark
 
 _EXAMPLES = 3
 

@@ -11,15 +11,15 @@ from pydantic import ValidationError
 from torch import Tensor
 
 from streetshift.errors import UserError
-from streetshift.lifelong.backbones.hub import FILES, repository_of
-from streetshift.lifelong.backbones.locate import find_again, locate
-from streetshift.lifelong.examples import Examples, Photo
+from streetshift.lifelong.data.examples import Examples
+from streetshift.lifelong.methods import METHODS
 from streetshift.lifelong.methods.base import Learner, Recipe
-from streetshift.lifelong.methods.registry import METHODS
 from streetshift.runtime.files import atomic
 from streetshift.runtime.store import Arrays, load_model, save_model
 from streetshift.settings.base import Section
 from streetshift.settings.lifelong import BackboneChoice, MethodOptions, Training
+from streetshift.vision.backbones.locate import FILES, find_again, locate, repository_of
+from streetshift.vision.tokens import Photo
 
 Groups = dict[str, dict[str, Tensor]]
 Settings = TypeVar("Settings", bound=Section)

@@ -10,20 +10,20 @@ import pandas as pd
 
 from streetshift.errors import UserError
 from streetshift.lifelong.checkpoint import save_learner
-from streetshift.lifelong.dataset import Dataset
-from streetshift.lifelong.embedding import Embedder, labelled, with_precision_settled
-from streetshift.lifelong.examples import Photo, Turn
+from streetshift.lifelong.data.dataset import Dataset
+from streetshift.lifelong.data.examples import Turn, labelled
+from streetshift.lifelong.methods import METHODS
 from streetshift.lifelong.methods.base import Recipe
-from streetshift.lifelong.methods.registry import METHODS
-from streetshift.lifelong.predictions import DEFAULT_VARIANT, MAIN, score_column
+from streetshift.lifelong.results.predictions import DEFAULT_VARIANT, MAIN, score_column
 from streetshift.lifelong.stream import Step, run_stream
-from streetshift.lifelong.tokens import Encoding
-from streetshift.lifelong.views import View
 from streetshift.runtime.files import WORK, write_csv
 from streetshift.runtime.jobs import run_jobs
 from streetshift.runtime.shards import is_shard, own_share
 from streetshift.settings.compute import Compute
 from streetshift.settings.lifelong import Stream
+from streetshift.vision.embedding import Embedder, with_precision_settled
+from streetshift.vision.tokens import Encoding, Photo
+from streetshift.vision.views import View
 
 TIMINGS = WORK / "lifelong-timings"
 

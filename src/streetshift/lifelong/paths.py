@@ -1,6 +1,29 @@
-"""Where the learning stages read and write, relative to the project."""
+"""Where the lifelong study keeps its files."""
 
 from pathlib import Path
+
+DEMO = Path("data/demo/lifelong")
+
+RATED = Path("data/prepared/ratings")
+RATED_IMAGES = RATED / "images.parquet"
+RATED_VOTES = RATED / "votes.parquet"
+
+PREPARED = Path("data/prepared/lifelong")
+IMAGES = PREPARED / "images.parquet"
+VOTES = PREPARED / "votes.parquet"
+MANIFEST = PREPARED / "manifest.parquet"
+SIGNATURES = PREPARED / "signatures.parquet"
+DATASET = PREPARED / "dataset.json"
+
+REPORTS = Path("metrics/photos")
+RATINGS_SUMMARY = REPORTS / "ratings.json"
+SPLIT_SUMMARY = REPORTS / "split.json"
+JUNK_VOTES = RATED / "junk_votes.csv"
+LEFT_OUT = PREPARED / "left_out.csv"
+
+PARTITIONS = ("train", "val", "test")
+VOTE_FIELDS = ["left", "right", "dimension", "outcome"]
+
 
 PREDICTIONS = Path("data/predictions/lifelong/fits")
 HEADLINE = Path("data/predictions/lifelong/headline.json")

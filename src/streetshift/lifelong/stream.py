@@ -15,16 +15,17 @@ from filelock import FileLock
 from numpy.typing import NDArray
 
 from streetshift.errors import UserError
-from streetshift.lifelong.backbones.locate import locate
 from streetshift.lifelong.checkpoint import load_learner, save_learner
-from streetshift.lifelong.examples import Examples, Photo, Turn
+from streetshift.lifelong.data.examples import Examples, Turn
+from streetshift.lifelong.methods import METHODS
 from streetshift.lifelong.methods.base import Learner, Recipe
-from streetshift.lifelong.methods.registry import METHODS
-from streetshift.lifelong.resume import remembered
 from streetshift.runtime.device import autocast, pick_device, pick_dtype
 from streetshift.runtime.files import WORK, read_json, remove_drafts, write_json
 from streetshift.runtime.hashing import code_digest, derive_seed, digest
+from streetshift.runtime.store import remembered
 from streetshift.settings.compute import Compute
+from streetshift.vision.backbones.locate import locate
+from streetshift.vision.tokens import Photo
 
 CHECKPOINTS = WORK / "lifelong"
 

@@ -5,19 +5,17 @@ from pathlib import Path
 from typing import Any
 
 from streetshift.errors import UserError
-from streetshift.project.files import TEMPLATE, add_missing_files
+from streetshift.project.files import TEMPLATE, add_missing_files, commit_everything, start_repository
 from streetshift.project.fingerprints import INSTALLED, record_installed
 from streetshift.project.guards import refuse_linked_folders
-from streetshift.project.params import assign, parse_assignments, setting_at, write_params
-from streetshift.project.repository import commit_everything, start_repository
-from streetshift.project.request import Request
+from streetshift.project.params import Request, assign, parse_assignments, setting_at, write_params
 from streetshift.project.snapshots import check_outcomes, raw_folder, take_snapshot
 from streetshift.project.studies import READING_KEYS, STUDIES, paper_preset, study_setup
 from streetshift.runtime.files import relative_path
 from streetshift.settings.base import PARAMS, read_params
 from streetshift.settings.whole import check_params
-from streetshift.sources.names import matching
-from streetshift.sources.roles import ROLES
+from streetshift.tables.names import matching
+from streetshift.tables.roles import ROLES
 
 
 def create_project(root: Path, request: Request) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 from streetshift.errors import UserError
 from streetshift.runtime.files import atomic, remove_drafts, write_bytes
 from streetshift.runtime.hashing import PACKAGE, file_sha256, files_under, imported_files, package_digest
+from streetshift.transfer.methods import METHODS, method_module
 
 INSTALLED = Path(".streetshift/installed")
 FINGERPRINTS = Path(".streetshift/code")
@@ -61,10 +62,7 @@ def _line(file: Path) -> str:
 
 def _entry_points() -> Iterator[tuple[str, list[str]]]:
     """Each fingerprint's name, and the modules from which its stage starts."""
-    methods = {
-        path.stem: f"streetshift.transfer.methods.{path.stem}"
-        for path in PACKAGE.glob("transfer/methods/[!_.]*.py")
-    }
+    methods = {name: method_module(name) for name in METHODS}
     for path in PACKAGE.glob("*/stages/[!_.]*.py"):
         study = path.parents[1].name
         name, module = f"{study}_{path.stem}", f"streetshift.{study}.stages.{path.stem}"

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import reduce
@@ -15,7 +16,7 @@ from ruamel.yaml import YAML
 from streetshift.errors import UserError
 from streetshift.project.files import TEMPLATE
 from streetshift.project.fingerprints import FINGERPRINTS, is_current
-from streetshift.runtime.environment import under_dvc
+from streetshift.runtime.environment import cache_root, under_dvc
 from streetshift.runtime.files import WORK, remove_drafts
 from streetshift.runtime.hashing import digest
 from streetshift.settings.base import PARAMS, read_params
@@ -130,3 +131,27 @@ def _versions(paths: list[Path]) -> dict[str, tuple[int, int]]:
             status = file.stat()
             versions[file.as_posix()] = status.st_size, status.st_mtime_ns
     return versions
+
+
+# The user may name a cache folder that holds other things too.
+_OURS_IN_CACHE = ("tokens", "scoring")
+# Training times are measurements, which only training again would bring back.
+_KEPT = (LOCKS, WORK / "lifelong-timings")
+
+
+def clean_up(*, with_cache: bool) -> dict[Path, int]:
+    """The bytes that were freed in each place."""
+    read_params()
+    with nothing_running():
+        places = {WORK: [path for path in WORK.glob("*/") if path not in _KEPT]}
+        if with_cache:
+            places[cache_root()] = [
+                path for name in _OURS_IN_CACHE for path in cache_root().glob(f"{name}/*/")
+            ]
+        return {place: sum(map(_delete, folders)) for place, folders in places.items()}
+
+
+def _delete(folder: Path) -> int:
+    size = sum(path.lstat().st_size for path in folder.rglob("*") if not path.is_dir())
+    shutil.rmtree(folder)
+    return size

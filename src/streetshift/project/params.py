@@ -1,6 +1,7 @@
-"""Editing params.yaml without losing its comments."""
+"""What the user asked of `streetshift init`, and editing params.yaml without losing its comments."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,21 @@ from ruamel.yaml.error import YAMLError
 
 from streetshift.errors import UserError
 from streetshift.runtime.files import atomic
+from streetshift.settings.columns import AS_SAVED, Reading
+
+
+@dataclass(frozen=True)
+class Request:
+    study: str | None = None
+    data: Path | None = None
+    targets: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    preset: str = "quick"
+    assignments: tuple[str, ...] = ()
+    link: bool = False
+    reading: Reading = field(default_factory=lambda: AS_SAVED)
+    # The words of a vote file, each with its outcome.
+    outcomes: Mapping[str, str] = field(default_factory=dict)
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, object]:

@@ -19,7 +19,7 @@ from streetshift.report.evidence import FEWEST_CLUSTERS, Pairing, verdict
 from streetshift.report.results import STUDIES, Results, where
 from streetshift.report.wording import METRICS, heading, interval, listed, number
 from streetshift.settings.transfer import PRIMARY
-from streetshift.spatial.blocks import spatial_blocks
+from streetshift.spatial.sphere import spatial_blocks
 
 _COLUMNS = ["subject", "method", "metric", "first", "second", "mean", "low", "high", "clusters"]
 _LEADING_METRICS = ("spearman", "macro_f1", "mae")

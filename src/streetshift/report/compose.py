@@ -6,19 +6,17 @@ from typing import Any
 
 from streetshift.errors import UserError
 from streetshift.report.chapters import data, income, lifelong, transfer
+from streetshift.report.chapters.income import income_summary
 from streetshift.report.chapters.provenance import provenance
 from streetshift.report.document import Chapter, Document, Part, Summary
-from streetshift.report.findings.income import income_summary
 from streetshift.report.findings.lifelong import lifelong_summary
-from streetshift.report.findings.transfer import task_summary
+from streetshift.report.findings.transfer import read_tasks, task_summary
 from streetshift.report.results import STUDIES, Results
-from streetshift.report.tasks import read_tasks
-from streetshift.settings.base import Section
+from streetshift.settings.base import Section, Studies
 from streetshift.settings.compute import Compute
 from streetshift.settings.income import IncomeSettings
 from streetshift.settings.lifelong import LifelongSettings
 from streetshift.settings.photos import PhotoSettings
-from streetshift.settings.studies import Studies
 from streetshift.settings.transfer import TransferSettings
 
 _DATA = (

@@ -7,8 +7,7 @@ import pandas as pd
 
 from streetshift.evaluation.bootstrap import mean_interval
 from streetshift.evaluation.scores import HIGHER_IS_BETTER
-from streetshift.report.glossary import introduce
-from streetshift.report.wording import METRICS, counted, interval, listed, number
+from streetshift.report.wording import METRICS, counted, interval, introduce, listed, number
 
 # Five cities all agree by chance one time in 16, and their bootstrap interval then excludes zero.
 # Six is the fewest whose agreement is rarer than the 5% that the interval promises.

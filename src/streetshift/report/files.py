@@ -7,13 +7,13 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from streetshift.datasets.provenance import synthetic_mark
 from streetshift.report.document import Chapter, Chart, Document, Exhibit, Part, Picture
 from streetshift.report.drawing import Format, render
 from streetshift.runtime.files import write_bytes, write_csv
 from streetshift.runtime.outputs import Outputs
 from streetshift.runtime.progress import track
-from streetshift.sources.names import words
-from streetshift.sources.synthetic import synthetic_mark
+from streetshift.tables.names import words
 
 _MOST_TITLE_CHARACTERS = 60
 # File systems allow 255 bytes, of which a number and a suffix need a few.

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 from ruamel.yaml import YAML
@@ -83,3 +83,21 @@ def _explain(error: ValidationError, prefix: str) -> str:
     if problem["type"] == "value_error":
         return f"{key}: {problem['ctx']['error']}"
     return f"{key}: {problem['msg']}, not {problem['input']!r}."
+
+
+# DVC has no conditional stage, but a `foreach` over an empty list makes none.
+Switch = Annotated[tuple[Literal["main"], ...], Field(max_length=1)]
+
+
+class Studies(Section):
+    key: ClassVar[str] = "studies"
+
+    transfer: Switch
+    lifelong: Switch
+    income: Switch
+
+
+class Generated(Studies):
+    """The studies that run on generated data."""
+
+    key: ClassVar[str] = "generated"

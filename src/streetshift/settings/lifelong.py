@@ -12,8 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-from streetshift.settings.base import Section, Share
-from streetshift.settings.studies import Switch
+from streetshift.settings.base import Section, Share, Switch
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 FractionBelowOne = Annotated[float, Field(ge=0, lt=1)]

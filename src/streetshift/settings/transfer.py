@@ -8,7 +8,23 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from streetshift.settings.base import Distinct, Name, Section, Share
 from streetshift.settings.columns import Reading
-from streetshift.settings.training import Architecture, Schedule
+
+
+class Architecture(Section):
+    encoder_units: Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
+    head_units: PositiveInt
+    dropout: Annotated[float, Field(ge=0, lt=1)]
+
+
+class Schedule(Section):
+    updates: PositiveInt
+    batch_size: Annotated[int, Field(ge=2)]
+    learning_rate: PositiveFloat
+    weight_decay: NonNegativeFloat
+    cosine_decay: bool
+    # None keeps the last update, and reads no validation labels.
+    select_every: PositiveInt | None
+
 
 PRIMARY = "primary"
 PARTITIONS = ("source_train", "source_val", "target_adapt", "target_test")

@@ -4,12 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from streetshift.errors import UserError
-from streetshift.settings.base import PARAMS, Section, unknown_key
+from streetshift.settings.base import PARAMS, Generated, Section, Studies, unknown_key
 from streetshift.settings.compute import Compute
 from streetshift.settings.income import IncomeSettings
 from streetshift.settings.lifelong import LifelongSettings
 from streetshift.settings.photos import PhotoSettings
-from streetshift.settings.studies import Generated, Studies
 from streetshift.settings.transfer import TransferSettings
 
 SECTIONS: tuple[type[Section], ...] = (

@@ -10,21 +10,22 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from streetshift.datasets.provenance import is_synthetic
+from streetshift.datasets.surveys.collection import Wanted
+from streetshift.datasets.surveys.formats import read_collection
 from streetshift.errors import UserError
 from streetshift.gates.suites import pass_gate
-from streetshift.lifelong import stream
+from streetshift.lifelong import paths, stream
 from streetshift.lifelong.checkpoint import saved_settings
-from streetshift.lifelong.data import layout
+from streetshift.lifelong.data.dataset import Dataset
+from streetshift.lifelong.data.examples import Examples, labelled
 from streetshift.lifelong.data.facts import gather_facts, leakage
 from streetshift.lifelong.data.labels import rated_dimensions, screen_votes
 from streetshift.lifelong.data.population import Prepared, prepare_population, stream_order
 from streetshift.lifelong.data.ratings import RATING_BOUNDS, describe_votes
-from streetshift.lifelong.dataset import Dataset
-from streetshift.lifelong.deployed import Deployed, validation_sample
-from streetshift.lifelong.embedding import Embedder, labelled
-from streetshift.lifelong.examples import Examples, Photo
 from streetshift.lifelong.fitting import turn_of
-from streetshift.lifelong.results import Result
+from streetshift.lifelong.model import Deployed, validation_sample
+from streetshift.lifelong.results.exam import Result
 from streetshift.lifelong.stages import prepare, rate
 from streetshift.project.files import add_missing_files
 from streetshift.project.params import write_params
@@ -35,12 +36,9 @@ from streetshift.settings.base import PARAMS
 from streetshift.settings.columns import Range, Reading
 from streetshift.settings.compute import Compute
 from streetshift.settings.photos import Minimums, PhotoSettings
-from streetshift.sources.intake import Intake
-from streetshift.sources.perception.collection import Wanted
-from streetshift.sources.perception.formats import read_collection
-from streetshift.sources.ranges import Scale, require_scale
-from streetshift.sources.roles import PATH, SPELLINGS
-from streetshift.sources.synthetic import is_synthetic
+from streetshift.tables.intake import Intake
+from streetshift.tables.ranges import Scale, require_scale
+from streetshift.tables.roles import PATH, SPELLINGS
 from streetshift.use.repeats import (
     REPEAT,
     TopUp,
@@ -51,6 +49,8 @@ from streetshift.use.repeats import (
 )
 from streetshift.use.rows import Rows, as_path, open_table
 from streetshift.use.score import AUTOMATIC
+from streetshift.vision.embedding import Embedder
+from streetshift.vision.tokens import Photo
 
 
 class _Part(NamedTuple):
@@ -156,7 +156,7 @@ def _prepare(
         write_params(root / PARAMS, {"photos": settings.model_dump(mode="json")})
         with _inside(root):
             rate.run()
-        rated, votes = read_parquet(root / layout.RATED_IMAGES), read_parquet(root / layout.RATED_VOTES)
+        rated, votes = read_parquet(root / paths.RATED_IMAGES), read_parquet(root / paths.RATED_VOTES)
         rated["path"] = _resolved(rated["path"], root)
         seen = recognise(model, rated, compute)
         names = known_cities(model, rated["city"], seen)

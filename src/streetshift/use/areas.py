@@ -12,10 +12,10 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from streetshift.errors import UserError
-from streetshift.sources.names import normal_name
-from streetshift.sources.polygons import Layer, layer_of, one_shape_a_key, read_layer
-from streetshift.sources.roles import is_row_number_name
 from streetshift.spatial.areas import OUTSIDE, locate_points
+from streetshift.tables.names import normal_name
+from streetshift.tables.polygons import Layer, layer_of, one_shape_a_key, read_layer
+from streetshift.tables.roles import is_row_number_name
 
 Areas: TypeAlias = str | Path | gpd.GeoDataFrame
 # About a kilometre: a river or a railway may lie between the pieces of a district.

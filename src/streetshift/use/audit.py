@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from streetshift.datasets.provenance import is_synthetic, synthetic_mark
 from streetshift.errors import UserError
 from streetshift.evaluation.bootstrap import Floats, cluster_intervals
 from streetshift.evaluation.equity import decile_of, disparity, mean_wasserstein
 from streetshift.settings.columns import Range, Reading
-from streetshift.sources.ranges import Scale
-from streetshift.sources.synthetic import is_synthetic, synthetic_mark
-from streetshift.spatial.blocks import block_numbers
+from streetshift.spatial.sphere import block_numbers
+from streetshift.tables.ranges import Scale
 from streetshift.use.areas import Areas, assign_areas, open_areas, refuse_name_without_areas
 from streetshift.use.rows import Rows, refuse_unknown_ranges
 from streetshift.use.truth import open_both, pair

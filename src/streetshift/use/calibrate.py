@@ -12,19 +12,17 @@ from streetshift.project.files import TEMPLATE
 from streetshift.runtime.outputs import Outputs
 from streetshift.settings.base import PARAMS
 from streetshift.settings.columns import Range, Reading
-from streetshift.settings.training import Architecture, Schedule
-from streetshift.settings.transfer import TransferSettings
-from streetshift.sources.names import normal_name
-from streetshift.sources.ranges import Scale, other_scale, outcome_range, require_scale, rescaled
-from streetshift.sources.tables import Table
-from streetshift.spatial.blocks import block_numbers
-from streetshift.transfer.benchmark import Benchmark
-from streetshift.transfer.calibration_trial import BLOCK_M
-from streetshift.transfer.deployed import Deployed, deploy
-from streetshift.transfer.local_labels import FEWEST_LABELS, Gain, correct_with_labels
-from streetshift.transfer.method import Access, Run
+from streetshift.settings.transfer import Architecture, Schedule, TransferSettings
+from streetshift.spatial.sphere import block_numbers
+from streetshift.tables.names import normal_name
+from streetshift.tables.ranges import Scale, other_scale, outcome_range, require_scale, rescaled
+from streetshift.tables.table import Table
+from streetshift.transfer.calibration import BLOCK_M, FEWEST_LABELS, Gain, correct_with_labels
+from streetshift.transfer.data.benchmark import Benchmark
+from streetshift.transfer.fitted import TransferModel
 from streetshift.transfer.methods import METHODS, get_method
-from streetshift.transfer.model import TransferModel
+from streetshift.transfer.methods.base import Access, Run
+from streetshift.transfer.model import Deployed, deploy
 from streetshift.use.predict import model_columns, with_declared_range
 from streetshift.use.rows import Rows, as_path, open_table
 

@@ -11,10 +11,10 @@ from scipy.special import stdtrit
 
 from streetshift.errors import UserError
 from streetshift.settings.columns import Range, Reading
-from streetshift.sources.ranges import Scale
-from streetshift.sources.roles import ROLES, SPELLINGS, refuse_unknown_roles
-from streetshift.sources.tables import Table
-from streetshift.spatial.blocks import block_numbers
+from streetshift.spatial.sphere import block_numbers
+from streetshift.tables.ranges import Scale
+from streetshift.tables.roles import ROLES, SPELLINGS, refuse_unknown_roles
+from streetshift.tables.table import Table
 from streetshift.use.areas import Areas, assign_areas, open_areas, refuse_name_without_areas
 from streetshift.use.rows import Rows, locations, open_table, refuse_unknown_ranges, score_range
 

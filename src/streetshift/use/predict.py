@@ -7,14 +7,14 @@ from pathlib import Path
 import geopandas as gpd
 import pandas as pd
 
+from streetshift.datasets.descriptors import refuse_pixel_counts
+from streetshift.datasets.provenance import synthetic_mark
 from streetshift.errors import UserError
 from streetshift.runtime.progress import track
 from streetshift.settings.columns import Range, Reading
-from streetshift.sources.plain import refuse_pixel_counts
-from streetshift.sources.roles import PATH, ROLES, SPELLINGS, describes_the_record, refuse_unknown_roles
-from streetshift.sources.synthetic import synthetic_mark
-from streetshift.sources.tables import Table
-from streetshift.transfer.deployed import Deployed
+from streetshift.tables.roles import PATH, ROLES, SPELLINGS, describes_the_record, refuse_unknown_roles
+from streetshift.tables.table import Table
+from streetshift.transfer.model import Deployed
 from streetshift.use.rows import Rows, key_of, locations, open_table, refuse_unknown_ranges, with_points
 
 _ROWS_THAT_SHOW_A_COLUMN = 5

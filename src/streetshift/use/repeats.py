@@ -8,16 +8,16 @@ from scipy.spatial import KDTree
 from streetshift.errors import UserError
 from streetshift.gates.cities import city_overlap, is_qualified
 from streetshift.lifelong.data.inspection import inspect_photos
-from streetshift.lifelong.data.split import farthest_side, split_at_random, split_images
-from streetshift.lifelong.deployed import Deployed
-from streetshift.lifelong.embedding import Embedder
+from streetshift.lifelong.data.population import farthest_side, split_at_random, split_images
 from streetshift.lifelong.ledger import Ledger, sequence_marks
+from streetshift.lifelong.model import Deployed
 from streetshift.settings.compute import Compute
 from streetshift.settings.photos import Split
-from streetshift.sources.copies import copy_groups, stacked
-from streetshift.sources.names import place_key
 from streetshift.spatial.partition import IN_BUFFER, NO_POSITION
 from streetshift.spatial.sphere import EARTH_RADIUS_M, unit_vectors
+from streetshift.tables.names import place_key
+from streetshift.vision.copies import copy_groups, stacked
+from streetshift.vision.embedding import Embedder
 
 REPEAT = "already_met"
 

@@ -9,17 +9,17 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 
+from streetshift.datasets.streetscapes import StreetscapesFolder
 from streetshift.errors import UserError
 from streetshift.runtime.files import write_csv, write_parquet
 from streetshift.settings.columns import AS_SAVED, EVERY_COLUMN, Reading
-from streetshift.sources.locations import read_found
-from streetshift.sources.names import matching
-from streetshift.sources.points import points_as_columns
-from streetshift.sources.polygons_output import DRIVERS, write_features
-from streetshift.sources.ranges import Scale, outcome_range
-from streetshift.sources.roles import SPELLINGS, find_key, invented_ids
-from streetshift.sources.streetscapes import StreetscapesFolder
-from streetshift.sources.tables import Table, read_table
+from streetshift.tables.locations import read_found
+from streetshift.tables.names import matching
+from streetshift.tables.points import points_as_columns
+from streetshift.tables.polygons import DRIVERS, write_features
+from streetshift.tables.ranges import Scale, outcome_range
+from streetshift.tables.roles import SPELLINGS, find_key, invented_ids
+from streetshift.tables.table import Table, read_table
 
 # A file, or a table that is already in memory.
 Rows: TypeAlias = str | Path | pd.DataFrame

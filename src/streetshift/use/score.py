@@ -11,20 +11,20 @@ import geopandas as gpd
 import pandas as pd
 from filelock import FileLock
 
+from streetshift.datasets.provenance import synthetic_mark
+from streetshift.datasets.surveys.questions import one_row_a_photo
 from streetshift.errors import UserError
 from streetshift.runtime.environment import cache_root
 from streetshift.runtime.hashing import PACKAGE, digest, package_digest
 from streetshift.runtime.jobs import run_jobs
 from streetshift.settings.columns import Reading
 from streetshift.settings.compute import Compute
-from streetshift.sources.perception.survey import one_row_a_photo
-from streetshift.sources.photos import photo_suffixes, stored_photo
-from streetshift.sources.polygons import POLYGON_SUFFIXES
-from streetshift.sources.roles import PATH, ROLES, SPELLINGS, refuse_unknown_roles
-from streetshift.sources.synthetic import synthetic_mark
-from streetshift.sources.tables import TABLE_SUFFIXES
+from streetshift.tables.polygons import POLYGON_SUFFIXES
+from streetshift.tables.roles import PATH, ROLES, SPELLINGS, refuse_unknown_roles
+from streetshift.tables.table import TABLE_SUFFIXES
 from streetshift.use.rows import Rows, as_path, locations, open_table, with_points
 from streetshift.use.score_part import PartScorer, identity_of, settled
+from streetshift.vision.photos import photo_suffixes, stored_photo
 
 AUTOMATIC = Compute(device="auto", precision="auto", workers=0)
 

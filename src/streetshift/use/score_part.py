@@ -10,16 +10,15 @@ import pandas as pd
 from PIL import Image
 
 from streetshift.errors import UserError
-from streetshift.lifelong.exposure import is_legible
-from streetshift.lifelong.resume import Result, remembered
 from streetshift.runtime.hashing import digest, file_sha256
 from streetshift.runtime.imports import preload
+from streetshift.runtime.store import Result, remembered
 from streetshift.runtime.worker import one_thread
 from streetshift.settings.compute import Compute
-from streetshift.sources.photo_metadata import PhotoMetadata, read_metadata
+from streetshift.vision.photos import PhotoMetadata, is_legible, read_metadata
 
 if TYPE_CHECKING:
-    from streetshift.lifelong.deployed import Deployed
+    from streetshift.lifelong.model import Deployed
 
 
 @dataclass(frozen=True)
@@ -42,8 +41,8 @@ class PartScorer:
         )
 
     def _score(self, paths: list[str], compute: Compute) -> Result:
-        from streetshift.lifelong.embedding import Embedder, decoded_ahead
-        from streetshift.lifelong.examples import Photo
+        from streetshift.vision.embedding import Embedder, decoded_ahead
+        from streetshift.vision.tokens import Photo
 
         deployed = _load(self.model, self.identity)
         embedder = Embedder(deployed.learner.encoding(deployed.learner.recipe), compute)
@@ -82,19 +81,19 @@ def identity_of(model: Path) -> str:
 
 def settled(compute: Compute) -> Compute:
     _import_libraries()
-    from streetshift.lifelong.embedding import with_precision_settled
+    from streetshift.vision.embedding import with_precision_settled
 
     return with_precision_settled(compute)
 
 
 @cache
 def _import_libraries() -> None:
-    preload(["streetshift.lifelong.deployed", "streetshift.lifelong.embedding"])
+    preload(["streetshift.lifelong.model", "streetshift.vision.embedding"])
 
 
 @lru_cache(maxsize=1)
 def _load(model: Path, identity: str) -> "Deployed":
-    from streetshift.lifelong.deployed import Deployed
+    from streetshift.lifelong.model import Deployed
 
     deployed = Deployed.load(model)
     if identity_of(model) != identity:

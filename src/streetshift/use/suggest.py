@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from streetshift.errors import UserError
 from streetshift.settings.columns import Range, Reading
 from streetshift.spatial.partition import sampling_keys
-from streetshift.transfer.deployed import Deployed
+from streetshift.transfer.model import Deployed
 from streetshift.use.predict import label_rows, model_columns
 from streetshift.use.rows import Rows, open_table, with_points
 

@@ -6,8 +6,9 @@ import pandas as pd
 
 from streetshift.errors import UserError
 from streetshift.settings.columns import Range, Reading
-from streetshift.sources.ranges import Scale, rescaled, usual_scale
-from streetshift.sources.roles import (
+from streetshift.spatial.sphere import metres_apart
+from streetshift.tables.ranges import Scale, rescaled, usual_scale
+from streetshift.tables.roles import (
     PATH,
     ROLES,
     SPELLINGS,
@@ -18,8 +19,7 @@ from streetshift.sources.roles import (
     is_row_number_name,
     refuse_unknown_roles,
 )
-from streetshift.sources.tables import Table
-from streetshift.spatial.sphere import metres_apart
+from streetshift.tables.table import Table
 from streetshift.use.rows import Rows, key_of, locations, open_table, score_range
 
 # Before a name in `columns`, it is for the table of labels alone.

@@ -16,10 +16,10 @@ import pandas as pd
 import torch
 import transformers
 from PIL import Image
+from streetshift.project.request import Request
 
 from streetshift.project.create import create_project
 from streetshift.project.params import assign, write_params
-from streetshift.project.request import Request
 from streetshift.settings.base import PARAMS, read_params
 from streetshift.settings.compute import Compute
 from streetshift.use.predict import predict

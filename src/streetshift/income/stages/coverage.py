@@ -1,11 +1,58 @@
-"""The FCU coverage analysis."""
+"""Whether the imagery covers enough settlements (FCUs) to classify them. Income is no substitute label."""
 
-from streetshift.income.coverage import settlement_coverage
-from streetshift.income.joined import Joined
-from streetshift.income.outputs import METRICS
+import pandas as pd
+
+from streetshift.datasets.provenance import synthetic_mark
+from streetshift.income.data.dataset import Joined, in_window
+from streetshift.income.paths import METRICS
 from streetshift.runtime.files import write_json
-from streetshift.settings.income import IncomeSettings
-from streetshift.sources.synthetic import synthetic_mark
+from streetshift.settings.income import Coverage, IncomeSettings
+
+
+def settlement_coverage(
+    joined: Joined, window: str, criteria: Coverage, images_per_tract: int
+) -> dict[str, object]:
+    """Counts for each area, and the verdict: transfer needs every area to meet every criterion."""
+    images = joined.images[in_window(joined.images["year"], window)]
+    area_of_image = images["tract_id"].map(joined.tracts.set_index("tract_id")["area"])
+    minimums = {
+        "covered_settlements": criteria.min_settlements,
+        "sequences_in_covered_settlements": criteria.min_sequences,
+        "other_covered_tracts": criteria.min_other_tracts,
+    }
+    areas, shortfalls = {}, []
+    for area in sorted(joined.tracts["area"].unique()):
+        own = joined.settlements.loc[joined.settlements["area"] == area, "settlement_id"]
+        counts = _counts(images[area_of_image == area], own, criteria.images_per_settlement, images_per_tract)
+        areas[area] = counts
+        shortfalls += [
+            f"{area} has {counts[name]} {name.replace('_', ' ')}; {needed} are needed."
+            for name, needed in minimums.items()
+            if counts[name] < needed
+        ]
+    verdict = (
+        {"status": "not_estimable", "reason": " ".join(shortfalls)} if shortfalls else {"status": "feasible"}
+    )
+    return {**verdict, "areas": areas}
+
+
+def _counts(
+    images: pd.DataFrame, settlements: pd.Series, images_per_settlement: int, images_per_tract: int
+) -> dict[str, int]:
+    """A settlement that straddles two areas counts in one of them only."""
+    inside = images[images["settlement_id"].isin(settlements)]
+    covered = inside[inside.groupby("settlement_id")["image_id"].transform("size") >= images_per_settlement]
+    # A tract with any image in a settlement is no clean example of the other class.
+    elsewhere = images[~images["tract_id"].isin(images.dropna(subset="settlement_id")["tract_id"])]
+    return {
+        "settlements": len(settlements),
+        "images": len(images),
+        "images_in_settlements": len(inside),
+        "settlements_with_images": inside["settlement_id"].nunique(),
+        "covered_settlements": covered["settlement_id"].nunique(),
+        "sequences_in_covered_settlements": covered["sequence_id"].nunique(),
+        "other_covered_tracts": int((elsewhere["tract_id"].value_counts() >= images_per_tract).sum()),
+    }
 
 
 def run() -> None:

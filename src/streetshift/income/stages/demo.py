@@ -2,10 +2,9 @@
 
 from pathlib import Path
 
+from streetshift.datasets.demo.census import write_census, write_images
 from streetshift.runtime.files import atomic
 from streetshift.settings.income import IncomeSettings
-from streetshift.sources.demo.census import write_census
-from streetshift.sources.demo.census_images import write_images
 
 
 def run() -> None:

@@ -1,9 +1,8 @@
 """Check the prepared files against the suites."""
 
 from streetshift.gates.suites import pass_gate
-from streetshift.income.facts import gather_facts
-from streetshift.income.joined import Joined
-from streetshift.income.splits import load_splits
+from streetshift.income.data.dataset import Joined, load_splits
+from streetshift.income.data.facts import gather_facts
 from streetshift.settings.income import IncomeSettings
 
 

@@ -5,14 +5,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from streetshift.income.joining import choose_features, join_images
-from streetshift.income.outputs import METRICS
-from streetshift.income.tracts import Census, image_reading, read_census, read_settlements
+from streetshift.datasets.demo.census import write_images
+from streetshift.datasets.descriptors import open_descriptors
+from streetshift.datasets.provenance import synthetic_mark
+from streetshift.income.data.tracts import (
+    Census,
+    choose_features,
+    image_reading,
+    join_images,
+    read_census,
+    read_settlements,
+)
+from streetshift.income.paths import METRICS
 from streetshift.runtime.files import write_json
 from streetshift.settings.income import SYNTHETIC_IMAGES, Demo, IncomeSettings, Source
-from streetshift.sources.demo.census_images import write_images
-from streetshift.sources.descriptors import open_descriptors
-from streetshift.sources.synthetic import synthetic_mark
 
 
 def run() -> None:

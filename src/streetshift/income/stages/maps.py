@@ -3,14 +3,14 @@
 import geopandas as gpd
 import pandas as pd
 
-from streetshift.income.joined import Joined
-from streetshift.income.outputs import METRICS, file_stem
-from streetshift.income.predictions import BASELINE, Predictions
+from streetshift.datasets.provenance import synthetic_mark
+from streetshift.income.data.dataset import Joined
+from streetshift.income.paths import METRICS, file_stem
+from streetshift.income.results.predictions import BASELINE, Predictions
 from streetshift.runtime.files import atomic
 from streetshift.settings.income import IncomeSettings
-from streetshift.sources.polygons_output import write_geopackage
-from streetshift.sources.synthetic import synthetic_mark
 from streetshift.spatial.tract_maps import draw_maps
+from streetshift.tables.polygons import write_geopackage
 
 
 def run() -> None:

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from streetshift.income.outputs import METRICS, file_stem, write_results
-from streetshift.income.predictions import BASELINE, Direction, Predictions
-from streetshift.income.scoring import score_direction, scored_tracts
+from streetshift.income.paths import METRICS, file_stem, write_results
+from streetshift.income.results.predictions import BASELINE, Direction, Predictions
+from streetshift.income.results.scoring import score_direction, scored_tracts
 from streetshift.runtime.files import atomic
 from streetshift.settings.income import Bootstrap, IncomeSettings
-from streetshift.spatial.blocks import spatial_blocks
+from streetshift.spatial.sphere import spatial_blocks
 
 
 def run() -> None:

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
+from streetshift.datasets.provenance import synthetic_mark
 from streetshift.evaluation.bootstrap import defined
-from streetshift.income.predictions import Predictions
-from streetshift.income.scoring import score_direction
+from streetshift.income.results.predictions import Predictions
+from streetshift.income.results.scoring import score_direction
 from streetshift.runtime.files import write_json
+from streetshift.settings.base import Studies
 from streetshift.settings.income import IncomeSettings
-from streetshift.settings.studies import Studies
-from streetshift.sources.synthetic import synthetic_mark
 
 
 def run() -> None:

@@ -10,7 +10,7 @@ from streetshift.gates.cities import city_overlap
 from streetshift.gates.facts import missing_targets, partition_counts, split_leakage
 from streetshift.lifelong.data.inspection import inspect_photos
 from streetshift.lifelong.data.labels import rate_images, rated_dimensions, with_ratings
-from streetshift.lifelong.data.layout import VOTE_FIELDS
+from streetshift.lifelong.paths import VOTE_FIELDS
 from streetshift.settings.photos import Partition, PhotoSettings
 
 _SEPARATED = {"train": ("val", "test"), "val": ("test",)}

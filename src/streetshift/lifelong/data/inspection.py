@@ -11,8 +11,8 @@ import pandas as pd
 from streetshift.errors import UserError
 from streetshift.runtime.hashing import file_sha256
 from streetshift.runtime.progress import track
-from streetshift.sources.copies import DECODED_SIDE, copy_groups, signature, stacked
-from streetshift.sources.photos import open_photo
+from streetshift.vision.copies import DECODED_SIDE, copy_groups, signature, stacked
+from streetshift.vision.photos import open_photo
 
 Result = TypeVar("Result")
 

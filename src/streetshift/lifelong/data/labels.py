@@ -1,5 +1,6 @@
 """Every image of a collection with its scores, given or rated, on their own scale."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -7,12 +8,41 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from streetshift.datasets.surveys.collection import Collection, dimension_name, sd_column
+from streetshift.datasets.surveys.questions import given_column
 from streetshift.errors import UserError
-from streetshift.lifelong.data.layout import PARTITIONS
 from streetshift.lifelong.data.ratings import RATING_BOUNDS, rate_votes, votes_column
+from streetshift.lifelong.paths import PARTITIONS
+from streetshift.settings.columns import EVERY_COLUMN, Range, Reading
 from streetshift.settings.photos import PhotoSettings, Ratings
-from streetshift.sources.perception.collection import Collection
-from streetshift.sources.perception.dimensions import sd_column
+from streetshift.tables.ranges import Scale, usual_scale
+
+# Means of ratings, and ratings from votes, stay well inside their scale.
+_FILLED = 0.25
+
+
+def declared_range(reading: Reading, dimension: str) -> Range:
+    names = {dimension, dimension_name(given_column(reading, dimension) or dimension)}
+    own = (ends for name, ends in reading.ranges.items() if dimension_name(name) in names)
+    return next(own, reading.ranges.get(EVERY_COLUMN, (None, None)))
+
+
+def suggest_bounds(scores: pd.Series, declared: Range = (None, None)) -> Scale:
+    """An end that is declared stands."""
+    low, high = _suggested(float(scores.min()), float(scores.max()))
+    return low if declared[0] is None else declared[0], high if declared[1] is None else declared[1]
+
+
+def _suggested(lowest: float, highest: float) -> Scale:
+    """A usual scale that the scores fill, or else round numbers with room for cities yet to come."""
+    span = highest - lowest
+    scale = (-1, 1) if -1 <= lowest < 0 and highest <= 1 else usual_scale([lowest, highest], _FILLED)
+    if scale and span >= _FILLED * (scale[1] - scale[0]):
+        return scale
+    digits = -math.floor(math.log10(span / 2))
+    step, room = 10.0**-digits, span / 4
+    low_steps, high_steps = math.floor((lowest - room) / step), math.ceil((highest + room) / step)
+    return round(low_steps * step, digits), round(high_steps * step, digits)
 
 
 def screen_votes(collection: Collection) -> pd.DataFrame:

@@ -5,12 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from streetshift.lifelong.examples import Photo, stack_features
 from streetshift.lifelong.methods.base import Recipe
-from streetshift.lifelong.methods.probe import Probe
-from streetshift.lifelong.ridge import Statistics, blend_dimensions
-from streetshift.lifelong.tokens import Encoding
+from streetshift.lifelong.methods.probe import Probe, Statistics, blend_dimensions
 from streetshift.settings.lifelong import AnalyticOptions
+from streetshift.vision.tokens import Encoding, Photo, stack_features
 
 
 class Analytic(Probe[AnalyticOptions]):

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from streetshift.errors import UserError
-from streetshift.lifelong.examples import Examples, Photo, Turn
-from streetshift.lifelong.tokens import Encoding
+from streetshift.lifelong.data.examples import Examples, Turn
 from streetshift.settings.base import Section
 from streetshift.settings.lifelong import BackboneChoice, Training
+from streetshift.vision.tokens import Encoding, Photo
 
 Options = TypeVar("Options", bound=Section)
 

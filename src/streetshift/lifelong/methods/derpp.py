@@ -4,11 +4,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from streetshift.lifelong.buffers import reservoir
-from streetshift.lifelong.examples import Examples, Turn
+from streetshift.lifelong.data.examples import Examples, Turn
 from streetshift.lifelong.methods.base import Recipe
+from streetshift.lifelong.methods.buffers import reservoir
 from streetshift.lifelong.methods.finetune import Finetune
-from streetshift.lifelong.residence import send
+from streetshift.runtime.device import send
 from streetshift.settings.lifelong import DerppOptions
 
 

@@ -8,15 +8,15 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from streetshift.errors import UserError
-from streetshift.lifelong.backbones.dinov2 import pool
-from streetshift.lifelong.backbones.load import load_backbone
-from streetshift.lifelong.backbones.locate import locate
-from streetshift.lifelong.examples import Examples, Photo, Turn, stack_features
+from streetshift.lifelong.data.examples import Examples, Turn
 from streetshift.lifelong.methods.base import Recipe
 from streetshift.lifelong.methods.gradient import GradientLearner
-from streetshift.lifelong.networks import Network, Regressor
-from streetshift.lifelong.tokens import Encoding
+from streetshift.lifelong.methods.networks import Network, Regressor
 from streetshift.settings.lifelong import DualPromptOptions
+from streetshift.vision.backbones.dinov2 import pool
+from streetshift.vision.backbones.load import load_backbone
+from streetshift.vision.backbones.locate import locate
+from streetshift.vision.tokens import Encoding, Photo, stack_features
 
 
 class PromptedNetwork(Network):

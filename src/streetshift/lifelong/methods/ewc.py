@@ -6,11 +6,12 @@ import torch
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector
 
-from streetshift.lifelong.examples import Examples, Photo, Turn
+from streetshift.lifelong.data.examples import Examples, Turn
 from streetshift.lifelong.methods.base import Recipe
 from streetshift.lifelong.methods.finetune import Finetune
-from streetshift.lifelong.networks import Network
+from streetshift.lifelong.methods.networks import Network
 from streetshift.settings.lifelong import EwcOptions
+from streetshift.vision.tokens import Photo
 
 
 def fisher_diagonal(network: Network, photos: Sequence[Photo]) -> Tensor:

@@ -2,13 +2,13 @@
 
 from typing import Any, TypeVar
 
-from streetshift.lifelong.backbones.load import trainable_tail
-from streetshift.lifelong.backbones.locate import locate
 from streetshift.lifelong.methods.base import Recipe
 from streetshift.lifelong.methods.gradient import GradientLearner
-from streetshift.lifelong.networks import FrozenNetwork, Network, TunedNetwork
-from streetshift.lifelong.tokens import Encoding
+from streetshift.lifelong.methods.networks import FrozenNetwork, Network, TunedNetwork
 from streetshift.settings.lifelong import Tuning
+from streetshift.vision.backbones.load import trainable_tail
+from streetshift.vision.backbones.locate import locate
+from streetshift.vision.tokens import Encoding
 
 TuningOptions = TypeVar("TuningOptions", bound=Tuning)
 

@@ -8,18 +8,17 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
-from streetshift.evaluation.ranking import mean_spearman
-from streetshift.lifelong.backbones.dinov2 import patch_tokens
-from streetshift.lifelong.backbones.locate import locate
-from streetshift.lifelong.buffers import cover, reservoir
-from streetshift.lifelong.examples import Examples, Turn
-from streetshift.lifelong.losses import soft_spearman
+from streetshift.evaluation.scores import mean_spearman
+from streetshift.lifelong.data.examples import Examples, Turn
 from streetshift.lifelong.methods.base import Recipe
-from streetshift.lifelong.methods.gradient import GradientLearner
-from streetshift.lifelong.networks import PivotingNetwork
-from streetshift.lifelong.pivoting import PivotingHead
-from streetshift.lifelong.residence import send
+from streetshift.lifelong.methods.buffers import cover, reservoir
+from streetshift.lifelong.methods.gradient import GradientLearner, soft_spearman
+from streetshift.lifelong.methods.networks import PivotingNetwork
+from streetshift.lifelong.methods.pivoting import PivotingHead
+from streetshift.runtime.device import send
 from streetshift.settings.lifelong import HvspOptions
+from streetshift.vision.backbones.dinov2 import patch_tokens
+from streetshift.vision.backbones.locate import locate
 
 COVERED_TIERS = ("macro", "meso")
 # Enough to place a few dozen centres. More would only withhold photos from training, and take time.

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from torch import Tensor
 from torch.nn import functional
 
-from streetshift.lifelong.buffers import cut_tails, herd
-from streetshift.lifelong.examples import Examples, Photo, Turn
+from streetshift.lifelong.data.examples import Examples, Turn
+from streetshift.lifelong.methods.buffers import cut_tails, herd
 from streetshift.lifelong.methods.finetune import Finetune
-from streetshift.lifelong.residence import send
+from streetshift.runtime.device import send
 from streetshift.settings.lifelong import IcarlOptions
+from streetshift.vision.tokens import Photo
 
 
 class Icarl(Finetune[IcarlOptions]):

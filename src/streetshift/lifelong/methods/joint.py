@@ -2,7 +2,7 @@
 
 import sys
 
-from streetshift.lifelong.examples import Examples, Turn
+from streetshift.lifelong.data.examples import Examples, Turn
 from streetshift.lifelong.methods.base import Recipe
 from streetshift.lifelong.methods.finetune import Finetune
 from streetshift.settings.lifelong import Tuning

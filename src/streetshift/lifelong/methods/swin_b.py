@@ -6,12 +6,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from streetshift.lifelong.backbones.base import Tail
-from streetshift.lifelong.backbones.load import trainable_tail
-from streetshift.lifelong.examples import Examples, Photo, Turn
+from streetshift.lifelong.data.examples import Examples, Turn
 from streetshift.lifelong.methods.finetune import Finetune
-from streetshift.lifelong.networks import Regressor, TunedNetwork
+from streetshift.lifelong.methods.networks import Regressor, TunedNetwork
 from streetshift.settings.lifelong import OwnBackboneTuning
+from streetshift.vision.backbones.base import Tail
+from streetshift.vision.backbones.load import trainable_tail
+from streetshift.vision.tokens import Photo
 
 
 class HeadPerCity(TunedNetwork):

@@ -1,18 +1,41 @@
-"""Embed every photo with the shared DINOv2, and write a small index of what is cached."""
+"""Embed every photo with the shared DINOv2, and write a small index of what is cached.
 
+A stage cannot depend on `backbone.name` itself, which may be a name on the Hub. So it depends on a folder
+here that holds the name and, for a backbone in a folder, links to its files. DVC hashes what a link leads to.
+"""
+
+from collections.abc import Mapping
 from pathlib import Path
 
 from streetshift.gates.receipt import require_passed
-from streetshift.lifelong.backbones.locate import locate
-from streetshift.lifelong.backbones.watch import watch_backbones
-from streetshift.lifelong.dataset import Dataset
-from streetshift.lifelong.embedding import Embedder
-from streetshift.lifelong.tokens import Encoding
-from streetshift.runtime.files import write_json
+from streetshift.lifelong.data.dataset import Dataset
+from streetshift.runtime.files import atomic, write_json
 from streetshift.runtime.hashing import digest
 from streetshift.runtime.shards import own_share
 from streetshift.settings.compute import Compute
 from streetshift.settings.lifelong import LifelongSettings, MethodOptions, OwnBackbone
+from streetshift.vision.backbones.locate import FILES, locate
+from streetshift.vision.embedding import Embedder
+from streetshift.vision.tokens import Encoding
+
+WATCHED = Path(".streetshift/backbones")
+
+
+def watch_backbones(names: Mapping[str, str | None]) -> dict[str, OSError]:
+    """`names` has the backbone, if any, for each folder to write. Returns those that could not be linked."""
+    failures = {}
+    with atomic(WATCHED) as draft:
+        for part, name in names.items():
+            (folder := draft / part).mkdir(parents=True)
+            (folder / "name").write_text(name or "", encoding="utf-8")
+            if name and Path(name).is_dir():
+                try:
+                    for file in FILES:
+                        (folder / file).symlink_to(Path(*[".."] * len((WATCHED / part).parts), name, file))
+                except OSError as error:
+                    failures[name] = error
+    return failures
+
 
 INDEX = Path("data/tokens/lifelong.json")
 

@@ -1,15 +1,79 @@
-"""Run one experiment on HVSP-LL: its ablations, its sensitivity grid, or shuffled city orders."""
+"""The fits behind the paper's ablations (Table 2), sensitivity grid (Figure 6) and city orders."""
+
+import math
+import random
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import product
 
 from streetshift.errors import UserError
 from streetshift.gates.receipt import require_passed
-from streetshift.lifelong.dataset import Dataset
-from streetshift.lifelong.experiments import EXPERIMENTS
-from streetshift.lifelong.fitting import city_order, run_fits
-from streetshift.lifelong.methods.registry import recipe_for
+from streetshift.lifelong.data.dataset import Dataset
+from streetshift.lifelong.fitting import Fit, city_order, run_fits
+from streetshift.lifelong.methods import recipe_for
+from streetshift.lifelong.methods.base import Recipe
 from streetshift.lifelong.paths import PREDICTIONS
+from streetshift.lifelong.results.predictions import DEFAULT_VARIANT, MAIN
 from streetshift.runtime.files import write_parquet
+from streetshift.runtime.hashing import derive_seed
 from streetshift.settings.compute import Compute
-from streetshift.settings.lifelong import LifelongSettings
+from streetshift.settings.lifelong import ExperimentOptions, HvspOptions, LifelongSettings
+
+Experiment = Callable[[Recipe[HvspOptions], Sequence[str], ExperimentOptions], list[Fit]]
+
+
+def ablations(recipe: Recipe[HvspOptions], order: Sequence[str], options: ExperimentOptions) -> list[Fit]:
+    anchors = recipe.options.anchors.model_dump()
+    variants: dict[str, Mapping[str, object]] = {
+        DEFAULT_VARIANT: {},
+        **{f"without_{tier}": {"anchors": anchors | {tier: 0}} for tier in reversed(anchors)},
+        "without_coverage_buffer": {"selection": "reservoir"},
+        "without_equity_penalty": {"equity_weight": 0},
+        "without_retention": {"retention_weight": 0},
+        "frozen_anchors": {"anchor_learning_rate": 0},
+    }
+    return _variant_fits(recipe, variants, order, options.ablations.seeds)
+
+
+def sensitivity(recipe: Recipe[HvspOptions], order: Sequence[str], options: ExperimentOptions) -> list[Fit]:
+    """A grid over both lambdas at the set beta, and a line over beta at the set lambdas."""
+    grid, base = options.sensitivity, recipe.options
+    points = [
+        (base.equity_weight, base.retention_weight, base.spread_weight),
+        *product(grid.equity_weights, grid.retention_weights, [base.spread_weight]),
+        *product([base.equity_weight], [base.retention_weight], grid.spread_weights),
+    ]
+    changes = [dict(zip(GRID_AXES, point, strict=True)) for point in points]
+    variants = {" ".join(f"{axis}={value:g}" for axis, value in change.items()): change for change in changes}
+    return _variant_fits(recipe, variants, order, grid.seeds)
+
+
+def orders(recipe: Recipe[HvspOptions], order: Sequence[str], options: ExperimentOptions) -> list[Fit]:
+    """The set order and distinct shuffles of it, as far as there are any."""
+    shuffler = random.Random(derive_seed("orders"))
+    found = [list(order)]
+    while len(found) < min(options.orders.shuffles + 1, math.factorial(len(order))):
+        if (shuffled := shuffler.sample(order, len(order))) not in found:
+            found.append(shuffled)
+    seeds = range(options.orders.seeds)
+    return [Fit(recipe, seed, {MAIN: cities}, " > ".join(cities)) for seed in seeds for cities in found]
+
+
+def _variant_fits(
+    recipe: Recipe[HvspOptions],
+    variants: Mapping[str, Mapping[str, object]],
+    order: Sequence[str],
+    seeds: int,
+) -> list[Fit]:
+    fits = []
+    for variant, changes in variants.items():
+        options = HvspOptions.parse({**recipe.options.model_dump(), **changes}, "lifelong.method.hvsp_ll")
+        fits += [Fit(replace(recipe, options=options), seed, {MAIN: order}, variant) for seed in range(seeds)]
+    return fits
+
+
+GRID_AXES = ("equity_weight", "retention_weight", "spread_weight")
+EXPERIMENTS: dict[str, Experiment] = {"ablations": ablations, "sensitivity": sensitivity, "orders": orders}
 
 
 def run(name: str) -> None:

@@ -7,19 +7,18 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from streetshift.datasets.provenance import synthetic_mark
 from streetshift.errors import UserError
-from streetshift.lifelong.backbones.locate import locate
 from streetshift.lifelong.checkpoint import load_learner
-from streetshift.lifelong.dataset import Dataset
-from streetshift.lifelong.embedding import Embedder
-from streetshift.lifelong.explanation import Explainer
-from streetshift.lifelong.figures import draw_anchors, draw_photo, patch_in_context
+from streetshift.lifelong.data.dataset import Dataset
 from streetshift.lifelong.methods.hvsp_ll import HvspLL
 from streetshift.lifelong.paths import METHOD_MODELS, METRICS
+from streetshift.lifelong.results.explanation import Explainer, draw_anchors, draw_photo, patch_in_context
 from streetshift.runtime.files import atomic, write_csv
 from streetshift.settings.compute import Compute
 from streetshift.settings.lifelong import Explain, LifelongSettings
-from streetshift.sources.synthetic import synthetic_mark
+from streetshift.vision.backbones.locate import locate
+from streetshift.vision.embedding import Embedder
 
 # Top patches among this many training photos are as telling as among all of them.
 _MOST_PHOTOS_SEARCHED = 2000

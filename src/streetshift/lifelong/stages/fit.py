@@ -2,11 +2,11 @@
 
 from streetshift.errors import UserError
 from streetshift.gates.receipt import require_passed
-from streetshift.lifelong.dataset import Dataset
+from streetshift.lifelong.data.dataset import Dataset
 from streetshift.lifelong.fitting import Fit, city_order, run_fits
-from streetshift.lifelong.methods.registry import recipe_for, seeds_for
+from streetshift.lifelong.methods import recipe_for, seeds_for
 from streetshift.lifelong.paths import METHOD_MODELS, PREDICTIONS
-from streetshift.lifelong.predictions import HELD_OUT, MAIN
+from streetshift.lifelong.results.predictions import HELD_OUT, MAIN
 from streetshift.runtime.files import write_parquet
 from streetshift.settings.compute import Compute
 from streetshift.settings.lifelong import LifelongSettings, Stream

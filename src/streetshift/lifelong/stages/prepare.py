@@ -5,13 +5,13 @@ from typing import Any
 
 import pandas as pd
 
+from streetshift.datasets.provenance import is_synthetic, synthetic_mark
 from streetshift.errors import UserError
-from streetshift.lifelong.data import layout
+from streetshift.lifelong import paths
 from streetshift.lifelong.data.labels import rated_dimensions
 from streetshift.lifelong.data.population import prepare_population, stream_order
 from streetshift.runtime.files import atomic, read_parquet, write_csv, write_json, write_parquet
 from streetshift.settings.photos import PhotoSettings
-from streetshift.sources.synthetic import is_synthetic, synthetic_mark
 
 _FEW_VOTES = (
     " Votes on held-out photos do not count in training: add votes, or lower photos.ratings.min_votes."
@@ -20,8 +20,8 @@ _FEW_VOTES = (
 
 def run() -> None:
     settings = PhotoSettings.load()
-    rated = read_parquet(layout.RATED_IMAGES)
-    prepared = prepare_population(rated, read_parquet(layout.RATED_VOTES), settings)
+    rated = read_parquet(paths.RATED_IMAGES)
+    prepared = prepare_population(rated, read_parquet(paths.RATED_VOTES), settings)
     manifest, cities = prepared.manifest, stream_order(rated, prepared.images)
 
     fates = _count_fates(manifest)
@@ -56,15 +56,15 @@ def run() -> None:
     synthetic = is_synthetic(cities)
     listed = ["image_id", "city", "path", "reason", "detail", "merged_into", "copy_group"]
     dataset = {"dimensions": list(settings.bounds), "bounds": settings.bounds, "cities": cities}
-    with atomic(layout.PREPARED) as draft:
-        write_parquet(draft / layout.IMAGES.name, prepared.images)
-        write_parquet(draft / layout.VOTES.name, prepared.votes)
-        write_parquet(draft / layout.MANIFEST.name, manifest)
-        write_parquet(draft / layout.SIGNATURES.name, prepared.signatures)
-        write_csv(draft / layout.LEFT_OUT.name, manifest.loc[manifest["reason"].notna(), listed])
-        write_json(draft / layout.DATASET.name, dataset | {"synthetic": synthetic})
-    write_json(layout.SPLIT_SUMMARY, synthetic_mark(synthetic) | summary)
-    print(f"{len(prepared.images):,} of {len(manifest):,} images are used; {layout.LEFT_OUT} lists the rest.")
+    with atomic(paths.PREPARED) as draft:
+        write_parquet(draft / paths.IMAGES.name, prepared.images)
+        write_parquet(draft / paths.VOTES.name, prepared.votes)
+        write_parquet(draft / paths.MANIFEST.name, manifest)
+        write_parquet(draft / paths.SIGNATURES.name, prepared.signatures)
+        write_csv(draft / paths.LEFT_OUT.name, manifest.loc[manifest["reason"].notna(), listed])
+        write_json(draft / paths.DATASET.name, dataset | {"synthetic": synthetic})
+    write_json(paths.SPLIT_SUMMARY, synthetic_mark(synthetic) | summary)
+    print(f"{len(prepared.images):,} of {len(manifest):,} images are used; {paths.LEFT_OUT} lists the rest.")
 
 
 def describe_split(summary: Mapping[str, Any]) -> Iterator[str]:
@@ -88,6 +88,6 @@ def _why_left_out(manifest: pd.DataFrame, city: str) -> str:
 
 def _count_fates(manifest: pd.DataFrame) -> dict[str, dict[str, int]]:
     fates = manifest["partition"].fillna(manifest["reason"])
-    order = [*layout.PARTITIONS, *sorted(manifest["reason"].dropna().unique())]
+    order = [*paths.PARTITIONS, *sorted(manifest["reason"].dropna().unique())]
     counts = pd.crosstab(manifest["city"].fillna("(no city)"), fates).reindex(columns=order, fill_value=0)
     return {city: {fate: int(n) for fate, n in row.items() if n} for city, row in counts.iterrows()}

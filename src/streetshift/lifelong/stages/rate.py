@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
-from streetshift.lifelong.data import layout
+from streetshift.datasets.provenance import is_synthetic, synthetic_mark
+from streetshift.datasets.surveys.collection import Wanted
+from streetshift.datasets.surveys.formats import read_collection
+from streetshift.lifelong import paths
 from streetshift.lifelong.data.labels import add_indicator, check_labels, label_images, screen_votes
 from streetshift.lifelong.data.ratings import count_junk, describe_votes, list_junk
 from streetshift.runtime.environment import under_dvc
 from streetshift.runtime.files import atomic, relative_path, write_csv, write_json, write_parquet
 from streetshift.settings.photos import PhotoSettings
-from streetshift.sources.perception.collection import Wanted
-from streetshift.sources.perception.formats import read_collection
-from streetshift.sources.synthetic import is_synthetic, synthetic_mark
 
 
 def run() -> None:
@@ -20,15 +20,15 @@ def run() -> None:
         collection.require_photos_inside(Path(settings.source))
     votes = screen_votes(collection)
     print(f"{len(collection.images):,} images" + (f"; {describe_votes(votes)}." if len(votes) else "."))
-    usable = votes.loc[votes["reason"].isna(), layout.VOTE_FIELDS]
+    usable = votes.loc[votes["reason"].isna(), paths.VOTE_FIELDS]
     images = add_indicator(label_images(collection, usable, settings.ratings), settings.indicator)
     check_labels(images, settings.bounds)
     images["path"] = images["path"].map(_from_project_root, na_action="ignore").astype("str")
 
-    with atomic(layout.RATED) as draft:
-        write_parquet(draft / layout.RATED_IMAGES.name, images)
-        write_parquet(draft / layout.RATED_VOTES.name, usable)
-        write_csv(draft / layout.JUNK_VOTES.name, list_junk(votes))
+    with atomic(paths.RATED) as draft:
+        write_parquet(draft / paths.RATED_IMAGES.name, images)
+        write_parquet(draft / paths.RATED_VOTES.name, usable)
+        write_csv(draft / paths.JUNK_VOTES.name, list_junk(votes))
     cast = usable["dimension"].value_counts()
     dimensions = {
         name: {
@@ -40,9 +40,9 @@ def run() -> None:
         for name in settings.bounds
     }
     mark = synthetic_mark(is_synthetic(images["city"].dropna().unique()))
-    write_json(layout.RATINGS_SUMMARY, mark | {"dimensions": dimensions, "junk_votes": count_junk(votes)})
+    write_json(paths.RATINGS_SUMMARY, mark | {"dimensions": dimensions, "junk_votes": count_junk(votes)})
     if len(usable) < len(votes):
-        print(f"{layout.JUNK_VOTES} lists the junk rows.")
+        print(f"{paths.JUNK_VOTES} lists the junk rows.")
 
 
 def _from_project_root(path: str) -> str:

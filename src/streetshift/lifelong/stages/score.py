@@ -4,14 +4,12 @@ import math
 
 import pandas as pd
 
-from streetshift.lifelong.data.layout import VOTES
-from streetshift.lifelong.dataset import Dataset
-from streetshift.lifelong.paths import HEADLINE, METHOD_MODELS, METRICS, PREDICTIONS, VALIDATION_SCORES
-from streetshift.lifelong.scoring import read_fits
-from streetshift.lifelong.tables import experiment_table, method_tables
+from streetshift.datasets.provenance import synthetic_mark
+from streetshift.lifelong.data.dataset import Dataset
+from streetshift.lifelong.paths import HEADLINE, METHOD_MODELS, METRICS, PREDICTIONS, VALIDATION_SCORES, VOTES
+from streetshift.lifelong.results.scoring import experiment_table, method_tables, read_fits
 from streetshift.runtime.files import atomic, read_json, read_parquet, remove_others, write_csv, write_json
 from streetshift.settings.lifelong import LifelongSettings
-from streetshift.sources.synthetic import synthetic_mark
 
 HEADLINE_METRICS = ("spearman", "mae", "bwt", "fwt", "gap", "noise_gap", "worst_city", "pairwise_accuracy")
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from streetshift.lifelong.paths import HEADLINE
 from streetshift.runtime.files import read_json, write_json
-from streetshift.settings.studies import Studies
+from streetshift.settings.base import Studies
 
 
 def run() -> None:

@@ -1,4 +1,4 @@
-"""What each study needs from a project: `<study>.py` is a `StudySetup`, `<study>_presets.py` has `PAPER`."""
+"""What each study needs from a project: `<study>.py` is a `StudySetup`."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from streetshift.errors import UserError
-from streetshift.project.params import setting_at
-from streetshift.project.request import Request
+from streetshift.project.params import Request, setting_at
 
 if TYPE_CHECKING:
-    from streetshift.sources.intake import Intake, Receipt
+    from streetshift.tables.intake import Intake, Receipt
 
 STUDIES = ("transfer", "lifelong", "income")
 # The section of params.yaml that has each study's `columns` and `ranges`.
@@ -39,7 +38,7 @@ def source_path(study: str, params: Any) -> Path:
 
 
 def paper_preset(study: str) -> dict[str, object]:
-    return dict(import_module(f"{__name__}.{study}_presets").PAPER)
+    return dict(getattr(import_module(f"{__name__}.presets"), study.upper()))
 
 
 @contextmanager

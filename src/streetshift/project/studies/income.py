@@ -7,21 +7,19 @@ from typing import Any
 
 import pandas as pd
 
+from streetshift.datasets import ibge
+from streetshift.datasets.descriptors import open_descriptors, survey_features
+from streetshift.datasets.streetscapes import StreetscapesFolder
 from streetshift.errors import UserError
-from streetshift.income.discovery import MOST_AREAS, discover_source
-from streetshift.income.ingestion import add_to_snapshot
-from streetshift.income.joining import choose_features, key_at
-from streetshift.income.tracts import image_reading, read_census
-from streetshift.project.params import parse_assignments
-from streetshift.project.request import Request
+from streetshift.income.data.discovery import MOST_AREAS, discover_source
+from streetshift.income.data.ingestion import add_to_snapshot
+from streetshift.income.data.tracts import choose_features, image_reading, key_at, read_census
+from streetshift.project.params import Request, parse_assignments
 from streetshift.settings.income import SYNTHETIC_IMAGES, Areas, IncomeSettings, Source
-from streetshift.sources import ibge
-from streetshift.sources.descriptors import open_descriptors, survey_features
-from streetshift.sources.intake import AS_CONFIGURED, Intake, Receipt, check_reading, column_names
-from streetshift.sources.names import matching
-from streetshift.sources.roles import ROLES
-from streetshift.sources.streetscapes import StreetscapesFolder
-from streetshift.sources.tables import Table
+from streetshift.tables.intake import AS_CONFIGURED, Intake, Receipt, check_reading, column_names
+from streetshift.tables.names import matching
+from streetshift.tables.roles import ROLES
+from streetshift.tables.table import Table
 
 SOURCE_KEY = "income.source.path"
 

@@ -5,20 +5,24 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from streetshift.datasets.surveys.collection import (
+    PAPER_DIMENSIONS,
+    STORED_IMAGES,
+    VOTE_COLUMNS,
+    Collection,
+    Wanted,
+    dimension_name,
+)
+from streetshift.datasets.surveys.formats import COLUMN_NAMES, SUFFIXES, read_collection
 from streetshift.errors import UserError
-from streetshift.lifelong.data.bounds import declared_range, suggest_bounds
 from streetshift.lifelong.data.ingestion import add_to_snapshot, wanted_of
+from streetshift.lifelong.data.labels import declared_range, suggest_bounds
 from streetshift.lifelong.data.ratings import RATING_BOUNDS, describe_votes
-from streetshift.project.params import parse_assignments
-from streetshift.project.request import Request
+from streetshift.project.params import Request, parse_assignments
 from streetshift.settings.columns import Reading
 from streetshift.settings.photos import PhotoSettings
-from streetshift.sources.intake import AS_CONFIGURED, Intake, Receipt, check_reading, column_names
-from streetshift.sources.perception.archives import is_archive, unpacked
-from streetshift.sources.perception.collection import VOTE_COLUMNS, Collection, Wanted
-from streetshift.sources.perception.dimensions import PAPER_DIMENSIONS, dimension_name
-from streetshift.sources.perception.formats import COLUMN_NAMES, SUFFIXES, read_collection
-from streetshift.sources.perception.snapshot import IMAGES
+from streetshift.tables.archives import is_archive, unpacked
+from streetshift.tables.intake import AS_CONFIGURED, Intake, Receipt, check_reading, column_names
 
 SOURCE_KEY = "photos.source"
 
@@ -89,7 +93,7 @@ def _bounds(data: Path, collection: Collection, dimension: str, reading: Reading
 def snapshot(data: Path, folder: Path, params: Mapping[str, Any], intake: Intake = AS_CONFIGURED) -> Receipt:
     settings = PhotoSettings.from_params(params)
     # The settings describe the first data exactly, down to `dimension: none`. Later data may differ.
-    is_first = intake == AS_CONFIGURED and not (folder / IMAGES).is_file()
+    is_first = intake == AS_CONFIGURED and not (folder / STORED_IMAGES).is_file()
     with unpacked(data) as source:
         wanted = Wanted.by(settings) if is_first else wanted_of(source, settings, intake, COLUMN_NAMES)
         collection = read_collection(source, wanted)

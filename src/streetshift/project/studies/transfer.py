@@ -10,18 +10,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from streetshift.datasets.descriptor_snapshot import Usage, add_descriptors
+from streetshift.datasets.descriptors import Descriptors, open_descriptors, survey_features
 from streetshift.errors import UserError
-from streetshift.project.request import Request
+from streetshift.project.params import Request
 from streetshift.settings.transfer import TransferSettings
-from streetshift.sources.descriptor_snapshot import Usage, add_descriptors
-from streetshift.sources.descriptors import Descriptors, open_descriptors, survey_features
-from streetshift.sources.file_names import folder_name
-from streetshift.sources.intake import AS_CONFIGURED, Intake, Receipt, check_reading, column_names
-from streetshift.sources.names import matching, name_words
-from streetshift.sources.roles import ROLES, eligible_features
-from streetshift.sources.vocabulary import GREEN_VIEW
-from streetshift.transfer.preparation.columns import resolve_columns
-from streetshift.transfer.preparation.corpus import needs_crosswalk
+from streetshift.tables.intake import AS_CONFIGURED, Intake, Receipt, check_reading, column_names
+from streetshift.tables.names import folder_name, matching, name_words
+from streetshift.tables.roles import GREEN_VIEW, ROLES, eligible_features
+from streetshift.transfer.data.corpus import needs_crosswalk, resolve_columns
 
 SOURCE_KEY = "transfer.source.path"
 

@@ -1,4 +1,4 @@
-"""The income study's tables, figures and maps."""
+"""What the income study found, with its tables, figures and maps."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -9,12 +9,70 @@ import geopandas as gpd
 import pandas as pd
 
 from streetshift.report.charts import agreement, intervals
-from streetshift.report.document import Chart, Exhibit, Part, Picture, Table
-from streetshift.report.findings.income import feasibility, primary_scores, read_scores
+from streetshift.report.document import Chart, Exhibit, Finding, Part, Picture, Summary, Table, bad_news_first
+from streetshift.report.evidence import against_constant, no_gain
 from streetshift.report.results import Results, where
-from streetshift.report.wording import as_text, heading, interval_cells, plain_table
+from streetshift.report.wording import (
+    as_text,
+    counted,
+    heading,
+    interval_cells,
+    name_outcome,
+    number,
+    plain_table,
+)
 from streetshift.settings.income import IncomeSettings
 from streetshift.spatial.tract_maps import draw_maps
+
+
+def read_scores(results: Results) -> pd.DataFrame:
+    return results.table("income/scores", text=("not_estimable", "model", "scale", "metric"))
+
+
+def primary_scores(scores: pd.DataFrame, settings: IncomeSettings) -> pd.DataFrame:
+    return where(scores, outcome=settings.outcomes[0], window=settings.windows[0], scale="original")
+
+
+def income_summary(results: Results, settings: IncomeSettings) -> Summary:
+    scores = read_scores(results)
+    primary = primary_scores(scores, settings)
+    findings = bad_news_first(
+        direction_finding(direction, rows, settings.unit)
+        for direction, rows in primary.groupby("direction", sort=False)
+    )
+    findings.append(Finding("Settlements (FCUs)", feasibility(results.json("metrics/income/coverage.json"))))
+    missing = [
+        f"{row.direction} ({row.outcome}, {row.window}): {row.not_estimable}"
+        for row in scores[scores["not_estimable"] != ""].itertuples()
+    ]
+    rest = f" The Income chapter lists {len(missing) - 2} more." if len(missing) > 2 else ""
+    findings.append(
+        Finding("Not estimable", " ".join(missing[:2]) + rest or "No direction: every one was scored.")
+    )
+    headline = interval_cells(where(primary, metric="mae"), ["direction", "model"])
+    return Summary(f"Income: {name_outcome(settings.outcomes[0])}", findings, headline)
+
+
+def direction_finding(direction: str, rows: pd.DataFrame, unit: str) -> Finding:
+    """Every fitted model, the worst first. None is deployed, and the best on test tracts would flatter."""
+    errors = where(rows, metric="mae").set_index("model")["mean"]
+    gains = where(rows, metric="mae_minus_constant").set_index("model").sort_values("mean", ascending=False)
+    claims = [
+        f"{model} has an MAE of {f'{unit} {number(errors[model])}'.strip()}. "
+        + against_constant(gain, "mae", "blocks")
+        for model, gain in gains.iterrows()
+    ]
+    text = f"Over {counted(int(gains['tracts'].iloc[0]), 'tract')}, {' Next, '.join(claims)}"
+    return Finding(direction, text, bad=any(no_gain(gain, "mae", "blocks") for _, gain in gains.iterrows()))
+
+
+def feasibility(coverage: dict[str, Any]) -> str:
+    if coverage["status"] == "feasible":
+        return (
+            "Every area has enough imagery of its settlements to try classifying them. None was classified."
+        )
+    return f"Classifying them is {coverage['status'].replace('_', ' ')}. {coverage['reason']}"
+
 
 INTRODUCTION = (
     "A model learns a census outcome from the street images of one area's tracts, and predicts it in another "
@@ -70,7 +128,7 @@ def _scores(scores: pd.DataFrame, primary: pd.DataFrame, unit: str) -> Part:
 def _maps(results: Results, primary: pd.DataFrame, settings: IncomeSettings) -> Iterator[Part]:
     layers = gpd.read_file(results.path(_TRACTS)).groupby(["source", "area"], sort=False)
     # The stage numbered its files in the order in which it wrote the layers.
-    for number, ((source, area), layer) in enumerate(layers, start=1):
+    for position, ((source, area), layer) in enumerate(layers, start=1):
         direction, maps, scatters = f"{source} to {area}", [], []
         errors = where(primary, direction=direction, metric="mae_minus_constant").sort_values("mean")
         for model in errors["model"]:
@@ -78,7 +136,7 @@ def _maps(results: Results, primary: pd.DataFrame, settings: IncomeSettings) -> 
             numbers = pd.DataFrame(tracts[["tract_id", "lat", "lon", "observed", "predicted", "residual"]])
             title = f"{settings.outcomes[0]} in {area}: {model} fitted in {source}"
             redraw = partial(draw_maps, tracts, title, settings.unit, settings.scale)
-            (png,) = Path("metrics/income/maps").glob(f"{number}-*-{model}.png")
+            (png,) = Path("metrics/income/maps").glob(f"{position}-*-{model}.png")
             maps.append(Picture(f"Maps for {model}", "", numbers, results.content(png.as_posix()), redraw))
             caption = "One dot a tract. On the dashed line, the prediction is right."
             draw = partial(agreement, unit=settings.unit)

@@ -7,11 +7,11 @@ from typing import Any
 import pandas as pd
 
 from streetshift import __version__
+from streetshift.datasets.provenance import CREDITS
 from streetshift.gates.receipt import receipt_path
 from streetshift.report.document import Chapter, Part
 from streetshift.report.results import Results
 from streetshift.report.wording import plain_table
-from streetshift.sources.credits import CREDITS
 
 # A commit holds the report's hash, so the report cannot hold the commit's.
 _NO_COMMIT = (

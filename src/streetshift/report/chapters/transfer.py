@@ -9,11 +9,17 @@ from streetshift.report.chapters.trust import trust_parts
 from streetshift.report.charts import curves, heatmap, intervals
 from streetshift.report.document import Chart, Exhibit, Part, Table
 from streetshift.report.evidence import FEWEST_CLUSTERS, best_first, higher_is_better, turned_about
-from streetshift.report.findings.transfer import CONTINUATION
-from streetshift.report.glossary import methods_part
+from streetshift.report.findings.transfer import CONTINUATION, TaskResults
 from streetshift.report.results import Results, where
-from streetshift.report.tasks import TaskResults
-from streetshift.report.wording import METRICS, as_text, counted, interval_cells, listed, plain_table
+from streetshift.report.wording import (
+    METRICS,
+    as_text,
+    counted,
+    interval_cells,
+    listed,
+    methods_part,
+    plain_table,
+)
 from streetshift.settings.transfer import PRIMARY, TransferSettings
 
 INTRODUCTION = "Models learn in the source cities, and are scored in target cities. Each city counts equally."

@@ -6,13 +6,20 @@ from typing import Any
 import pandas as pd
 
 from streetshift.errors import UserError
-from streetshift.evaluation.ranking import chance_margin
+from streetshift.evaluation.scores import chance_margin
+from streetshift.report.chapters.trust import trust_findings
 from streetshift.report.document import Finding, Summary, bad_news_first
 from streetshift.report.evidence import Pairing, best_method, worst_cities
-from streetshift.report.findings.trust import trust_findings
-from streetshift.report.glossary import introduce
 from streetshift.report.results import Results, where
-from streetshift.report.wording import counted, deployed_first, heading, listed, number, with_spread
+from streetshift.report.wording import (
+    counted,
+    deployed_first,
+    heading,
+    introduce,
+    listed,
+    number,
+    with_spread,
+)
 
 # It keeps every photo, so it is a reference and not a lifelong learner.
 REFERENCE = "joint"

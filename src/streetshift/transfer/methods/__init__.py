@@ -3,7 +3,7 @@
 from importlib import import_module
 
 from streetshift.errors import UserError
-from streetshift.transfer.method import Method
+from streetshift.transfer.methods.base import Method
 
 METHODS = (
     "constant",

@@ -6,10 +6,9 @@ The network conditions on context whenever it is given any, which this method's 
 from pydantic import NonNegativeFloat
 
 from streetshift.settings.base import Section
-from streetshift.transfer.method import Access, FitData, Fitted, Method, Run
-from streetshift.transfer.neural.network import predict
-from streetshift.transfer.neural.objective import Moments
-from streetshift.transfer.neural.training import fit_network
+from streetshift.transfer.methods.base import Access, FitData, Fitted, Method, Run
+from streetshift.transfer.methods.network import predict
+from streetshift.transfer.methods.training import Moments, fit_network
 
 
 class Options(Section):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streetshift.transfer.method import (
+from streetshift.transfer.methods.base import (
     Access,
     FitData,
     Fitted,

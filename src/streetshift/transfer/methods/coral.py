@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import PositiveFloat
 
-from streetshift.transfer.classical.linear import LinearOptions, fit_linear, predict
-from streetshift.transfer.method import Access, FitData, Fitted, Matrix, Method, Run
+from streetshift.transfer.methods.base import Access, FitData, Fitted, Matrix, Method, Run
+from streetshift.transfer.methods.linear import LinearOptions, fit_linear, predict
 
 
 class Options(LinearOptions):

@@ -6,11 +6,9 @@ from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
 from streetshift.settings.base import Section
-from streetshift.transfer.method import Access, FitData, Fitted, Method, Run
-from streetshift.transfer.neural.layers import TwoLayers
-from streetshift.transfer.neural.network import predict
-from streetshift.transfer.neural.objective import Objective
-from streetshift.transfer.neural.training import fit_network
+from streetshift.transfer.methods.base import Access, FitData, Fitted, Method, Run
+from streetshift.transfer.methods.network import TwoLayers, predict
+from streetshift.transfer.methods.training import Objective, fit_network
 
 
 class Options(Section):

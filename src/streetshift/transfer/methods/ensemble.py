@@ -7,9 +7,8 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from streetshift.transfer.classical import linear, trees
-from streetshift.transfer.classical.validation import validation_loss, validation_macro_f1
-from streetshift.transfer.method import (
+from streetshift.transfer.methods import boosted_trees, linear, network
+from streetshift.transfer.methods.base import (
     Access,
     FitData,
     Fitted,
@@ -19,16 +18,17 @@ from streetshift.transfer.method import (
     Method,
     Run,
     Weights,
+    validation_loss,
+    validation_macro_f1,
 )
-from streetshift.transfer.neural import network
-from streetshift.transfer.neural.training import fit_network
+from streetshift.transfer.methods.training import fit_network
 
 Rows = TypeVar("Rows", bound=Inputs)
 
 _PREDICTORS: dict[str, Callable[[Weights, Inputs], Matrix]] = {
     "linear": linear.predict,
-    "trees": trees.predict,
-    "median_trees": trees.predict,
+    "trees": boosted_trees.predict,
+    "median_trees": boosted_trees.predict,
     "network": network.predict,
 }
 _EXTRA_VOTES = 8
@@ -36,7 +36,7 @@ _NO_BOUND = np.finfo(np.float32).max
 _PRIOR_POWERS = (0.0, 0.25, 0.5, 0.75, 1.0)
 
 
-class Options(linear.LinearOptions, trees.TreeOptions):
+class Options(linear.LinearOptions, boosted_trees.TreeOptions):
     pass
 
 
@@ -45,11 +45,11 @@ def fit(data: FitData, options: Options, run: Run) -> Fitted:
     data = replace(data, validation=_within(bounds, data.validation))
     members = {
         "linear": linear.fit_linear(data, options).weights,
-        "trees": trees.fit_trees(data, options, run.seed).weights,
+        "trees": boosted_trees.fit_trees(data, options, run.seed).weights,
         "network": fit_network(data, run).weights,
     }
     if not data.classes:
-        members["median_trees"] = trees.fit_trees(data, options, run.seed, median=True).weights
+        members["median_trees"] = boosted_trees.fit_trees(data, options, run.seed, median=True).weights
     outputs = np.stack([_PREDICTORS[name](member, data.validation) for name, member in members.items()])
     shares = dict(zip(members, blend_shares(outputs, data.validation).tolist(), strict=True))
     weights = {f"{name}/{key}": array for name, member in members.items() for key, array in member.items()}

@@ -4,9 +4,9 @@ It has no buffer between its training and validation rows, and is context rather
 """
 
 from streetshift.settings.base import Section, Share
-from streetshift.transfer.method import Access, FitData, Fitted, Method, Run
-from streetshift.transfer.neural.network import predict
-from streetshift.transfer.neural.training import fit_network
+from streetshift.transfer.methods.base import Access, FitData, Fitted, Method, Run
+from streetshift.transfer.methods.network import predict
+from streetshift.transfer.methods.training import fit_network
 
 
 class Options(Section):

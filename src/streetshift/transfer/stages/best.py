@@ -6,30 +6,29 @@ from pathlib import Path
 
 import pandas as pd
 
-from streetshift.evaluation.intervals import trust_by_city
 from streetshift.evaluation.scores import HIGHER_IS_BETTER
 from streetshift.gates.receipt import require_passed
 from streetshift.runtime.files import atomic, read_json, read_parquet, remove_others
 from streetshift.settings.transfer import PRIMARY, TransferSettings
-from streetshift.transfer import layout
-from streetshift.transfer.calibration_trial import try_calibration
-from streetshift.transfer.dataset import Dataset
-from streetshift.transfer.deployed import deploy
-from streetshift.transfer.model import TransferModel
-from streetshift.transfer.predictions import Outcome, tabulate, write_run
-from streetshift.transfer.results.comparisons import per_city
-from streetshift.transfer.results.scoring import score_predictions
+from streetshift.transfer import paths
+from streetshift.transfer.calibration import try_calibration
+from streetshift.transfer.data.dataset import Dataset
+from streetshift.transfer.fitted import TransferModel
+from streetshift.transfer.model import deploy
+from streetshift.transfer.results.predictions import Outcome, tabulate, write_run
+from streetshift.transfer.results.scoring import per_city, score_predictions
+from streetshift.trust.intervals import trust_by_city
 
 
 def run() -> None:
     require_passed("transfer")
     settings, dataset = TransferSettings.load(), Dataset.load()
-    remove_others(layout.CANDIDATES, [f"{method}.parquet" for method in settings.methods])
-    remove_others(layout.FITS, settings.methods)
-    candidates = (read_parquet(layout.CANDIDATES / f"{method}.parquet") for method in settings.methods)
+    remove_others(paths.CANDIDATES, [f"{method}.parquet" for method in settings.methods])
+    remove_others(paths.FITS, settings.methods)
+    candidates = (read_parquet(paths.CANDIDATES / f"{method}.parquet") for method in settings.methods)
     scores = pd.concat(score_predictions(predictions)[0] for predictions in candidates)
     outcomes = []
-    with atomic(layout.DEPLOYED) as draft:
+    with atomic(paths.DEPLOYED) as draft:
         draft.mkdir()
         for name, task in settings.tasks.items():
             metric = getattr(settings.selection, task.kind)
@@ -45,7 +44,7 @@ def _deploy(
         status = "not applicable: no source-only method was fitted"
         return Outcome({"task": task, "method": "best", "status": status})
     model = _choose(task, scores)
-    rows = read_parquet(layout.rows_path(PRIMARY))
+    rows = read_parquet(paths.rows_path(PRIMARY))
     labelled = rows.dropna(subset=task)
     columns = list(dict.fromkeys(["partition", "city", task, *model.encoding.features, *dataset.context]))
     study = {
@@ -54,7 +53,7 @@ def _deploy(
         "training": settings.training.model_dump(),
         "options": settings.options,
         "context": dataset.context,
-        "preprocessing": read_json(layout.preprocessing_path(PRIMARY, task)),
+        "preprocessing": read_json(paths.preprocessing_path(PRIMARY, task)),
     }
     facts = {
         "task": task,
@@ -82,7 +81,7 @@ def _choose(task: str, scores: pd.DataFrame) -> TransferModel:
     ranking = per_city(scores).groupby("method")["value"].mean()
     method = ranking.idxmax() if HIGHER_IS_BETTER[metric] else ranking.idxmin()
     seed = int(scores.loc[scores["method"] == method, "seed"].min())
-    model = TransferModel.load(layout.fit_folder(method, task, None, seed))
+    model = TransferModel.load(paths.fit_folder(method, task, None, seed))
     candidates = [
         {"method": name, "metric": metric, "source_validation": round(value, 6), "chosen": name == method}
         for name, value in ranking.items()

@@ -1,20 +1,39 @@
-"""Continue one method's saved models at every label budget."""
+"""Limited-label continuation and its zero-label control (protocol section 5)."""
+
+from collections.abc import Iterator
+from dataclasses import replace
 
 from streetshift.errors import UserError
 from streetshift.gates.receipt import require_passed
 from streetshift.settings.compute import Compute
-from streetshift.settings.transfer import TransferSettings
-from streetshift.transfer import layout
-from streetshift.transfer.continuation import plan_continuation
-from streetshift.transfer.dataset import Dataset
-from streetshift.transfer.predictions import write_run
-from streetshift.transfer.runner import run_fits
+from streetshift.settings.transfer import PRIMARY, TransferSettings
+from streetshift.transfer import paths
+from streetshift.transfer.data.dataset import Dataset
+from streetshift.transfer.fitting import Fit, plan_method, run_fits
+from streetshift.transfer.methods import get_method, network
+from streetshift.transfer.methods.base import Access
+from streetshift.transfer.results.predictions import write_run
+
+
+def plan_continuation(
+    settings: TransferSettings, compute: Compute, dataset: Dataset, parent: str
+) -> Iterator[Fit]:
+    method = get_method(parent)
+    if method.predict is not network.predict or method.access is Access.LOCAL:
+        raise UserError(
+            f"params.yaml: transfer.continuation.parents: {parent} is not a source-trained network."
+        )
+    for fit in plan_method(settings, compute, dataset, parent):
+        run = replace(fit.run, schedule=settings.continuation.training)
+        for city in [fit.city] if fit.city else dataset.with_role(PRIMARY, "target"):
+            for budget in (0, *settings.continuation.budgets):
+                yield replace(fit, run=run, city=city, variant=str(budget), budget=budget)
 
 
 def run(parent: str) -> None:
     require_passed("transfer")
     settings, compute, dataset = TransferSettings.load(), Compute.load(), Dataset.load()
-    if not (layout.FITS / parent).is_dir():
+    if not (paths.FITS / parent).is_dir():
         raise UserError(f"There are no saved {parent} models to continue. Run `dvc repro`.")
     fits = list(plan_continuation(settings, compute, dataset, parent))
     outcomes = run_fits(fits, dataset, f"Continuing {parent}", compute)

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from streetshift.datasets.demo.streetscapes import write_streetscapes
 from streetshift.settings.transfer import TransferSettings
-from streetshift.sources.demo.streetscapes import write_streetscapes
 
 
 def run() -> None:

@@ -4,12 +4,11 @@ from streetshift.gates.receipt import require_passed
 from streetshift.runtime.jobs import starting_workers
 from streetshift.settings.compute import Compute
 from streetshift.settings.transfer import TransferSettings
-from streetshift.transfer import layout
-from streetshift.transfer.dataset import Dataset
+from streetshift.transfer import paths
+from streetshift.transfer.data.dataset import Dataset
+from streetshift.transfer.fitting import plan_method, run_fits
 from streetshift.transfer.methods import method_module
-from streetshift.transfer.plan import plan_method
-from streetshift.transfer.predictions import write_predictions, write_run
-from streetshift.transfer.runner import run_fits
+from streetshift.transfer.results.predictions import write_predictions, write_run
 
 
 def run(method: str) -> None:
@@ -22,4 +21,4 @@ def run(method: str) -> None:
     outcomes = run_fits(fits, dataset, f"Fitting {method}", compute, keep_models=True)
     write_run(f"primary-{method}", outcomes, synthetic=dataset.synthetic)
     # Empty, and so unchanging, for a method that belongs to one target: it never reruns the selection.
-    write_predictions(layout.CANDIDATES / f"{method}.parquet", outcomes, "source_val")
+    write_predictions(paths.CANDIDATES / f"{method}.parquet", outcomes, "source_val")

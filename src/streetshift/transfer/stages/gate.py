@@ -2,8 +2,8 @@
 
 from streetshift.gates.suites import pass_gate
 from streetshift.settings.transfer import TransferSettings
-from streetshift.transfer.dataset import Dataset
-from streetshift.transfer.facts import collect_facts
+from streetshift.transfer.data.dataset import Dataset
+from streetshift.transfer.data.facts import collect_facts
 
 
 def run() -> None:

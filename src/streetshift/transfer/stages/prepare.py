@@ -8,20 +8,28 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from streetshift.datasets.descriptors import Descriptors, open_descriptors
+from streetshift.datasets.provenance import is_synthetic, synthetic_mark
 from streetshift.errors import UserError
-from streetshift.features.preprocessing import fit_preprocessing
 from streetshift.runtime.files import atomic, write_json, write_parquet
 from streetshift.runtime.progress import track
 from streetshift.settings.transfer import PRIMARY, SCORED_PARTITIONS, Partition, TransferSettings
-from streetshift.sources.descriptors import Descriptors, open_descriptors
-from streetshift.sources.names import matching
-from streetshift.sources.synthetic import is_synthetic, synthetic_mark
 from streetshift.spatial.partition import sampling_keys
-from streetshift.transfer import layout
-from streetshift.transfer.dataset import COMPOSITE, City, Dataset, PreparedTask
-from streetshift.transfer.preparation.columns import resolve_columns
-from streetshift.transfer.preparation.corpus import Corpus, read_corpus, task_range
-from streetshift.transfer.preparation.fates import (
+from streetshift.tables.names import matching
+from streetshift.tables.preprocessing import fit_preprocessing
+from streetshift.transfer import paths
+from streetshift.transfer.data.corpus import (
+    Corpus,
+    crosswalk_counts,
+    kept_rows,
+    read_corpus,
+    resolve_columns,
+    sharing_one_read,
+    task_range,
+    with_features,
+)
+from streetshift.transfer.data.dataset import COMPOSITE, City, Dataset, PreparedTask
+from streetshift.transfer.data.fates import (
     EXCLUDED,
     ROLE_PARTITIONS,
     assign_fates,
@@ -29,8 +37,6 @@ from streetshift.transfer.preparation.fates import (
     choose_roles,
     split_rows,
 )
-from streetshift.transfer.preparation.kept import kept_rows, sharing_one_read, with_features
-from streetshift.transfer.preparation.typology import crosswalk_counts
 
 
 class _Background(ThreadPoolExecutor):
@@ -50,7 +56,7 @@ class _Background(ThreadPoolExecutor):
 
 def run() -> None:
     settings = TransferSettings.load()
-    with atomic(layout.PREPARED) as draft, _Background() as background:
+    with atomic(paths.PREPARED) as draft, _Background() as background:
         draft.mkdir()
         _prepare(settings, draft, background)
 
@@ -100,7 +106,7 @@ def _prepare(settings: TransferSettings, folder: Path, background: _Background) 
                 {name: pd.read_feather(Path(scratch, name)) for name in group}, source, dataset, folder
             )
     background.finish()
-    write_json(folder / layout.DATASET.name, dataset.model_dump())
+    write_json(folder / paths.DATASET.name, dataset.model_dump())
     _announce(cities[PRIMARY], partitions[PRIMARY])
 
 
@@ -123,7 +129,7 @@ def _partition(
         else:
             cities[setting] = carry_roles(rows, split, partition, setting, cities[PRIMARY])
         fates = assign_fates(rows, split, cities[setting], partition, keys.result())
-        background.write(layout.manifest_path(setting, folder), population.join(fates))
+        background.write(paths.manifest_path(setting, folder), population.join(fates))
         partitions[setting] = fates.loc[fates["fate"] != EXCLUDED, "fate"]
     return cities, partitions
 
@@ -151,12 +157,12 @@ def _write_settings(
 ) -> None:
     columns = list(dict.fromkeys([*dataset.features, *dataset.context]))
     for setting, rows in with_features(settings, source, columns, dataset.counts):
-        write_parquet(layout.rows_path(setting, folder), rows)
+        write_parquet(paths.rows_path(setting, folder), rows)
         training = rows[rows["partition"] == "source_train"]
         for name in dataset.tasks:
             if len(labelled := training.loc[training[name].notna(), columns]):
                 write_json(
-                    layout.preprocessing_path(setting, name, folder),
+                    paths.preprocessing_path(setting, name, folder),
                     fit_preprocessing(labelled, dataset.counts),
                 )
 

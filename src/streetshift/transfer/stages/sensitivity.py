@@ -1,16 +1,80 @@
-"""Run one sensitivity, or record why it does not apply."""
+"""The specified sensitivities (protocol sections 2 and 4). They are checks, never a search."""
 
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import get_args
 
 from streetshift.errors import NotEstimable, UserError
 from streetshift.gates.receipt import require_passed
 from streetshift.runtime.shards import is_shard
 from streetshift.settings.compute import Compute
-from streetshift.settings.transfer import Sensitivity, TransferSettings
-from streetshift.transfer.dataset import Dataset
-from streetshift.transfer.predictions import Outcome, write_run
-from streetshift.transfer.runner import run_fits
-from streetshift.transfer.sensitivities import plan_sensitivity
+from streetshift.settings.transfer import PRIMARY, Sensitivity, TransferSettings
+from streetshift.tables.names import matching
+from streetshift.transfer.data.dataset import COMPOSITE, Dataset
+from streetshift.transfer.fitting import Fit, plan_method, run_fits
+from streetshift.transfer.results.predictions import Outcome, write_run
+
+
+@dataclass(frozen=True)
+class _Planner:
+    settings: TransferSettings
+    compute: Compute
+    dataset: Dataset
+
+    def coefficients(self) -> Iterator[Fit]:
+        for coefficient in self.settings.sensitivities.coefficients:
+            yield from self._with_coefficient(coefficient, f"{coefficient:g}")
+
+    def zero_alignment(self) -> Iterator[Fit]:
+        """The target still passes through BatchNorm, so this is what that exposure does alone."""
+        return self._with_coefficient(0.0, "0")
+
+    def short_budgets(self) -> Iterator[Fit]:
+        for fit in self._on_check_cities():
+            for updates in self.settings.sensitivities.updates:
+                schedule = fit.run.schedule.model_copy(update={"updates": updates})
+                yield replace(fit, run=replace(fit.run, schedule=schedule), variant=str(updates))
+
+    def vegetation(self) -> Iterator[Fit]:
+        every_feature = self.dataset.features
+        tasks = [name for name in self.settings.tasks if self.dataset.tasks[name].features != every_feature]
+        if not tasks:
+            raise NotEstimable("not applicable: no task leaves out vegetation columns that the data has")
+        for fit in plan_method(self.settings, self.compute, self.dataset, "direct", tasks=tasks):
+            yield replace(fit, features=tuple(every_feature), variant="added back")
+
+    def composite(self) -> Iterator[Fit]:
+        if COMPOSITE not in self.dataset.tasks:
+            raise NotEstimable("not applicable: the data lacks a dimension listed in transfer.composite")
+        for method in ("constant", "direct"):
+            yield from plan_method(self.settings, self.compute, self.dataset, method, tasks=[COMPOSITE])
+
+    def _on_check_cities(self) -> Iterator[Fit]:
+        """The listed cities if all are targets, or else the three largest targets; the first seed."""
+        wanted, targets = self.settings.sensitivities.cities, self.dataset.with_role(PRIMARY, "target")
+        found = matching(wanted, targets)
+        cities = found if wanted and len(found) == len(wanted) else targets[:3]
+        seeds = self.settings.seeds[:1]
+        for method in self.settings.sensitivities.methods:
+            yield from plan_method(
+                self.settings, self.compute, self.dataset, method, seeds=seeds, cities=cities
+            )
+
+    def _with_coefficient(self, coefficient: float, variant: str) -> Iterator[Fit]:
+        for fit in self._on_check_cities():
+            names = [name for name in type(fit.options).model_fields if name.endswith("coefficient")]
+            if names:
+                options = fit.options.model_copy(update=dict.fromkeys(names, coefficient))
+                yield replace(fit, options=options, variant=variant)
+
+
+def plan_sensitivity(
+    settings: TransferSettings, compute: Compute, dataset: Dataset, name: Sensitivity
+) -> list[Fit]:
+    plan: Callable[[], Iterator[Fit]] = getattr(_Planner(settings, compute, dataset), name)
+    if fits := list(plan()):
+        return fits
+    raise NotEstimable("not applicable: transfer.sensitivities leaves nothing to vary")
 
 
 def run(name: Sensitivity) -> None:

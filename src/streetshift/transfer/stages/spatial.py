@@ -4,10 +4,9 @@ from streetshift.errors import UserError
 from streetshift.gates.receipt import require_passed
 from streetshift.settings.compute import Compute
 from streetshift.settings.transfer import TransferSettings
-from streetshift.transfer.dataset import Dataset
-from streetshift.transfer.plan import plan_method
-from streetshift.transfer.predictions import write_run
-from streetshift.transfer.runner import run_fits
+from streetshift.transfer.data.dataset import Dataset
+from streetshift.transfer.fitting import plan_method, run_fits
+from streetshift.transfer.results.predictions import write_run
 
 
 def run(setting: str) -> None:

@@ -5,19 +5,53 @@ from typing import Any
 
 import pandas as pd
 
+from streetshift.datasets.provenance import synthetic_mark
 from streetshift.evaluation.bootstrap import Interval, defined
-from streetshift.evaluation.intervals import trust_summary
-from streetshift.runtime.files import atomic, remove_others, write_csv, write_json
+from streetshift.runtime.files import atomic, read_parquet, remove_others, write_csv, write_json
 from streetshift.runtime.progress import track
-from streetshift.settings.studies import Studies
+from streetshift.settings.base import Studies
 from streetshift.settings.transfer import PRIMARY, TransferSettings
-from streetshift.sources.synthetic import synthetic_mark
-from streetshift.transfer import layout
-from streetshift.transfer.dataset import Dataset
-from streetshift.transfer.predictions import KEYS, read_run
-from streetshift.transfer.results.comparisons import Comparisons, per_city
-from streetshift.transfer.results.population import population_tables
-from streetshift.transfer.results.scoring import score_predictions
+from streetshift.transfer import paths
+from streetshift.transfer.data.dataset import Dataset
+from streetshift.transfer.results.predictions import KEYS, read_run
+from streetshift.transfer.results.scoring import Comparisons, per_city, score_predictions
+from streetshift.trust.intervals import trust_summary
+
+
+def population_tables(dataset: Dataset) -> dict[str, pd.DataFrame]:
+    cities = [
+        {"setting": setting, "city": name} | city.model_dump()
+        for setting, by_name in dataset.cities.items()
+        for name, city in by_name.items()
+    ]
+    tables = {
+        "cities": pd.DataFrame(cities),
+        "fates": pd.concat(_fates(setting) for setting in dataset.cities),
+        "outcomes": pd.DataFrame([{"task": task} | counts for task, counts in dataset.outcomes.items()]),
+    }
+    if dataset.crosswalk:
+        tables["crosswalk"] = pd.DataFrame([dataset.crosswalk])
+
+    rows = read_parquet(paths.rows_path(PRIMARY), columns=["city", "partition", *dataset.tasks])
+    test = rows[rows["partition"] == "target_test"]
+    numeric = [name for name, task in dataset.tasks.items() if task.numeric]
+    classes = [name for name in dataset.tasks if name not in numeric]
+    if numeric:
+        values = test.melt("city", numeric, "task", " value").groupby(["task", "city"])[" value"]
+        moments = {"rows": values.count(), "mean": values.mean(), "variance": values.var(ddof=0)}
+        tables["target_variance"] = pd.DataFrame(moments).reset_index()
+    if classes:
+        labels = test.melt("city", classes, "task", " class").rename(columns={" class": "class"})
+        tables["class_support"] = labels.groupby(["task", "city", "class"]).size().reset_index(name="rows")
+    return tables
+
+
+def _fates(setting: str) -> pd.DataFrame:
+    keys = ["city", "fate", "reason"]
+    manifest = read_parquet(paths.manifest_path(setting), columns=keys)
+    counts = manifest.groupby(keys, observed=True).size().reset_index(name="rows")
+    return counts.astype(dict.fromkeys(keys, "str")).assign(setting=setting)[["setting", *keys, "rows"]]
+
 
 _RECORD = ["analysis", *KEYS, "city", "status", "inputs_sha256", "settings_sha256", "code_sha256"]
 _TRUST = ["city", "rows", "error", "coverage", "width", "flagged_share", "error_flagged", "error_unflagged"]
@@ -32,15 +66,15 @@ _PLOTTED = {
 
 def run() -> None:
     if not Studies.load().transfer:
-        remove_others(layout.PREDICTIONS, ())
-        with atomic(layout.TABLES) as draft:
+        remove_others(paths.PREDICTIONS, ())
+        with atomic(paths.TABLES) as draft:
             for name, columns in _PLOTTED.items():
                 write_csv(draft / f"{name}.csv", pd.DataFrame(columns=columns))
-        write_json(layout.HEADLINE, {})
+        write_json(paths.HEADLINE, {})
         return
     settings, dataset = TransferSettings.load(), Dataset.load()
     runs = list(_runs(settings))
-    remove_others(layout.PREDICTIONS, [name for _, name in runs])
+    remove_others(paths.PREDICTIONS, [name for _, name in runs])
     records, scores, confusions = _score_runs(runs)
     comparisons = Comparisons(scores, settings.bootstrap)
     tables = population_tables(dataset) | {
@@ -58,15 +92,15 @@ def run() -> None:
         **_confusion_tables(confusions, scores),
     }
     mark = synthetic_mark(dataset.synthetic)
-    with atomic(layout.TABLES) as draft:
+    with atomic(paths.TABLES) as draft:
         for name, table in tables.items():
             write_csv(draft / f"{name}.csv", table.assign(**mark))
         trust = {task: trust_summary(cities) for task, cities in tables["trust"].groupby("task")}
         write_json(draft / "trust.json", trust | mark)
-    write_json(layout.HEADLINE, _headline(tables["methods"]) | mark)
+    write_json(paths.HEADLINE, _headline(tables["methods"]) | mark)
     outcomes = records["status"].str.split(":").str[0].value_counts().drop("fitted", errors="ignore")
     for kind, count in outcomes.items():
-        print(f"{count} {kind}: see {layout.TABLES / 'fits.csv'}")
+        print(f"{count} {kind}: see {paths.TABLES / 'fits.csv'}")
 
 
 def _runs(settings: TransferSettings) -> Iterator[tuple[str, str]]:

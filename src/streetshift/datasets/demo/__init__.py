@@ -1,0 +1,1 @@
+"""Generators of synthetic data, in the public data sets' formats."""

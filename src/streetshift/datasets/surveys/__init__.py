@@ -1,0 +1,1 @@
+"""Rated photos: manifests, scores and votes."""

@@ -1,1 +1,0 @@
-"""Turning descriptor columns into model inputs."""

@@ -1,0 +1,1 @@
+"""From tracts, outcomes and images to spatial splits."""

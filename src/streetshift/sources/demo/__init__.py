@@ -1,1 +1,0 @@
-"""The seeded generator of synthetic data in the real public formats."""

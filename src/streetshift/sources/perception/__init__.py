@@ -1,1 +1,0 @@
-"""Readers of photos with perception scores or votes. `formats.read_collection` is the way in."""

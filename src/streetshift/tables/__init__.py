@@ -1,0 +1,1 @@
+"""Users' tables in any format: reading, column roles, ranges and limits."""

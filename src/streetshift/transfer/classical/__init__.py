@@ -1,1 +1,0 @@
-"""Learners beyond the protocol: linear models and boosted trees."""

@@ -1,0 +1,1 @@
+"""From a source of descriptors to the rows that each method may see."""

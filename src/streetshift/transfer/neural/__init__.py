@@ -1,1 +1,0 @@
-"""The protocol's network and its one training loop."""

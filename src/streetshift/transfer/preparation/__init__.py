@@ -1,1 +1,0 @@
-"""From a source of descriptors to partitioned benchmarks."""

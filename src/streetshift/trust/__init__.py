@@ -1,0 +1,1 @@
+"""Whether a prediction can be trusted: intervals, applicability and the model card."""

@@ -1,0 +1,1 @@
+"""Photos, backbones, embedding and the token cache."""
