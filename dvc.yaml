@@ -11,6 +11,11 @@ stages:
     cmd: streetshift fingerprint
     deps:
       - ${code}
+      - methods
+    params:
+      - own_methods
+      - transfer.further_methods
+      - transfer.sensitivities.methods
     outs:
       - .streetshift/code:
           cache: false
@@ -291,9 +296,8 @@ stages:
       params:
         - lifelong.backbone
         - lifelong.methods
-        - lifelong.method.resnet50.backbone.name
-        - lifelong.method.swin_b.backbone.name
-        - lifelong.method.dualprompt.backbone.name
+        - lifelong.method
+        - lifelong.training
         - compute.device
         - compute.precision
       outs:
@@ -314,7 +318,7 @@ stages:
       - metrics/gates/lifelong.json
       - data/tokens/lifelong.json
       - .streetshift/backbones/${item.method}
-      - .streetshift/code/lifelong_fit
+      - .streetshift/code/lifelong_fit-${item.method}
     params:
       - lifelong.seeds
       - lifelong.backbone

@@ -19,6 +19,11 @@ compute:
   workers: 0  # fits at a time; 0 is one a core. Results do not depend on it.
   cluster: null  # a Dask scheduler's address, such as tcp://head:8786; see docs/compute.md
 
+# Your own methods, each a file in methods/, such as {shrunk: methods/shrunk.py}; see docs/own-methods.md.
+own_methods:
+  transfer: {}
+  lifelong: {}
+
 transfer:
   demo: {rows: 20000, cities: 7, missing_share: 0.002, format: csv, seed: 7}
   source:

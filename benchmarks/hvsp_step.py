@@ -14,7 +14,7 @@ from photo_inputs import DIMENSIONS, PRECISIONS, paper_settings
 from plain_photos import plain_step
 
 from streetshift.lifelong.data.examples import Examples
-from streetshift.lifelong.methods import recipe_for
+from streetshift.lifelong.methods.base import recipe_for
 from streetshift.lifelong.stream import new_learner
 from streetshift.runtime.device import autocast
 from streetshift.vision.tokens import Photo

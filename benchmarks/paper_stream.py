@@ -13,7 +13,7 @@ from joblib import cpu_count
 from photo_inputs import BASE, DIMENSIONS, draw_photos, paper_settings, scratch
 
 from streetshift.lifelong.data.examples import Examples
-from streetshift.lifelong.methods import recipe_for
+from streetshift.lifelong.methods.base import recipe_for
 from streetshift.lifelong.methods.buffers import cover
 from streetshift.lifelong.stream import new_learner
 from streetshift.runtime.device import autocast, pick_device, pick_dtype

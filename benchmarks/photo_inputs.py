@@ -13,9 +13,9 @@ from PIL import Image
 
 from streetshift.gates.receipt import checked_content, receipt_path
 from streetshift.lifelong.paths import DATASET, IMAGES
-from streetshift.project.files import TEMPLATE
 from streetshift.project.params import assign, write_params
 from streetshift.project.studies.presets import LIFELONG
+from streetshift.runtime.environment import TEMPLATE
 from streetshift.runtime.files import write_json, write_parquet
 from streetshift.runtime.hashing import file_sha256
 from streetshift.runtime.jobs import _MALLOC
@@ -87,7 +87,7 @@ def make_project(images, changes=None):
 def deploy(images, backbone, folder):
     """Save an `analytic` model of `images`, made in float32, and give its scores for them."""
     from streetshift.lifelong.data.examples import Turn, labelled
-    from streetshift.lifelong.methods import recipe_for
+    from streetshift.lifelong.methods.base import recipe_for
     from streetshift.lifelong.model import Deployed
     from streetshift.lifelong.stream import absorb, new_learner
     from streetshift.vision.embedding import Embedder

@@ -15,7 +15,7 @@ from photo_inputs import SMALL, on_cpu, paper_settings
 
 from streetshift.evaluation.scores import mean_spearman
 from streetshift.lifelong.data.examples import Turn, labelled
-from streetshift.lifelong.methods import recipe_for, seeds_for
+from streetshift.lifelong.methods.base import recipe_for, seeds_for
 from streetshift.lifelong.stream import absorb, new_learner, predict
 from streetshift.runtime.hashing import file_sha256
 from streetshift.vision.embedding import Embedder

@@ -24,7 +24,8 @@ from streetshift.transfer import paths
 from streetshift.transfer.data.benchmark import Benchmark
 from streetshift.transfer.data.dataset import Dataset
 from streetshift.transfer.fitting import plan_method
-from streetshift.transfer.methods import get_method
+from streetshift.transfer.methods import REGISTRY
+from streetshift.transfer.methods.base import method_of
 
 TASK = "typology"
 ADAPTIVE = ["dann", "moment_alignment", "conditional_adapter"]
@@ -43,7 +44,7 @@ def planned(methods, cities=None, seeds=None):
     targets = dataset.with_role(PRIMARY, "target")[:cities]
     for name in methods:
         for fit in plan_method(settings, Compute.load(), dataset, name, seeds=seeds, cities=targets):
-            encoding, data = benchmark.grant(get_method(name).access, fit.city, fit.run.seed)
+            encoding, data = benchmark.grant(method_of(REGISTRY.find(name)).access, fit.city, fit.run.seed)
             rows = test_rows(fit.city)
             yield fit, data, encoding.inputs(rows), encoding.labels(rows[TASK])
 
@@ -55,7 +56,7 @@ def test_rows(city=None):
 
 def our_fit(job):
     fit, data, inputs, truth = job
-    method = get_method(fit.method)
+    method = method_of(REGISTRY.find(fit.method))
     return np.mean(method.predict(method.fit(data, fit.options, fit.run).weights, inputs).argmax(1) == truth)
 
 

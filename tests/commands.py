@@ -12,7 +12,7 @@ from pathlib import Path
 
 from projects import tiny_backbone
 
-from streetshift.project.files import TEMPLATE
+from streetshift.runtime.environment import TEMPLATE
 from streetshift.runtime.hashing import file_sha256, files_under
 
 WATCHER = Path(__file__).parent / "watcher"

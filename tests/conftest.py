@@ -12,6 +12,7 @@ from urllib.parse import unquote
 import pytest
 
 from streetshift.runtime.hashing import PACKAGE
+from streetshift.runtime.process import show_messages
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 # These take longest, and so go first: a slow file that starts last leaves the other cores idle.
@@ -131,3 +132,8 @@ def file_server(tmp_path, monkeypatch):
         threading.Thread(target=http.serve_forever, args=(0.01,), daemon=True).start()
         yield files
         http.shutdown()
+
+
+@pytest.fixture(autouse=True)
+def _messages_as_in_a_command():
+    show_messages()

@@ -3,8 +3,9 @@
 from contextlib import chdir
 from importlib import import_module
 
-from streetshift.project.files import TEMPLATE, add_missing_files
+from streetshift.project.files import add_missing_files
 from streetshift.project.params import assign, write_params
+from streetshift.runtime.environment import TEMPLATE
 from streetshift.settings.base import PARAMS, read_params
 
 TINY_TRANSFER = {

@@ -9,7 +9,7 @@ import typer.main
 from commands import Terminal, stages_run
 
 from streetshift.cli import app
-from streetshift.project.files import TEMPLATE
+from streetshift.runtime.environment import TEMPLATE
 from streetshift.settings.base import PARAMS, read_params
 
 DOCS = TEMPLATE / "docs"

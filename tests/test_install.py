@@ -10,7 +10,7 @@ import pytest
 from commands import WATCHER, Terminal, set_options
 from projects import TINY_INCOME, TINY_TRANSFER
 
-from streetshift.project.files import TEMPLATE
+from streetshift.runtime.environment import TEMPLATE
 from streetshift.runtime.files import read_json
 from streetshift.runtime.hashing import PACKAGE, files_under
 

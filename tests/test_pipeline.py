@@ -14,13 +14,12 @@ from ruamel.yaml import YAML
 
 from streetshift.project import fingerprints
 from streetshift.project.create import create_project
-from streetshift.project.files import TEMPLATE
 from streetshift.project.fingerprints import FINGERPRINTS, write_fingerprints
 from streetshift.project.params import Request
-from streetshift.runtime import hashing
+from streetshift.runtime import hashing, methods
+from streetshift.runtime.environment import TEMPLATE
 from streetshift.runtime.hashing import PACKAGE
 from streetshift.settings.base import Section
-from streetshift.transfer import methods
 
 STAGES = set(YAML(typ="safe").load(TEMPLATE / "dvc.yaml")["stages"]) - {"check_settings", "fingerprint_code"}
 # Results do not depend on these, so changing them must rerun nothing.
@@ -52,7 +51,8 @@ def with_code(modules):
 @pytest.mark.parametrize(
     ("edited", "changed"),
     [
-        ("transfer/methods/dann.py", "fit-dann continuation-dann spatial sensitivity best"),
+        ("transfer/methods/dann.py", "fit-dann continuation-dann spatial sensitivity"),
+        ("lifelong/methods/icarl.py", "fit-icarl"),
         ("report/templates/page.css", "write"),
         ("cli/project.py", ""),
     ],
@@ -62,6 +62,7 @@ def test_an_edit_changes_the_fingerprints_of_the_stages_that_use_it(tmp_path, mo
     for module in (hashing, fingerprints):
         monkeypatch.setattr(module, "PACKAGE", package)
     monkeypatch.chdir(tmp_path)
+    shutil.copy(TEMPLATE / "params.yaml", tmp_path)
     write_fingerprints()
     before = {path: path.read_text() for path in FINGERPRINTS.iterdir()}
     (package / edited).write_text((package / edited).read_text() + "\n")
@@ -150,10 +151,11 @@ def test_every_stage_runs_and_declares_exactly_its_code_settings_and_outputs(eve
         import_module(f"streetshift.{study}.stages.{command}").run(*arguments)
         assert all(Path(out.fs_path).exists() for out in stage.outs), stage.name
 
-        roots = {f"streetshift.{study}.stages.{command}", *by_name}
-        if by_name and command not in ("fit", "continuation"):
-            # Settings or results choose its methods.
-            roots |= set(map(methods.method_module, methods.METHODS))
+        # These only check or apply what a fit made, and its files change when its code does.
+        named = set() if command in ("embed", "best", "select") else by_name
+        roots = {f"streetshift.{study}.stages.{command}", *named}
+        if command == "sensitivity":
+            roots |= {f"streetshift.transfer.methods.{name}" for name in ("constant", "direct")}
         used = roots.union(*map(imports.find_upstream_modules, roots))
         if differing := with_code(fingerprinted(stage)) ^ with_code(used):
             wrong_code[stage.name] = differing
@@ -167,7 +169,9 @@ def test_every_stage_runs_and_declares_exactly_its_code_settings_and_outputs(eve
         touched = {key for key, _ in reads.keys}
         # A method's options are looked up by name in their mapping.
         touched |= {
-            key for key in declared if key.startswith("transfer.options.") and "transfer.options" in touched
+            key
+            for key in declared
+            if key.rpartition(".")[0] in {"transfer.options", "lifelong.method"} & touched
         }
         idle = {key for key in declared if not any(within(other, key) for other in touched)}
         unused[name] = unused.get(name, idle) & idle

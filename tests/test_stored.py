@@ -11,7 +11,7 @@ from projects import change_settings, run_stages
 from typer.testing import CliRunner
 
 from streetshift.cli import app
-from streetshift.project.files import TEMPLATE
+from streetshift.runtime.environment import TEMPLATE
 from streetshift.settings.base import PARAMS, Section, read_params
 from streetshift.settings.compute import Compute
 from streetshift.settings.whole import SECTIONS

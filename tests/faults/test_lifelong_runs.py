@@ -13,9 +13,9 @@ from safetensors.numpy import load_file, save_file
 
 from streetshift.errors import UserError
 from streetshift.project.create import create_project
-from streetshift.project.files import changed_stages
 from streetshift.project.fingerprints import write_fingerprints
 from streetshift.project.params import Request
+from streetshift.project.repository import changed_stages
 from streetshift.project.snapshots import ingest_data
 from streetshift.runtime.files import WORK, read_json
 from streetshift.runtime.hashing import file_sha256

@@ -5,8 +5,8 @@ from importlib import import_module
 from pathlib import Path
 
 from streetshift.income.stages.prepare import make_split
-from streetshift.project.files import TEMPLATE
 from streetshift.project.params import assign, write_params
+from streetshift.runtime.environment import TEMPLATE
 from streetshift.settings.base import PARAMS, read_params
 
 SOURCE, TARGET = "Synthetic 01", "Synthetic 02"

@@ -3,7 +3,7 @@ import torch
 from lifelong.toys import CITIES, CPU, DIMENSIONS, WIDTH, draw_photos, small_params
 
 from streetshift.lifelong.data.examples import Turn, labelled
-from streetshift.lifelong.methods import METHODS, recipe_for
+from streetshift.lifelong.methods.base import recipe_for
 from streetshift.settings.lifelong import LifelongSettings
 from streetshift.vision.embedding import Embedder
 
@@ -61,7 +61,7 @@ def embedded(drawn, workspace):
     """The drawn cities as turns for a recipe, and all their test examples."""
 
     def make(recipe):
-        photos = Embedder(METHODS[recipe.method].encoding(recipe), CPU).photos(drawn)
+        photos = Embedder(recipe.encoding, CPU).photos(drawn)
         by_hash = {photo.sha256: photo for photo in photos}
 
         def examples(query):

@@ -74,7 +74,7 @@ def hub(file_server, workspace, monkeypatch):
 
 @pytest.fixture
 def model(hub, workspace):
-    save_learner(workspace / "model", load_learner(OLD_MODEL), {}, standalone=True)
+    save_learner(workspace / "model", load_learner(OLD_MODEL), {})
     hub.forget_downloads()
     return workspace / "model"
 

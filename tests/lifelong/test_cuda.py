@@ -22,7 +22,7 @@ def on_gpu(precision):
 @either_precision
 @pytest.mark.parametrize("method", ["analytic", "resnet50", "swin_b", "dualprompt"])
 def test_a_gpu_embeds_as_the_cpu_does(method, precision, recipe, drawn):
-    encoding = METHODS[method].encoding(recipe(method))
+    encoding = recipe(method).encoding
 
     def embed(compute):
         embedder = Embedder(encoding, compute)
@@ -42,7 +42,7 @@ def test_a_model_learns_on_a_gpu_and_scores_alike_without_one(method, precision,
     learner = new_learner(recipe(method), 2, seed=0)
     for turn in turns:
         absorb(learner, turn, 0, compute)
-        save_learner(workspace / "model", learner, {}, standalone=True)
+        save_learner(workspace / "model", learner, {})
         learner = load_learner(workspace / "model")
     scores = predict(learner, test.photos, compute)
     assert spearman(scores[:, 0], test.labels[:, 0]) > 0.6

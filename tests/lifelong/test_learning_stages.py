@@ -14,11 +14,9 @@ from streetshift.errors import UserError
 from streetshift.lifelong import stream
 from streetshift.lifelong.paths import BEST_MODEL, METHOD_MODELS, METRICS, PREDICTIONS, VALIDATION_SCORES
 from streetshift.lifelong.stages import embed, experiment, explain, fit, folds, score, select, summary
-from streetshift.project.studies.presets import LIFELONG
 from streetshift.runtime.files import WORK, read_json, write_json
 from streetshift.runtime.hashing import files_under
 from streetshift.runtime.shards import as_shard
-from streetshift.settings.lifelong import LifelongSettings
 from streetshift.vision.embedding import Embedder
 
 
@@ -240,7 +238,7 @@ def test_training_refuses_data_that_changed_after_the_gate(stage, project, drawn
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"methods": ["hvsp"]}, "hvsp is not one of hvsp_ll"),
+        ({"methods": ["hvsp"]}, "methods names hvsp, which is not in method"),
         ({"stream.order": ["Paris"]}, "lifelong.stream.order: there is no city Paris"),
         ({"stream.held_out": CITIES}, "names every city"),
         ({"method.dualprompt.city_blocks": [0]}, "only once"),
@@ -251,17 +249,3 @@ def test_bad_settings_are_named(changes, message, project):
     project(changes)
     with pytest.raises(UserError, match=message):
         fit.run("dualprompt")
-
-
-def test_the_paper_preset_has_the_papers_numbers(backbones):
-    changes = {key.removeprefix("lifelong."): value for key, value in LIFELONG.items()}
-    paper = LifelongSettings.from_params(small_params(backbones, changes))
-    hvsp = paper.method.hvsp_ll
-    assert (paper.backbone.name, paper.seeds) == ("facebook/dinov2-base", 5)
-    assert (paper.training.epochs, paper.training.buffer.size, paper.training.ranking_weight) == (
-        30,
-        2000,
-        0.4,
-    )
-    assert (hvsp.equity_weight, hvsp.retention_weight, hvsp.spread_weight) == (0.6, 1.2, 0.3)
-    assert hvsp.anchors.model_dump() == {"macro": 5, "meso": 9, "micro": 21}

@@ -6,22 +6,22 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from lifelong.toys import BFLOAT16, CPU
+from lifelong.toys import BFLOAT16, CPU, small_params
 
 from streetshift.errors import UserError
 from streetshift.evaluation.scores import spearman
 from streetshift.lifelong.checkpoint import KIND, load_learner, save_learner
 from streetshift.lifelong.data.examples import Examples, Turn
-from streetshift.lifelong.methods import METHODS
+from streetshift.lifelong.methods import METHODS, REGISTRY
 from streetshift.lifelong.methods.finetune import Finetune
 from streetshift.lifelong.methods.gradient import GradientLearner
 from streetshift.lifelong.stream import CHECKPOINTS, absorb, new_learner, predict, run_stream
 from streetshift.runtime import device as residence
 from streetshift.runtime.store import load_model, save_model
-from streetshift.settings.lifelong import MethodOptions
 from streetshift.vision.backbones.locate import locate
 from streetshift.vision.tokens import Photo
 
+LEARNERS = {name: REGISTRY.find(name).load() for name in METHODS}
 every_method = pytest.mark.parametrize("method", METHODS)
 
 
@@ -30,8 +30,8 @@ def final_scores(recipe, turns, test, compute=CPU):
     return last.scores(test.photos, "plain")
 
 
-def test_every_method_has_settings():
-    assert METHODS.keys() == MethodOptions.model_fields.keys()
+def test_every_method_has_settings(backbones):
+    assert set(METHODS) == set(small_params(backbones)["lifelong"]["method"])
 
 
 @every_method
@@ -45,7 +45,7 @@ def test_learns_and_resumes_exactly_from_a_model_folder_alone(method, recipe, em
     learner = new_learner(recipe(method), 2, seed=0)
     for turn in turns[:2]:
         absorb(learner, turn, 0, CPU)
-    save_learner(workspace / "model", learner, {}, standalone=True)
+    save_learner(workspace / "model", learner, {})
     restored = load_learner(workspace / "model")
     absorb(restored, turns[2], 0, CPU)
     np.testing.assert_array_equal(predict(restored, test.photos, CPU), scores)
@@ -79,7 +79,7 @@ def learn_while_revoking(learner, turns):
     return kept
 
 
-@pytest.mark.parametrize("method", [name for name, method in METHODS.items() if not method.is_reference])
+@pytest.mark.parametrize("method", [name for name, method in LEARNERS.items() if not method.is_reference])
 def test_a_past_city_is_unreachable_outside_the_buffer(method, recipe, embedded):
     kept = learn_while_revoking(new_learner(recipe(method), 2, 0), embedded(recipe(method))[0])
     assert len(kept) == (20 if method in ("hvsp_ll", "icarl", "derpp") else 0)
@@ -99,7 +99,7 @@ def test_a_method_that_hides_photos_is_caught_and_gains_nothing(recipe, embedded
         learn_while_revoking(Hoarder(recipe("finetune"), 2), turns)
 
     honest = final_scores(recipe("finetune"), turns, test)
-    monkeypatch.setitem(METHODS, "joint", Hoarder)
+    monkeypatch.setattr("streetshift.lifelong.methods.joint.METHOD", Hoarder)
     np.testing.assert_array_equal(final_scores(recipe("joint"), turns, test), honest)
 
 
@@ -151,7 +151,7 @@ def test_an_overflow_from_finite_weights_is_not_a_score(recipe, embedded):
 def test_damaged_checkpoints_and_stored_scores_are_made_again(recipe, embedded):
     turns, test = embedded(recipe("derpp"))
     expected = final_scores(recipe("derpp"), turns, test)
-    for file in [*CHECKPOINTS.rglob("*.safetensors"), *CHECKPOINTS.rglob("seconds.json")]:
+    for file in CHECKPOINTS.rglob("*.safetensors"):
         content = file.read_bytes()
         file.write_bytes(content[:-2] + bytes([content[-2] ^ 64]) + content[-1:])
     np.testing.assert_array_equal(final_scores(recipe("derpp"), turns, test), expected)
@@ -167,7 +167,7 @@ def test_damaged_checkpoints_and_stored_scores_are_made_again(recipe, embedded):
     ],
 )
 def test_a_model_from_another_version_is_named_as_such(change, cause, recipe, workspace):
-    save_learner(workspace / "model", new_learner(recipe("finetune"), 2, 0), {}, standalone=True)
+    save_learner(workspace / "model", new_learner(recipe("finetune"), 2, 0), {})
     description, arrays = load_model(workspace / "model", KIND)
     change(description)
     save_model(workspace / "other", KIND, description, arrays)
@@ -179,7 +179,7 @@ def test_a_model_from_another_version_is_named_as_such(change, cause, recipe, wo
 def test_a_model_carries_a_backbone_that_came_from_a_folder(recipe, workspace):
     private = shutil.copytree(recipe("finetune").backbone.name, workspace / "private")
     learner = new_learner(recipe("finetune", {"backbone.name": str(private)}), 2, 0)
-    save_learner(workspace / "model", learner, {}, standalone=True)
+    save_learner(workspace / "model", learner, {})
     weights = (private / "model.safetensors").read_bytes()
     shutil.rmtree(private)
     moved = (workspace / "model").rename(workspace / "moved")
@@ -211,7 +211,7 @@ def test_tokens_that_fit_on_the_device_move_there_once_and_change_no_result(reci
 
 @pytest.mark.parametrize("others", [0, 1])
 @pytest.mark.parametrize(
-    "method", [name for name, method in METHODS.items() if issubclass(method, GradientLearner)]
+    "method", [name for name, method in LEARNERS.items() if issubclass(method, GradientLearner)]
 )
 def test_a_saved_model_learns_more_photos_of_a_known_city(method, others, recipe, embedded, workspace):
     (first, *later), test = embedded(recipe(method))
@@ -221,7 +221,7 @@ def test_a_saved_model_learns_more_photos_of_a_known_city(method, others, recipe
     for turn in [early, *later[:others]]:
         absorb(learner, turn, 0, CPU)
     before, cities = predict(learner, test.photos, CPU), list(learner.cities)
-    save_learner(workspace / "model", learner, {}, standalone=True)
+    save_learner(workspace / "model", learner, {})
     learner = load_learner(workspace / "model")
     absorb(learner, late, 0, CPU)
 

@@ -1,10 +1,13 @@
 """The `paper` preset against the numbers and protocol that the paper states."""
 
+from types import SimpleNamespace
+
 import pytest
 
-from streetshift.project.files import TEMPLATE
+from streetshift.lifelong.methods import REGISTRY
 from streetshift.project.params import assign
 from streetshift.project.studies import paper_preset
+from streetshift.runtime.environment import TEMPLATE
 from streetshift.settings.base import PARAMS, read_params
 from streetshift.settings.lifelong import LifelongSettings, Training
 from streetshift.settings.photos import PhotoSettings
@@ -17,9 +20,14 @@ def paper():
     return params
 
 
+def options(settings):
+    learners = {name: REGISTRY.find(name).load() for name in settings.methods}
+    return SimpleNamespace(**{n: m.options_type.parse(settings.method[n], n) for n, m in learners.items()})
+
+
 def test_training_is_as_in_section_3(paper):
     settings = LifelongSettings.from_params(paper)
-    loop, hvsp = settings.training, settings.method.hvsp_ll
+    loop, hvsp = settings.training, options(settings).hvsp_ll
     assert (loop.epochs, loop.keep_epoch, loop.warmup_steps) == (30, "last", 0)
     assert (loop.learning_rate, hvsp.anchor_learning_rate) == (5e-4, 1e-4)
     assert (loop.buffer.size, hvsp.selection) == (2000, "coverage")
@@ -38,7 +46,7 @@ def test_the_protocol_is_as_in_section_4(paper):
 
 def test_the_baselines_have_the_papers_backbone_and_budget(paper):
     settings = LifelongSettings.from_params(paper)
-    method = settings.method
+    method = options(settings)
     assert {"resnet50", "swin_b", "ewc", "icarl", "derpp", "dualprompt"} < set(settings.methods)
     assert settings.backbone.name == method.dualprompt.backbone.name == "facebook/dinov2-base"
     for own in (method.resnet50, method.swin_b, method.dualprompt):

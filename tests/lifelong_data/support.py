@@ -11,9 +11,9 @@ from streetshift.datasets.surveys.collection import Wanted
 from streetshift.datasets.surveys.formats import read_collection
 from streetshift.lifelong import paths
 from streetshift.lifelong.stages import prepare, rate
-from streetshift.project.files import TEMPLATE
 from streetshift.project.params import Request, assign, parse_assignments, write_params
 from streetshift.project.studies import lifelong
+from streetshift.runtime.environment import TEMPLATE
 from streetshift.runtime.hashing import derive_seed
 from streetshift.settings.base import PARAMS, read_params
 from streetshift.settings.photos import PhotoSettings

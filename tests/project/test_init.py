@@ -14,8 +14,8 @@ from every_stage import reproduce_in_process
 from projects import change_settings
 
 from streetshift.cli import main
-from streetshift.project.files import TEMPLATE
 from streetshift.project.fingerprints import FINGERPRINTS, INSTALLED
+from streetshift.runtime.environment import TEMPLATE
 from streetshift.runtime.hashing import file_sha256
 from streetshift.settings.base import read_params
 from streetshift.settings.transfer import TransferSettings

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from streetshift.cli import app
 from streetshift.errors import UserError
-from streetshift.project.files import start_repository
+from streetshift.project.repository import start_repository
 from streetshift.report.compare import Side, compare
 from streetshift.report.results import Results, describe_commit, results_at
 from streetshift.runtime.files import write_csv, write_json, write_parquet

@@ -316,7 +316,7 @@ def test_an_explanation_s_csv_holds_its_bars_and_its_patches(project, demo, monk
         assert np.allclose(picture.images[1].get_array(), grid.to_numpy().tolist())
 
     images, learner = Dataset.load().images.set_index("image_id"), load_learner(METHOD_MODELS / "hvsp_ll")
-    embedder = Embedder(learner.encoding(learner.recipe), Compute.load())
+    embedder = Embedder(learner.recipe.encoding, Compute.load())
 
     def tile(top):
         frame = embedder.frame(Path(images.at[top.image_id, "path"]), images.at[top.image_id, "sha256"])

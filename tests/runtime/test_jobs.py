@@ -54,10 +54,10 @@ def test_jobs_are_drawn_as_they_are_needed(tmp_path):
 
 def test_a_worker_forgets_the_files_of_another_project(tmp_path, monkeypatch):
     def remembered(_):
-        from streetshift.runtime.hashing import code_digest
+        from streetshift.runtime.methods import MethodCode, code_sha256
 
-        before = code_digest.cache_info().currsize
-        code_digest("streetshift.errors")
+        before = code_sha256.cache_info().currsize
+        code_sha256(MethodCode("transfer", "constant"))
         return os.getpid(), before
 
     def first_of_each_worker():

@@ -15,15 +15,15 @@ def test_text_cannot_run_as_a_formula_and_negative_numbers_stay_numbers(tmp_path
     assert (tmp_path / "t.csv").read_text() == "'=a,b\n'=1+1,-1.5\nLima,2\n"
 
 
-def test_a_code_digest_follows_imports_and_ignores_comments_and_other_modules(tmp_path, monkeypatch):
+def test_a_code_listing_follows_imports_and_ignores_other_modules(tmp_path, monkeypatch):
     monkeypatch.setattr(hashing, "PACKAGE", tmp_path)
     (tmp_path / "a.py").write_text("from streetshift import b")
 
     def digest(b, c):
         (tmp_path / "b.py").write_text(b), (tmp_path / "c.py").write_text(c)
-        return hashing.code_digest.__wrapped__("streetshift.a")
+        return hashing.code_listing([], {"mine": "import streetshift.a"})
 
-    assert digest("x = 1", "") == digest("x = 1  # why", "y = 2") != digest("x = 2", "")
+    assert digest("x = 1", "") == digest("x = 1", "y = 2") != digest("x = 2", "")
 
 
 @pytest.mark.parametrize(

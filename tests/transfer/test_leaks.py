@@ -11,7 +11,7 @@ from streetshift.errors import UserError
 from streetshift.gates.cities import city_overlap
 from streetshift.gates.determination import determining_features
 from streetshift.gates.features import formula_probe
-from streetshift.project.files import TEMPLATE
+from streetshift.runtime.environment import TEMPLATE
 from streetshift.runtime.files import read_json
 
 METRE = 1 / 111_195

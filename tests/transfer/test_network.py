@@ -11,8 +11,8 @@ from torch import nn
 
 from streetshift.errors import NotEstimable
 from streetshift.settings.transfer import Architecture, Schedule
-from streetshift.transfer.methods import dann, get_method
-from streetshift.transfer.methods.base import FitData, Inputs, Labelled, Run
+from streetshift.transfer.methods import REGISTRY, dann
+from streetshift.transfer.methods.base import FitData, Inputs, Labelled, Run, method_of
 from streetshift.transfer.methods.network import Dropout, Network, city_balanced_batches, predict
 from streetshift.transfer.methods.training import (
     Adam,
@@ -215,7 +215,7 @@ def test_dann_has_its_known_gradient():
 
 
 def latents_after(name, context=0, **options):
-    method, target = get_method(name), rows(600, 3, shift=2, context=context)
+    method, target = method_of(REGISTRY.find(name)), rows(600, 3, shift=2, context=context)
     source = rows(600, 0, context=context)
     data = FitData(0, source, rows(90, 1, context=context), Inputs(target.features, target.context))
     network = Network.from_weights(

@@ -19,7 +19,7 @@ from streetshift.runtime.files import WORK
 from streetshift.runtime.hashing import PACKAGE, file_sha256, files_under
 from streetshift.settings.compute import Compute
 from streetshift.transfer import fitting, paths
-from streetshift.transfer.methods import dann, direct, method_module
+from streetshift.transfer.methods import dann, direct
 from streetshift.transfer.results.predictions import read_run
 
 
@@ -106,7 +106,10 @@ def test_a_work_folder_serves_another_machine_only_if_that_computes_alike(projec
 
 def test_the_methods_that_ignore_the_device_never_import_pytorch():
     graph = grimp.build_graph("streetshift", include_external_packages=True, cache_dir=None)
-    assert not any(graph.chain_exists(method_module(name), "torch") for name in fitting.WITHOUT_PYTORCH)
+    assert not any(
+        graph.chain_exists(f"streetshift.transfer.methods.{name}", "torch")
+        for name in fitting.WITHOUT_PYTORCH
+    )
 
 
 def test_a_stopped_stage_leaves_the_earlier_models_whole(project, monkeypatch):

@@ -163,7 +163,7 @@ def test_a_topped_up_ridge_equals_one_fitted_on_all_the_rows(survey, model, fres
     teach(rows[150:], model)
     learner, rows = Deployed.load(Path("out")).learner, rows[sides("out", rows) == "train"]
     rows = rows.assign(sha256=rows["path"].map(Path).map(file_sha256))
-    photos = Embedder(learner.encoding(learner.recipe), ONE_WORKER).photos(rows)
+    photos = Embedder(learner.recipe.encoding, ONE_WORKER).photos(rows)
     labels = torch.tensor(rows[["safe", "lively"]].to_numpy("float32") / 10)
     weights, intercepts = learner.solve(Statistics.of(learner.features(photos), labels))
     expected = (learner.features(photos).double() @ weights + intercepts).float()

@@ -4,6 +4,7 @@ import typer
 
 from streetshift.cli import income, lifelong, project, report, transfer, use
 from streetshift.cli.failures import plain_failures
+from streetshift.runtime.process import own_process, show_messages
 
 app = typer.Typer(
     help="Measure and reduce how much street-view models misjudge cities they were not trained on.",
@@ -29,5 +30,7 @@ app.add_typer(fetch, name="fetch")
 
 
 def main() -> None:
+    own_process()
+    show_messages()
     with plain_failures():
         app(prog_name="streetshift")

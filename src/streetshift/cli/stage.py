@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from importlib import import_module
 from pathlib import Path
 
-from streetshift.runtime.imports import importing
+from streetshift.runtime.process import importing
 from streetshift.runtime.shards import is_shard
 
 

@@ -20,8 +20,8 @@ from streetshift.cli.options import (
     parse_outcomes,
     parse_ranges,
 )
-from streetshift.runtime.imports import importing
 from streetshift.runtime.outputs import Outputs
+from streetshift.runtime.process import importing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -50,9 +50,8 @@ def _import_method_of(model: Path) -> None:
     """It may need PyTorch, which would otherwise be imported later, and more slowly."""
     with importing():
         from streetshift.transfer.fitted import TransferModel as Saved
-        from streetshift.transfer.methods import get_method
 
-        get_method(Saved.load(model).method)
+        Saved.load(model).code.load()
 
 
 @app.command()

@@ -18,6 +18,7 @@ from streetshift.datasets.surveys.collection import (
 from streetshift.datasets.surveys.votes import read_vote_file
 from streetshift.errors import UserError
 from streetshift.runtime.files import write_bytes
+from streetshift.runtime.progress import log
 from streetshift.tables.locations import read_locations
 from streetshift.tables.table import Table, read_table
 
@@ -74,13 +75,13 @@ def fetch_specs(folder: Path, revision: str) -> None:
     for name in (METADATA, SCORES):
         download(hub_url(REPOSITORY, revision, name), folder / name)
     photos = _photo_names(folder / METADATA)
-    print(f"Fetching the votes and {len(photos):,} photos.")
+    log.info(f"Fetching the votes and {len(photos):,} photos.")
     absent = [name for name in (VOTES, *photos) if not _download_if_there(name, folder, revision)]
     if set(photos) <= set(absent):
         raise UserError(f"{REPOSITORY} has no photos, such as {photos[0]}. Its labels are in {folder}.")
     if absent:
-        print(f"{len(absent):,} files are not in {REPOSITORY}, such as {absent[0]}.")
-    print("SPECS is by Quintana et al. (2025), under CC BY-SA 4.0.")
+        log.info(f"{len(absent):,} files are not in {REPOSITORY}, such as {absent[0]}.")
+    log.info("SPECS is by Quintana et al. (2025), under CC BY-SA 4.0.")
 
 
 def _photo_names(metadata: Path) -> list[str]:

@@ -13,6 +13,7 @@ from streetshift.datasets.provenance import synthetic_mark
 from streetshift.errors import UserError
 from streetshift.gates.receipt import SUITES, checked_content, receipt_path
 from streetshift.runtime.files import read_json, write_json
+from streetshift.runtime.progress import log
 
 _EXAMPLES = 3
 
@@ -41,7 +42,7 @@ def pass_gate(study: str, facts: Mapping[str, pd.DataFrame], *, synthetic: bool)
         raise UserError("\n".join([f"The {study} gate failed, so nothing was trained.", *sorted(failures)]))
     receipt = {"checked_sha256": checked_content(study, list(facts)), "suites": passed}
     write_json(receipt_path(study), synthetic_mark(synthetic) | receipt)
-    print(f"The {study} gate passed: {sum(len(suite['rules']) for suite in passed.values())} rules.")
+    log.info(f"The {study} gate passed: {sum(len(suite['rules']) for suite in passed.values())} rules.")
 
 
 def _read_suite(name: str) -> tuple[gx.ExpectationSuite, list[str]]:

@@ -1,8 +1,7 @@
-"""Saving and restoring a learner between cities. A deployed model has the same format."""
+"""A learner's state between cities, and a learner saved as a model."""
 
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,12 +11,15 @@ from torch import Tensor
 
 from streetshift.errors import UserError
 from streetshift.lifelong.data.examples import Examples
-from streetshift.lifelong.methods import METHODS
-from streetshift.lifelong.methods.base import Learner, Recipe
+from streetshift.lifelong.methods import REGISTRY
+from streetshift.lifelong.methods.base import Learner, Recipe, learner_type
+from streetshift.runtime.device import seeded
 from streetshift.runtime.files import atomic
+from streetshift.runtime.methods import Trust
+from streetshift.runtime.resume import Result
 from streetshift.runtime.store import Arrays, load_model, save_model
 from streetshift.settings.base import Section
-from streetshift.settings.lifelong import BackboneChoice, MethodOptions, Training
+from streetshift.settings.lifelong import BackboneChoice, Training
 from streetshift.vision.backbones.locate import FILES, find_again, locate, repository_of
 from streetshift.vision.tokens import Photo
 
@@ -30,59 +32,71 @@ _OWN_BACKBONE = "./backbone"
 _BUFFERS = ("rehearsal", "validation")
 
 
-def save_learner(folder: Path, learner: Learner[Any], facts: Mapping[str, Any], *, standalone: bool) -> None:
-    """A standalone model holds its buffer's features, and its backbone unless the Hub has that."""
+def learner_state(learner: Learner[Any], *, with_photos: bool = False) -> Result:
+    """All that a learner may carry from one city to the next."""
     tensors = {f"state/{name}": value for name, value in learner.state_dict().items()}
-    buffers: dict[str, Examples] = {name: getattr(learner, name) for name in _BUFFERS}
-    for name, examples in buffers.items():
+    kept = {}
+    for name in _BUFFERS:
+        examples: Examples = getattr(learner, name)
         tensors |= {f"{name}/labels": examples.labels, f"{name}/recorded": examples.recorded}
-        if standalone:
-            tensors |= photo_tensors(examples.photos)
-    recipe = learner.recipe
+        tensors |= photo_tensors(examples.photos if with_photos else ())
+        kept[name] = [[photo.sha256, photo.city] for photo in examples.photos]
+    arrays = {name: value.cpu().numpy() for name, value in tensors.items()}
+    return {"cities": list(learner.cities), "kept_photos": kept}, arrays
+
+
+def restore(recipe: Recipe[Any], state: Result, cached: Mapping[str, Photo] | None = None) -> Learner[Any]:
+    """`cached` supplies the buffer's photos, by SHA-256, for a state without them."""
+    description, groups = state[0], grouped(state[1])
+    # A new network draws the weights that are about to be replaced.
+    with seeded(0):
+        learner = recipe.learner(recipe, dimensions=groups["rehearsal"]["labels"].shape[1])
+        for city in description["cities"]:
+            learner.add_city(city)
+    learner.load_state_dict({name: value.clone() for name, value in groups.get("state", {}).items()})
+    for name, kept in description["kept_photos"].items():
+        photos = saved_photos(kept, groups) if cached is None else tuple(cached[sha256] for sha256, _ in kept)
+        setattr(learner, name, Examples(photos, groups[name]["labels"], groups[name]["recorded"]))
+    return learner
+
+
+def save_learner(folder: Path, learner: Learner[Any], facts: Mapping[str, Any]) -> None:
+    """The folder holds the buffer's features, and the backbone unless the Hub has that."""
+    recipe, (state, arrays) = learner.recipe, learner_state(learner, with_photos=True)
     pretrained = locate(recipe.backbone.name)
-    carried = standalone and not pretrained.on_hub
-    name = repository_of(recipe.backbone.name) if pretrained.on_hub else recipe.backbone.name
+    name = repository_of(recipe.backbone.name) if pretrained.on_hub else _OWN_BACKBONE
     description = {
         **facts,
-        "method": recipe.method,
+        **recipe.code.described(),
         "is_reference": learner.is_reference,
-        "cities": learner.cities,
         "trained_parameters": learner.trained_parameters(),
-        "backbone": recipe.backbone.model_dump() | {"name": _OWN_BACKBONE if carried else name},
+        "backbone": recipe.backbone.model_dump() | {"name": name},
         "backbone_revision": pretrained.revision,
         "backbone_fingerprint": pretrained.fingerprint,
         "training": recipe.training.model_dump(),
-        "options": recipe.options.model_dump(),
-        "kept_photos": {
-            name: [[photo.sha256, photo.city] for photo in examples.photos]
-            for name, examples in buffers.items()
-        },
+        "options": recipe.options.model_dump(mode="json"),
+        **state,
     }
     with atomic(folder) as draft:
-        save_model(draft, KIND, description, {name: value.cpu().numpy() for name, value in tensors.items()})
-        if carried:
+        save_model(draft, KIND, description, arrays)
+        recipe.code.save(draft)
+        if not pretrained.on_hub:
             (draft / _OWN_BACKBONE).mkdir()
             for file in FILES:
                 shutil.copyfile(pretrained.folder / file, draft / _OWN_BACKBONE / file)
 
 
-def load_learner(folder: Path, cached: Mapping[str, Photo] | None = None) -> Learner[Any]:
-    """`cached` supplies the buffer's photos, by SHA-256, for a checkpoint that is not standalone."""
+def load_learner(folder: Path, trust: Trust = False) -> Learner[Any]:
     description, arrays = load_model(folder, KIND)
-    groups, recipe = grouped(arrays), _recipe(description, folder)
-    backbone = recipe.backbone.model_copy(update={"name": _backbone_of(description, folder, cached is None)})
-    recipe = replace(recipe, backbone=backbone)
-    learner = METHODS[recipe.method](recipe, dimensions=groups["rehearsal"]["labels"].shape[1])
-    for city in description["cities"]:
-        learner.add_city(city)
+    code = REGISTRY.saved(folder, description, trust)
+    backbone = saved_settings(BackboneChoice, description["backbone"], folder)
+    training = saved_settings(Training, description["training"], folder)
+    options = saved_settings(learner_type(code).options_type, description["options"], folder)
+    backbone = backbone.model_copy(update={"name": _backbone_of(description, folder)})
     try:
-        learner.load_state_dict(groups["state"])
+        return restore(Recipe(code, backbone, training, options), (description, arrays))
     except (RuntimeError, KeyError) as error:
-        raise _outdated(folder, f"its weights do not fit {recipe.method}") from error
-    for name, kept in description["kept_photos"].items():
-        photos = saved_photos(kept, groups) if cached is None else tuple(cached[sha256] for sha256, _ in kept)
-        setattr(learner, name, Examples(photos, groups[name]["labels"], groups[name]["recorded"]))
-    return learner
+        raise _outdated(folder, f"its weights do not fit {code.name}") from error
 
 
 def photo_tensors(photos: Iterable[Photo]) -> dict[str, Tensor]:
@@ -112,22 +126,10 @@ def saved_settings(section: type[Settings], values: object, folder: Path) -> Set
         raise _outdated(folder, f"{name}: {problem['msg']}") from error
 
 
-def _recipe(description: Mapping[str, Any], folder: Path) -> Recipe[Any]:
-    if (method := description["method"]) not in METHODS:
-        raise _outdated(folder, f"there is no method {method}")
-    options: Any = MethodOptions.model_fields[method].annotation
-    return Recipe(
-        method,
-        saved_settings(BackboneChoice, description["backbone"], folder),
-        saved_settings(Training, description["training"], folder),
-        saved_settings(options, description["options"], folder),
-    )
-
-
-def _backbone_of(description: Mapping[str, Any], folder: Path, standalone: bool) -> str:
+def _backbone_of(description: Mapping[str, Any], folder: Path) -> str:
     """A name for the weights that the model was trained on, whatever has become of their own name."""
     name, fingerprint = description["backbone"]["name"], description["backbone_fingerprint"]
-    if standalone and name == _OWN_BACKBONE:
+    if name == _OWN_BACKBONE:
         if not (own := (folder / name).absolute()).is_dir():
             raise UserError(f"{folder} is damaged: its backbone folder is missing. Copy it again, whole.")
         if not locate(str(own)).has_fingerprint(fingerprint):

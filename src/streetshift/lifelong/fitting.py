@@ -1,6 +1,5 @@
 """One fit: a recipe and a seed, taken through one or more city orders, giving predictions."""
 
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,12 +11,12 @@ from streetshift.errors import UserError
 from streetshift.lifelong.checkpoint import save_learner
 from streetshift.lifelong.data.dataset import Dataset
 from streetshift.lifelong.data.examples import Turn, labelled
-from streetshift.lifelong.methods import METHODS
 from streetshift.lifelong.methods.base import Recipe
 from streetshift.lifelong.results.predictions import DEFAULT_VARIANT, MAIN, score_column
 from streetshift.lifelong.stream import Step, run_stream
 from streetshift.runtime.files import WORK, write_csv
 from streetshift.runtime.jobs import run_jobs
+from streetshift.runtime.progress import log
 from streetshift.runtime.shards import is_shard, own_share
 from streetshift.settings.compute import Compute
 from streetshift.settings.lifelong import Stream
@@ -42,7 +41,7 @@ class Fit:
 
     @property
     def encoding(self) -> Encoding:
-        return METHODS[self.recipe.method].encoding(self.recipe)
+        return self.recipe.encoding
 
 
 def city_order(dataset: Dataset, stream: Stream) -> list[str]:
@@ -88,7 +87,7 @@ def _announce(fit: Fit, step: Step, number: int) -> None:
     """The progress bar counts whole fits, and one of those can take hours."""
     if (seconds := step.training_seconds()) > _SECONDS_WORTH_A_LINE:
         name = f"{fit.recipe.method} ({fit.variant}, seed {fit.seed})"
-        print(f"{name}: city {number}/{len(fit.streams[MAIN])} took {seconds:.0f} s", file=sys.stderr)
+        log.warning(f"{name}: city {number}/{len(fit.streams[MAIN])} took {seconds:.0f} s")
 
 
 @dataclass(frozen=True)
@@ -123,7 +122,7 @@ class _Fitter:
                 "bounds": dataset.bounds,
                 "synthetic": dataset.synthetic,
             }
-            save_learner(fit.model_folder, step.learner, facts | {"seed": fit.seed}, standalone=True)
+            save_learner(fit.model_folder, step.learner, facts | {"seed": fit.seed})
         rows = dataset.degraded_rows(fit.degraded_share)
         degraded = Embedder(fit.encoding, self.compute, View.DEGRADED).photos(rows)
         return [

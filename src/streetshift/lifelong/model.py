@@ -27,6 +27,7 @@ from streetshift.lifelong.methods.probe import Probe
 from streetshift.lifelong.results.exam import Exam, Result
 from streetshift.lifelong.stream import predict
 from streetshift.runtime.files import atomic
+from streetshift.runtime.methods import Trust
 from streetshift.runtime.store import load_model, save_model
 from streetshift.settings.compute import Compute
 from streetshift.trust.applicability import Applicability
@@ -245,7 +246,7 @@ class Deployed:
         arrays |= {"labels": self.sample.labels.numpy(), "radii": self.radii, "scores": self.sample_scores}
         photos = [[photo.sha256, photo.city] for photo in self.sample.photos]
         with atomic(folder) as draft:
-            save_learner(draft, self.learner, self.facts, standalone=True)
+            save_learner(draft, self.learner, self.facts)
             description = {"facts": self.facts, "sample": photos, "results": self.results}
             save_model(draft / "trust", _KIND, description, arrays)
             if len(self.ledger.photos):
@@ -253,8 +254,8 @@ class Deployed:
             write_lifelong_card(draft, self)
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
-        learner = load_learner(folder)
+    def load(cls, folder: Path, trust: Trust = False) -> Self:
+        learner = load_learner(folder, trust)
         if not (folder / "trust").is_dir():
             raise UserError(f"{folder} is a study's fit, without intervals. Use models/lifelong/best.")
         description, arrays = load_model(folder / "trust", _KIND)

@@ -1,9 +1,7 @@
 """Taking a learner through a stream of cities, with a checkpoint after each."""
 
-import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -11,18 +9,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from filelock import FileLock
 from numpy.typing import NDArray
 
-from streetshift.errors import UserError
-from streetshift.lifelong.checkpoint import load_learner, save_learner
+from streetshift.lifelong.checkpoint import learner_state, restore
 from streetshift.lifelong.data.examples import Examples, Turn
-from streetshift.lifelong.methods import METHODS
 from streetshift.lifelong.methods.base import Learner, Recipe
-from streetshift.runtime.device import autocast, pick_device, pick_dtype
-from streetshift.runtime.files import WORK, read_json, remove_drafts, write_json
-from streetshift.runtime.hashing import code_digest, derive_seed, digest
-from streetshift.runtime.store import remembered
+from streetshift.runtime.device import autocast, pick_device, pick_dtype, seeded
+from streetshift.runtime.files import WORK
+from streetshift.runtime.hashing import derive_seed, digest
+from streetshift.runtime.methods import code_sha256
+from streetshift.runtime.resume import Result, remembered
 from streetshift.settings.compute import Compute
 from streetshift.vision.backbones.locate import locate
 from streetshift.vision.tokens import Photo
@@ -31,8 +27,8 @@ CHECKPOINTS = WORK / "lifelong"
 
 
 def new_learner(recipe: Recipe[Any], dimensions: int, seed: int) -> Learner[Any]:
-    torch.manual_seed(derive_seed("start", seed))
-    return METHODS[recipe.method](recipe, dimensions)
+    with seeded(derive_seed("start", seed)):
+        return recipe.learner(recipe, dimensions)
 
 
 def absorb(learner: Learner[Any], turn: Turn, seed: int, compute: Compute) -> None:
@@ -40,11 +36,11 @@ def absorb(learner: Learner[Any], turn: Turn, seed: int, compute: Compute) -> No
 
     A city's random stream is its own, so nothing depends on when it was resumed.
     """
-    torch.manual_seed(derive_seed("city", turn.city, seed))
     device = pick_device(compute.device)
-    learner.begin_turn(turn.city)
-    with autocast(device, compute.precision):
-        learner.to(device).learn(turn)
+    with seeded(derive_seed("city", turn.city, seed), device):
+        learner.begin_turn(turn.city)
+        with autocast(device, compute.precision):
+            learner.to(device).learn(turn)
     learner.require_finite(learner.state_dict().values())
     kept = len(learner.rehearsal) + len(learner.validation)
     if kept > learner.buffer_size and not learner.is_reference:
@@ -54,16 +50,17 @@ def absorb(learner: Learner[Any], turn: Turn, seed: int, compute: Compute) -> No
 def predict(learner: Learner[Any], photos: Sequence[Photo], compute: Compute) -> NDArray[np.float32]:
     """A head alone costs little, so it runs in float32, where its batch changes only a score's last bits."""
     device = pick_device(compute.device)
-    runs_backbone = learner.encoding(learner.recipe).trainable_blocks > 0
+    runs_backbone = learner.recipe.encoding.trainable_blocks > 0
     with autocast(device, compute.precision if runs_backbone else "float32"):
         return learner.to(device).predict(photos).numpy()
 
 
 @dataclass
 class Step:
-    """The model after one city. It is read from disk only if something new is asked of it."""
+    """The model after one city. It is trained, or read from disk, only when something is asked of it."""
 
     folder: Path
+    recipe: Recipe[Any]
     # Gives the learner as it was before this city.
     start: Callable[[], Learner[Any]]
     turn: Turn
@@ -71,25 +68,19 @@ class Step:
     cached: Mapping[str, Photo]
     compute: Compute
 
-    def train(self, *, again: bool = False) -> None:
-        # Fits whose streams begin alike share checkpoints: one trains, and the others wait for it.
-        with FileLock(self.folder / "lock"):
-            if again or not (self.folder / "model").is_dir():
-                remove_drafts(self.folder / "model")
-                learner = self.start()
-                started = time.perf_counter()
-                absorb(learner, self.turn, self.seed, self.compute)
-                write_json(self.folder / "seconds.json", time.perf_counter() - started)
-                save_learner(self.folder / "model", learner, {}, standalone=False)
+    def state(self) -> Result:
+        """Fits whose streams begin alike share this: one trains, and the others wait for it."""
+        return remembered(self.folder / "model", self._train)
+
+    def _train(self) -> Result:
+        learner, started = self.start(), time.perf_counter()
+        absorb(learner, self.turn, self.seed, self.compute)
+        description, arrays = learner_state(learner)
+        return description | {"seconds": time.perf_counter() - started}, arrays
 
     def load(self) -> Learner[Any]:
-        """Rebuilt from disk: whatever a learner did not save, it no longer has."""
-        try:
-            return load_learner(self.folder / "model", self.cached)
-        except UserError:
-            # The checkpoint is damaged, and training gives the very same one.
-            self.train(again=True)
-            return load_learner(self.folder / "model", self.cached)
+        """Rebuilt from its state: whatever a learner did not save, it no longer has."""
+        return restore(self.recipe, self.state(), self.cached)
 
     @cached_property
     def learner(self) -> Learner[Any]:
@@ -101,10 +92,7 @@ class Step:
         return arrays["scores"]
 
     def training_seconds(self) -> float:
-        """NaN if the record is damaged: no result depends on it."""
-        with suppress(UserError):
-            return float(read_json(self.folder / "seconds.json"))
-        return math.nan
+        return float(self.state()[0]["seconds"])
 
 
 def run_stream(recipe: Recipe[Any], turns: Sequence[Turn], seed: int, compute: Compute) -> Iterator[Step]:
@@ -114,8 +102,7 @@ def run_stream(recipe: Recipe[Any], turns: Sequence[Turn], seed: int, compute: C
     start: Callable[[], Learner[Any]] = partial(new_learner, recipe, turns[0].train.labels.shape[1], seed)
     for turn in turns:
         key = digest(key, turn.city, _content(turn.train), _content(turn.validation))
-        step = Step(CHECKPOINTS / recipe.method / key[:32], start, turn, seed, cached, compute)
-        step.train()
+        step = Step(CHECKPOINTS / recipe.method / key[:32], recipe, start, turn, seed, cached, compute)
         # From a copy, so that the later steps do not keep this one's learner in memory.
         start = replace(step).load
         yield step
@@ -127,7 +114,13 @@ def _starting_key(recipe: Recipe[Any], seed: int, compute: Compute) -> str:
     # Asking for more seeds leaves the finished ones as they are.
     options = recipe.options.model_dump(exclude={"most_seeds"})
     settings = [recipe.method, recipe.backbone, recipe.training, options]
-    return digest(code_digest(__name__), arithmetic, locate(recipe.backbone.name).fingerprint, settings, seed)
+    return digest(
+        code_sha256(recipe.code, __name__),
+        arithmetic,
+        locate(recipe.backbone.name).fingerprint,
+        settings,
+        seed,
+    )
 
 
 def _content(examples: Examples) -> object:

@@ -14,8 +14,8 @@ from typing import Any
 from streetshift import __version__
 from streetshift.datasets.provenance import CREDITS
 from streetshift.errors import UserError
-from streetshift.project.files import changed_stages
 from streetshift.project.fingerprints import FINGERPRINTS
+from streetshift.project.repository import changed_stages
 from streetshift.project.studies import STUDIES, source_path
 from streetshift.runtime.files import atomic
 from streetshift.runtime.hashing import files_under

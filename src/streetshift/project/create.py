@@ -5,13 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from streetshift.errors import UserError
-from streetshift.project.files import TEMPLATE, add_missing_files, commit_everything, start_repository
+from streetshift.project.files import add_missing_files
 from streetshift.project.fingerprints import INSTALLED, record_installed
 from streetshift.project.guards import refuse_linked_folders
 from streetshift.project.params import Request, assign, parse_assignments, setting_at, write_params
+from streetshift.project.repository import commit_everything, start_repository
 from streetshift.project.snapshots import check_outcomes, raw_folder, take_snapshot
 from streetshift.project.studies import READING_KEYS, STUDIES, paper_preset, study_setup
+from streetshift.runtime.environment import TEMPLATE
 from streetshift.runtime.files import relative_path
+from streetshift.runtime.progress import log
 from streetshift.settings.base import PARAMS, read_params
 from streetshift.settings.whole import check_params
 from streetshift.tables.names import matching
@@ -29,7 +32,7 @@ def create_project(root: Path, request: Request) -> None:
         record_installed(root)
         if request.study and request.data and not request.link:
             for note in take_snapshot(root, request.study, request.data, params).notes:
-                print(note)
+                log.info(note)
         commit_everything(root, "Start a streetshift project")
     except BaseException:
         # The folder was empty, so all that it holds is ours; a second try must find it empty again.

@@ -1,23 +1,12 @@
-"""The files that every project starts from, and its git and DVC repositories."""
+"""The files that every project starts from."""
 
-import logging
-import subprocess
-from collections.abc import Iterator
-from contextlib import chdir, contextmanager
 from pathlib import Path
 
-from dvc.exceptions import DvcException
-from dvc.logger import set_loggers_level
-from dvc.repo import Repo
-
-from streetshift.errors import UserError
 from streetshift.project.studies import STUDIES
+from streetshift.runtime.environment import TEMPLATE
 from streetshift.runtime.files import write_bytes
-from streetshift.runtime.hashing import PACKAGE, files_under
-
-_BUILT = PACKAGE / "project" / "template"
-# A wheel carries the repository's pipeline files; an editable install reads them where they lie.
-TEMPLATE = _BUILT if _BUILT.is_dir() else PACKAGE.parents[1]
+from streetshift.runtime.hashing import files_under
+from streetshift.settings.methods import OWN_METHODS
 
 _COPIED = (
     "dvc.yaml",
@@ -27,8 +16,9 @@ _COPIED = (
     ".dvcignore",
     ".gitignore",
 )
-# The summaries and the report depend on these folders even when a study is off.
+# Stages depend on these folders even when they are empty.
 _ALWAYS_THERE = (
+    OWN_METHODS.name,
     *(f"data/predictions/{study}" for study in STUDIES),
     *(f"metrics/{name}" for name in ("gates", "photos", "lifelong", "income")),
 )
@@ -47,45 +37,3 @@ def add_missing_files(root: Path) -> list[Path]:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / ".gitkeep").touch()
     return added
-
-
-def start_repository(root: Path) -> None:
-    started = _git(root, "init", "--initial-branch=main")
-    if started.returncode:
-        raise UserError(f"`git init` failed: {started.stderr.strip()}")
-    with _quiet(), Repo.init(str(root)) as repo, repo.config.edit() as config:
-        config["core"].update(analytics=False, check_update=False)
-    # DVC's own is only a comment, and would keep the template's from being copied.
-    (root / ".dvcignore").unlink()
-
-
-def track_with_dvc(root: Path, path: Path) -> None:
-    with _quiet(), chdir(root), Repo() as repo:
-        repo.add(path.as_posix())
-
-
-def changed_stages(*targets: str) -> list[str]:
-    """Of the project in the working folder; without `targets`, of all of it."""
-    with _quiet(), Repo() as repo:
-        return list(repo.status(list(targets)))
-
-
-def commit_everything(root: Path, message: str) -> None:
-    """`dvc metrics diff` and `dvc exp run` need a first commit to compare with."""
-    _git(root, "add", "--all")
-    if _git(root, "commit", "--message", message).returncode:
-        print("Git could not commit (is user.email set?). The files are staged: run `git commit` there.")
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """DVC's advice on what to commit next does not apply here, and its failures are not our bugs."""
-    try:
-        with set_loggers_level(logging.ERROR):
-            yield
-    except DvcException as error:
-        raise UserError(f"DVC: {error}") from error
-
-
-def _git(root: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(["git", *arguments], cwd=root, capture_output=True, text=True, check=False)

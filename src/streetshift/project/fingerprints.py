@@ -2,34 +2,38 @@
 
 DVC does not follow imports, slows with every dependency, and would put site-packages' path in dvc.lock. So
 each stage depends on one file, its fingerprint, which lists the hashes of the modules that it imports. A
-first stage writes these whenever `${code}` changes: the source in a checkout, and INSTALLED in a project.
+first stage writes these whenever `${code}` changes (the source in a checkout, and INSTALLED in a project),
+or one of the project's own methods.
 """
 
-from collections.abc import Iterator
 from pathlib import Path
 
 from streetshift.errors import UserError
+from streetshift.lifelong.methods import REGISTRY as LIFELONG
 from streetshift.runtime.files import atomic, remove_drafts, write_bytes
-from streetshift.runtime.hashing import PACKAGE, file_sha256, files_under, imported_files, package_digest
-from streetshift.transfer.methods import METHODS, method_module
+from streetshift.runtime.hashing import (
+    PACKAGE,
+    code_listing,
+    package_hash,
+)
+from streetshift.runtime.methods import MethodCode
+from streetshift.settings.transfer import TransferSettings
+from streetshift.transfer.methods import REGISTRY as TRANSFER
 
 INSTALLED = Path(".streetshift/installed")
 FINGERPRINTS = Path(".streetshift/code")
-
-# It imports the transfer methods by name, which no import statement shows.
-_REGISTRY = "transfer/methods/__init__.py"
-_RUN_ONE_METHOD = ("transfer_fit", "transfer_continuation")
+_RUN_ONE_METHOD = {"transfer_fit": TRANSFER, "transfer_continuation": TRANSFER, "lifelong_fit": LIFELONG}
 
 
 def record_installed(root: Path) -> None:
-    write_bytes(root / INSTALLED, package_digest(PACKAGE).encode())
+    write_bytes(root / INSTALLED, package_hash().encode())
 
 
 def is_same_code(code: Path) -> bool:
     if code == INSTALLED:
-        return code.is_file() and code.read_text() == package_digest(PACKAGE)
+        return code.is_file() and code.read_text() == package_hash()
     # A queued experiment runs in a copy of the checkout, and so beside a copy of the source.
-    return code.resolve() == PACKAGE or package_digest(code) == package_digest(PACKAGE)
+    return code.resolve() == PACKAGE or package_hash(code) == package_hash()
 
 
 def require_same_code(code: Path) -> None:
@@ -44,31 +48,34 @@ def write_fingerprints() -> None:
     remove_drafts(FINGERPRINTS)
     with atomic(FINGERPRINTS) as draft:
         draft.mkdir()
-        for name, modules in _entry_points():
-            files = imported_files(modules)
-            files += files_under(sorted({file.with_name("templates") for file in files}))
-            (draft / name).write_text("".join(f"{_line(file)}\n" for file in files))
+        for name, (module, methods) in _entry_points().items():
+            (draft / name).write_bytes(_listing(module, methods).encode())
 
 
 def is_current(fingerprint: Path) -> bool:
-    """While the listed files are unchanged, so are their imports."""
-    listed = {line: PACKAGE / line.partition("  ")[2] for line in fingerprint.read_text().splitlines()}
-    return all(file.is_file() and _line(file) == line for line, file in listed.items())
+    entry = _entry_points().get(fingerprint.name)
+    return entry is not None and fingerprint.read_text(encoding="utf-8") == _listing(*entry)
 
 
-def _line(file: Path) -> str:
-    return f"{file_sha256(file)}  {file.relative_to(PACKAGE).as_posix()}"
+def _listing(module: str, methods: list[MethodCode]) -> str:
+    own = {method.name: method.source for method in methods if method.source is not None}
+    return code_listing([module, *(name for method in methods for name in method.modules)], own)
 
 
-def _entry_points() -> Iterator[tuple[str, list[str]]]:
-    """Each fingerprint's name, and the modules from which its stage starts."""
-    methods = {name: method_module(name) for name in METHODS}
+def _entry_points() -> dict[str, tuple[str, list[MethodCode]]]:
+    """By fingerprint, the stage's module, and the methods that it finds by name, which no import shows."""
+    settings = TransferSettings.load()
+    chosen = {
+        "transfer_spatial": map(TRANSFER.find, settings.further_methods),
+        "transfer_sensitivity": map(TRANSFER.find, ("constant", "direct", *settings.sensitivities.methods)),
+    }
+    entries = {}
     for path in PACKAGE.glob("*/stages/[!_.]*.py"):
         study = path.parents[1].name
         name, module = f"{study}_{path.stem}", f"streetshift.{study}.stages.{path.stem}"
-        if name in _RUN_ONE_METHOD:
-            yield from ((f"{name}-{method}", [module, methods[method]]) for method in methods)
-        elif PACKAGE / _REGISTRY in imported_files([module]):
-            yield name, [module, *methods.values()]
+        if registry := _RUN_ONE_METHOD.get(name):
+            for method in (*map(registry.find, registry.ours), *registry.own()):
+                entries[f"{name}-{method.name}"] = module, [method]
         else:
-            yield name, [module]
+            entries[name] = module, list(chosen.get(name, ()))
+    return entries

@@ -14,9 +14,8 @@ from filelock import FileLock, Timeout
 from ruamel.yaml import YAML
 
 from streetshift.errors import UserError
-from streetshift.project.files import TEMPLATE
 from streetshift.project.fingerprints import FINGERPRINTS, is_current
-from streetshift.runtime.environment import cache_root, under_dvc
+from streetshift.runtime.environment import TEMPLATE, cache_root, under_dvc
 from streetshift.runtime.files import WORK, remove_drafts
 from streetshift.runtime.hashing import digest
 from streetshift.settings.base import PARAMS, read_params

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from streetshift.errors import UserError
-from streetshift.project.files import changed_stages, track_with_dvc
 from streetshift.project.guards import alone
 from streetshift.project.params import assign, write_params
+from streetshift.project.repository import changed_stages, track_with_dvc
 from streetshift.project.studies import STUDIES, source_path, study_setup
 from streetshift.runtime.files import atomic, remove_drafts
 from streetshift.settings.base import PARAMS, read_params

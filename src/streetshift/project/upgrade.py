@@ -10,9 +10,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from streetshift.project.files import TEMPLATE, add_missing_files
+from streetshift.project.files import add_missing_files
 from streetshift.project.fingerprints import INSTALLED, is_same_code, record_installed, write_fingerprints
 from streetshift.project.params import write_params
+from streetshift.runtime.environment import TEMPLATE
 from streetshift.runtime.files import write_bytes
 from streetshift.settings.base import PARAMS, Section, read_params
 from streetshift.settings.whole import SECTIONS
@@ -60,15 +61,8 @@ def _mend_settings(params: dict[str, Any]) -> list[str]:
     if "code" not in params:
         params["code"] = INSTALLED.as_posix()
         changes.append("Added the setting code.")
-    # A method checks its own options, and only when it is fitted.
-    options = (params.get("transfer") or {}).get("options") or {}
-    for method, known in defaults["transfer"]["options"].items():
-        if options.get(method) is None:
-            options[method] = {}
-            changes.append(f"Added the setting transfer.options.{method}.")
-        if added := {key: value for key, value in known.items() if key not in options[method]}:
-            options[method].update(added)
-            changes += [f"Added the setting transfer.options.{method}.{key}." for key in added]
+    changes += _mend_options(params, defaults, "transfer", "options")
+    changes += _mend_options(params, defaults, "lifelong", "method")
     # The second pass sees sections that only the first has made valid.
     for problem, path in (found for _ in range(2) for found in list(_problems(params))):
         *parents, last = path
@@ -81,6 +75,19 @@ def _mend_settings(params: dict[str, Any]) -> list[str]:
                 section[last] = reduce(getitem, path, defaults)
                 changes.append(f"Added the setting {key}.")
     return changes
+
+
+def _mend_options(params: dict[str, Any], defaults: dict[str, Any], study: str, key: str) -> Iterator[str]:
+    """A method checks its own options, so the sections know nothing of them."""
+    if (options := (params.get(study) or {}).get(key)) is None:
+        return
+    for method, known in defaults[study][key].items():
+        if options.get(method) is None:
+            options[method] = {}
+            yield f"Added the setting {study}.{key}.{method}."
+        for name in [name for name in known if name not in options[method]]:
+            options[method][name] = known[name]
+            yield f"Added the setting {study}.{key}.{method}.{name}."
 
 
 def _problems(params: dict[str, Any]) -> Iterator[tuple[str, tuple[Any, ...]]]:

@@ -2,7 +2,6 @@
 
 import platform
 import socket
-import sys
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
@@ -17,7 +16,8 @@ import cloudpickle
 from streetshift.errors import UserError
 from streetshift.runtime.environment import CACHE_VARIABLE, cache_root, library_versions
 from streetshift.runtime.files import WORK
-from streetshift.runtime.hashing import PACKAGE, package_digest
+from streetshift.runtime.hashing import package_hash
+from streetshift.runtime.progress import log
 from streetshift.runtime.worker import Assignment
 from streetshift.settings.base import PARAMS
 from streetshift.settings.compute import Compute, Precision
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 # Both are taken at import: a worker goes on with what it started with, whatever is installed later.
-CODE = package_digest(PACKAGE)
+CODE = package_hash()
 _VERSIONS = {"Python": ".".join(platform.python_version_tuple()[:2])} | library_versions(
     ("numpy", "pandas", "pillow", "pyarrow", "scikit-learn", "scipy", "torch", "transformers", "xgboost-cpu")
 )
@@ -156,7 +156,7 @@ def _in_order(client: "Client", calls: Iterable[tuple[Any, ...]]) -> Iterator[An
     while True:
         workers = len(client.nthreads())
         if had_workers and not workers:
-            print("Waiting for the Dask cluster to have a worker.", file=sys.stderr, flush=True)
+            log.warning("Waiting for the Dask cluster to have a worker.")
         had_workers = bool(workers)
         for number, call in islice(unsent, max(0, (workers or 1) - len(running))):
             running[client.submit(*call, pure=False)] = number

@@ -1,6 +1,7 @@
 """The device and precision that work runs in, and getting tensors there."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -44,6 +45,19 @@ def arithmetic(device: str, precision: Precision) -> str:
 
 # For the network, its activations, and the other fits on the same GPU.
 _SHARE_LEFT_FREE = 0.5
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
+    """The block draws from `seed`, on the CPU and on `device`. The caller's random state is put back."""
+    gpus = [device] if device and device.type == "cuda" else []
+    with torch.random.fork_rng(devices=gpus):
+        # Not torch.manual_seed, which would reach every GPU.
+        torch.default_generator.manual_seed(seed)
+        for gpu in gpus:
+            with torch.cuda.device(gpu):
+                torch.cuda.manual_seed(seed)
+        yield
 
 
 def send(values: Tensor, device: torch.device) -> Tensor:

@@ -7,7 +7,12 @@ from pathlib import Path
 
 import platformdirs
 
+from streetshift.runtime.hashing import PACKAGE
+
 CACHE_VARIABLE = "STREETSHIFT_CACHE"
+_BUILT = PACKAGE / "project" / "template"
+# The default settings, pipeline and suites. A wheel carries the repository's; a checkout has them in place.
+TEMPLATE = _BUILT if _BUILT.is_dir() else PACKAGE.parents[1]
 
 
 def cache_root() -> Path:

@@ -3,7 +3,7 @@
 import ast
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,10 @@ PACKAGE = Path(__file__).resolve().parents[1]
 def file_sha256(path: Path) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def text_sha256(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def files_under(paths: Iterable[Path]) -> list[Path]:
@@ -44,16 +48,28 @@ def derive_seed(*names: object) -> int:
     return int(digest(*names)[:8], 16)
 
 
-def package_digest(folder: Path) -> str:
-    """Hash of all the source in a copy of the streetshift package."""
-    files = (path for path in folder.rglob("[!.]*") if path.suffix in (".py", ".html", ".css"))
-    return digest({path.relative_to(folder).as_posix(): file_sha256(path) for path in files})
+def code_listing(modules: Iterable[str], sources: Mapping[str, str] | None = None) -> str:
+    """The one identity of code: a line for each file, with its SHA-256. Its own hash is `text_sha256`.
+
+    It has streetshift's `modules`, users' `sources` by name, all of ours that either import, and the
+    templates beside those.
+    """
+    own = sources or {}
+    files = imported_files([*modules, *(name for text in own.values() for name in _imports(text.encode()))])
+    files += files_under(sorted({file.with_name("templates") for file in files}))
+    return _listing(files, PACKAGE) + "".join(
+        f"{text_sha256(text)}  <{name}>\n" for name, text in own.items()
+    )
 
 
-@cache
-def code_digest(module: str) -> str:
-    """Hash of a streetshift module and of all that it imports from the package, comments aside."""
-    return digest([ast.unparse(ast.parse(path.read_bytes())) for path in imported_files([module])])
+def package_hash(folder: Path = PACKAGE) -> str:
+    """Of the listing of all the source in a copy of the streetshift package."""
+    files = (path for path in folder.rglob("[!.]*") if path.suffix in (".py", ".html", ".css", ".jinja"))
+    return text_sha256(_listing(sorted(files), folder))
+
+
+def _listing(files: Iterable[Path], root: Path) -> str:
+    return "".join(f"{file_sha256(file)}  {file.relative_to(root).as_posix()}\n" for file in files)
 
 
 def imported_files(modules: Iterable[str]) -> list[Path]:

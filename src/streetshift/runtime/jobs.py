@@ -13,7 +13,7 @@ from joblib import Parallel, cpu_count, delayed, parallel_config
 from joblib.externals.loky.process_executor import TerminatedWorkerError
 
 from streetshift.errors import UserError
-from streetshift.runtime.imports import preload
+from streetshift.runtime.process import preload
 from streetshift.runtime.progress import track
 from streetshift.runtime.worker import IN_WORKER, Assignment, end_with, one_thread, serve
 from streetshift.settings.compute import Compute
@@ -88,10 +88,10 @@ def _here(function: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Re
 
 def _in_processes(processes: int, calls: Iterable[Any]) -> Generator[Any]:
     """The calls start at once. The processes stay for the next caller."""
-    os.environ.setdefault("GLIBC_TUNABLES", ":".join(f"glibc.malloc.{option}" for option in _MALLOC))
     with (
         parallel_config("loky", inner_max_num_threads=1, initializer=end_with, initargs=(os.getpid(),)),
         _deaf_to_interrupts(),
+        _tuned_allocator(),
     ):
         parallel = Parallel(processes, return_as="generator", batch_size=1, max_nbytes=None)
         results: Generator[Any] = parallel(calls)
@@ -104,6 +104,16 @@ def _deaf_to_interrupts() -> Iterator[None]:
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
             stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.SIG_IGN))
+        yield
+
+
+@contextmanager
+def _tuned_allocator() -> Iterator[None]:
+    """For the workers started in this block."""
+    with ExitStack() as stack:
+        if "GLIBC_TUNABLES" not in os.environ:
+            os.environ["GLIBC_TUNABLES"] = ":".join(f"glibc.malloc.{option}" for option in _MALLOC)
+            stack.callback(os.environ.pop, "GLIBC_TUNABLES", None)
         yield
 
 

@@ -15,7 +15,15 @@ from streetshift.runtime.files import write_bytes
 from streetshift.runtime.hashing import file_sha256
 
 RECORDS = ".streetshift-written"
-_MODEL_FILES = ("model.json", "weights.safetensors", "MODEL_CARD.md", "trust", "ledger", "backbone")
+_MODEL_FILES = (
+    "model.json",
+    "weights.safetensors",
+    "MODEL_CARD.md",
+    "trust",
+    "ledger",
+    "backbone",
+    "method.py",
+)
 _REMEDY = "Choose another name, or add --force to replace it."
 
 

@@ -2,8 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -65,17 +64,3 @@ def _json_sha256(value: object) -> str:
 
 def _damaged(folder: Path, cause: str) -> UserError:
     return UserError(f"{folder} is damaged: {cause}. Copy it again, or run `dvc repro` in its project.")
-
-
-Result = tuple[dict[str, Any], Arrays]
-
-_KIND = "partial result"
-
-
-def remembered(folder: Path, work: Callable[[], Result]) -> Result:
-    """What `work` gave before, unless that is missing or does not match its hashes."""
-    with suppress(UserError):
-        return load_model(folder, _KIND)
-    result = work()
-    save_model(folder, _KIND, *result)
-    return result

@@ -1,5 +1,6 @@
 """A job in another process, made to run just as it would in the command's own."""
 
+import logging
 import os
 import pickle
 import sys
@@ -18,7 +19,8 @@ import cloudpickle
 from threadpoolctl import threadpool_limits
 
 from streetshift.runtime.environment import CACHE_VARIABLE, cache_root
-from streetshift.runtime.imports import importing
+from streetshift.runtime.process import importing, own_process, show_messages
+from streetshift.runtime.progress import log
 
 IN_WORKER: ContextVar[bool] = ContextVar("in_worker", default=False)
 
@@ -38,6 +40,7 @@ def end_with(parent: int) -> None:
             time.sleep(_SECONDS_BETWEEN_LOOKS)
         os._exit(1)
 
+    own_process()
     if os.name == "posix":
         threading.Thread(target=watch, daemon=True).start()
 
@@ -61,6 +64,7 @@ class Assignment:
     command: str
     folder: Path
     variables: dict[str, str]
+    shows_messages: bool
     # Unpickling imports libraries, which must wait until the variables are set.
     pickled_function: bytes
 
@@ -69,9 +73,18 @@ class Assignment:
         variables = {name: value for name, value in os.environ.items() if name.startswith(_OUR_VARIABLES)}
         # The default cache belongs to a user, and a worker may run as another.
         variables[CACHE_VARIABLE] = str(cache_root().absolute())
-        return cls(uuid4().hex, _THIS_COMMAND, Path.cwd(), variables, cloudpickle.dumps(function))
+        return cls(
+            uuid4().hex,
+            _THIS_COMMAND,
+            Path.cwd(),
+            variables,
+            log.isEnabledFor(logging.INFO),
+            cloudpickle.dumps(function),
+        )
 
     def move_in(self) -> None:
+        own_process()
+        show_messages(self.shows_messages)
         os.chdir(self.folder)
         for name in [name for name in os.environ if name.startswith(_OUR_VARIABLES)]:
             if name not in self.variables:

@@ -1,6 +1,6 @@
 """The lifelong study. params.yaml explains each setting."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     Field,
@@ -8,11 +8,10 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    field_validator,
     model_validator,
 )
 
-from streetshift.settings.base import Section, Share, Switch
+from streetshift.settings.base import Name, Section, Switch
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 FractionBelowOne = Annotated[float, Field(ge=0, lt=1)]
@@ -65,90 +64,6 @@ class Anchors(Section):
         return self
 
 
-class HvspOptions(Section):
-    anchors: Anchors
-    anchor_share: Share
-    anchor_learning_rate: NonNegativeFloat
-    equity_weight: NonNegativeFloat
-    retention_weight: NonNegativeFloat
-    spread_weight: NonNegativeFloat
-    soft_rank_temperature: PositiveFloat
-    replayed_per_city: Annotated[int, Field(ge=3)]
-    selection: Literal["coverage", "reservoir"]
-    floor_share: Fraction
-
-
-class Tuning(Section):
-    trainable_blocks: NonNegativeInt
-
-
-class EwcOptions(Tuning):
-    strength: NonNegativeFloat
-    fisher_photos: PositiveInt
-
-
-class IcarlOptions(Tuning):
-    distillation_weight: NonNegativeFloat
-
-
-class DerppOptions(Tuning):
-    output_weight: NonNegativeFloat
-    label_weight: NonNegativeFloat
-
-
-class OwnBackbone(Section):
-    """For methods that run a backbone at every step. These replace the shared values."""
-
-    backbone: BackboneChoice
-    epochs: PositiveInt
-    batch_size: Annotated[int, Field(ge=2)]
-    most_seeds: PositiveInt
-
-
-class OwnBackboneTuning(OwnBackbone, Tuning):
-    pass
-
-
-class DualPromptOptions(OwnBackbone):
-    length: PositiveInt
-    shared_blocks: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)]
-    city_blocks: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)]
-    prompt_learning_rate: PositiveFloat
-
-    @model_validator(mode="after")
-    def _one_prompt_a_block(self) -> Self:
-        blocks = self.shared_blocks + self.city_blocks
-        if len(set(blocks)) < len(blocks):
-            raise ValueError("a block may appear only once in shared_blocks and city_blocks.")
-        return self
-
-
-class ProbeOptions(Section):
-    penalty: Literal["auto"] | PositiveFloat
-    worst_city_weight: Annotated[float, Field(ge=1)]
-
-
-class AnalyticOptions(ProbeOptions):
-    blending: Fraction
-    mirror: bool
-
-
-class MethodOptions(Section):
-    """One field a method, under the method's name."""
-
-    hvsp_ll: HvspOptions
-    finetune: Tuning
-    joint: Tuning
-    ewc: EwcOptions
-    icarl: IcarlOptions
-    derpp: DerppOptions
-    resnet50: OwnBackboneTuning
-    swin_b: OwnBackboneTuning
-    dualprompt: DualPromptOptions
-    probe: ProbeOptions
-    analytic: AnalyticOptions
-
-
 class Sensitivity(Section):
     equity_weights: Weights
     retention_weights: Weights
@@ -199,15 +114,16 @@ class LifelongSettings(Section):
     backbone: BackboneChoice
     stream: Stream
     training: Training
-    method: MethodOptions
+    # Each method checks its own options, before any photo is embedded.
+    method: dict[Name, dict[str, Any]]
     experiment: ExperimentOptions
     folds: Folds
     explain: Explain
 
-    @field_validator("methods")
-    @classmethod
-    def _known(cls, methods: tuple[str, ...]) -> tuple[str, ...]:
-        for method in methods:
-            if method not in MethodOptions.model_fields:
-                raise ValueError(f"{method} is not one of {', '.join(MethodOptions.model_fields)}.")
-        return methods
+    @model_validator(mode="after")
+    def _have_options(self) -> Self:
+        if unknown := [name for name in self.methods if name not in self.method]:
+            raise ValueError(
+                f"methods names {unknown[0]}, which is not in method ({', '.join(self.method)})."
+            )
+        return self

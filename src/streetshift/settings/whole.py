@@ -8,6 +8,7 @@ from streetshift.settings.base import PARAMS, Generated, Section, Studies, unkno
 from streetshift.settings.compute import Compute
 from streetshift.settings.income import IncomeSettings
 from streetshift.settings.lifelong import LifelongSettings
+from streetshift.settings.methods import OwnMethods
 from streetshift.settings.photos import PhotoSettings
 from streetshift.settings.transfer import TransferSettings
 
@@ -15,6 +16,7 @@ SECTIONS: tuple[type[Section], ...] = (
     Studies,
     Generated,
     Compute,
+    OwnMethods,
     TransferSettings,
     PhotoSettings,
     LifelongSettings,

@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from streetshift.errors import UserError
+from streetshift.runtime.files import atomic
+from streetshift.runtime.methods import MethodCode, Trust
 from streetshift.runtime.store import load_model, save_model
 from streetshift.settings.columns import Range
 from streetshift.tables.preprocessing import transform
-from streetshift.transfer.methods import get_method
-from streetshift.transfer.methods.base import Inputs, Matrix, Weights
+from streetshift.transfer.methods import REGISTRY
+from streetshift.transfer.methods.base import Inputs, Matrix, Weights, method_of
 
 
 class Encoding(BaseModel, frozen=True):
@@ -42,7 +44,7 @@ class Encoding(BaseModel, frozen=True):
 
 @dataclass(frozen=True)
 class TransferModel:
-    method: str
+    code: MethodCode
     encoding: Encoding
     weights: Weights
     # The task, cities, seed, hashes and choices of the fit.
@@ -50,9 +52,13 @@ class TransferModel:
     # What a numeric outcome can be. Every method's values are clipped to it alike.
     range: Range = (None, None)
 
+    @property
+    def method(self) -> str:
+        return self.code.name
+
     def outputs(self, rows: pd.DataFrame) -> Matrix:
         """Values or probabilities, for rows with the model's columns as they were before preprocessing."""
-        outputs = get_method(self.method).predict(self.weights, self.encoding.inputs(rows))
+        outputs = method_of(self.code).predict(self.weights, self.encoding.inputs(rows))
         # An overflow stays infinite, so that a fit that diverged is not taken for one at the range's end.
         return np.where(np.isfinite(outputs), np.clip(outputs, *self.range), outputs)
 
@@ -65,12 +71,16 @@ class TransferModel:
         )
 
     def save(self, folder: Path) -> None:
-        description = {"method": self.method, "about": self.about, "encoding": self.encoding.model_dump()}
-        save_model(folder, "transfer", description | {"range": self.range}, self.weights)
+        description = {**self.code.described(), "about": self.about, "encoding": self.encoding.model_dump()}
+        with atomic(folder) as draft:
+            save_model(draft, "transfer", description | {"range": self.range}, self.weights)
+            self.code.save(draft)
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
+    def load(cls, folder: Path, trust: Trust = False) -> Self:
         description, weights = load_model(folder, "transfer")
         low, high = description.get("range", (None, None))
         encoding = Encoding(**description["encoding"])
-        return cls(description["method"], encoding, weights, description["about"], (low, high))
+        return cls(
+            REGISTRY.saved(folder, description, trust), encoding, weights, description["about"], (low, high)
+        )

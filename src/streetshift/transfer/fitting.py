@@ -1,6 +1,5 @@
 """Fitting: the fits that an analysis consists of, run in parallel and resumed from the work folder."""
 
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
@@ -12,14 +11,17 @@ import numpy as np
 import pandas as pd
 
 from streetshift.datasets.provenance import synthetic_mark
-from streetshift.errors import NotEstimable, UserError
+from streetshift.errors import NotEstimable
 from streetshift.runtime.environment import library_versions
 from streetshift.runtime.files import WORK, atomic
-from streetshift.runtime.hashing import code_digest, digest
-from streetshift.runtime.imports import importing
+from streetshift.runtime.hashing import digest
 from streetshift.runtime.jobs import run_jobs
+from streetshift.runtime.methods import MethodCode, code_sha256
+from streetshift.runtime.process import importing
+from streetshift.runtime.progress import log
+from streetshift.runtime.resume import remembered
 from streetshift.runtime.shards import is_shard, own_share
-from streetshift.runtime.store import Arrays, load_model, save_model
+from streetshift.runtime.store import Arrays
 from streetshift.settings.base import Section
 from streetshift.settings.columns import Range
 from streetshift.settings.compute import Compute
@@ -28,8 +30,16 @@ from streetshift.transfer import paths
 from streetshift.transfer.data.benchmark import Benchmark, Grant
 from streetshift.transfer.data.dataset import Dataset
 from streetshift.transfer.fitted import TransferModel
-from streetshift.transfer.methods import get_method, method_module
-from streetshift.transfer.methods.base import Access, FitData, Fitted, Labelled, Method, NoOptions, Run
+from streetshift.transfer.methods import REGISTRY
+from streetshift.transfer.methods.base import (
+    Access,
+    FitData,
+    Fitted,
+    Labelled,
+    NoOptions,
+    Run,
+    method_of,
+)
 from streetshift.transfer.results.predictions import Outcome, read_inputs, tabulate
 
 
@@ -38,7 +48,7 @@ class Fit:
     setting: str
     task: str
     features: tuple[str, ...]
-    method: str
+    code: MethodCode
     options: Section
     run: Run
     # None for a source-only fit, which is made once and scored on every target.
@@ -47,6 +57,10 @@ class Fit:
     variant: str = ""
     # Set for a continuation of the saved fit of `method`.
     budget: int | None = None
+
+    @property
+    def method(self) -> str:
+        return self.code.name
 
 
 def plan_method(
@@ -62,7 +76,7 @@ def plan_method(
 ) -> Iterator[Fit]:
     """One method's fits; by default for every task, seed and target city."""
     with importing():
-        method = get_method(name)
+        method = method_of(code := REGISTRY.find(name))
     options = method.options.parse(settings.options.get(name, {}), f"transfer.options.{name}")
     targets = list(dataset.with_role(setting, "target") if cities is None else cities)
     chosen_seeds = list(settings.seeds if seeds is None else seeds)
@@ -70,7 +84,7 @@ def plan_method(
         for seed in chosen_seeds if method.seeded else chosen_seeds[:1]:
             run = Run(seed, settings.network, settings.training, compute.device, compute.precision)
             for city in [None] if method.access is Access.SOURCE else targets:
-                yield Fit(setting, task, tuple(dataset.tasks[task].features), name, options, run, city)
+                yield Fit(setting, task, tuple(dataset.tasks[task].features), code, options, run, city)
 
 
 # The device and precision mean nothing to these, and working them out would import PyTorch.
@@ -82,19 +96,14 @@ def fit_hashes(fit: Fit, data: FitData) -> dict[str, str]:
     parts = [rows and vars(rows) for rows in (data.train, data.validation, data.target)]
     return {
         "inputs_sha256": digest(data.classes, parts, data.parent),
-        "settings_sha256": digest(options, _as_it_runs_here(fit.run, learner)),
-        "code_sha256": code_digest(method_module(learner)),
+        "settings_sha256": digest(options, _as_it_runs_here(fit.run, learner.name)),
+        "code_sha256": code_sha256(learner),
     }
 
 
 def fit_or_resume(fit: Fit, data: FitData, hashes: dict[str, str]) -> Fitted:
     folder = WORK / "transfer" / digest(hashes, _library_versions())[:32]
-    try:
-        outcome, weights = load_model(folder, "transfer fit")
-    except UserError:
-        # An absent or damaged entry is simply fitted again.
-        outcome, weights = _fit(fit, data)
-        save_model(folder, "transfer fit", outcome, weights)
+    outcome, weights = remembered(folder, lambda: _fit(fit, data))
     if "obstacle" in outcome:
         raise NotEstimable(outcome["obstacle"])
     return Fitted(weights, outcome["choices"])
@@ -104,7 +113,7 @@ def _fit(fit: Fit, data: FitData) -> tuple[dict[str, Any], Arrays]:
     """A fit that diverged would do so again, so that outcome is kept like any other."""
     learner, options = _learner(fit)
     try:
-        fitted = get_method(learner).fit(data, options, fit.run)
+        fitted = method_of(learner).fit(data, options, fit.run)
     except NotEstimable as obstacle:
         return {"obstacle": str(obstacle)}, {}
     if not all(np.isfinite(array).all() for array in fitted.weights.values()):
@@ -112,9 +121,9 @@ def _fit(fit: Fit, data: FitData) -> tuple[dict[str, Any], Arrays]:
     return {"choices": fitted.choices}, fitted.weights
 
 
-def _learner(fit: Fit) -> tuple[str, Any]:
+def _learner(fit: Fit) -> tuple[MethodCode, Any]:
     """A continuation is plain training from the parent's weights, whatever objective made them."""
-    return (fit.method, fit.options) if fit.budget is None else ("direct", NoOptions())
+    return (fit.code, fit.options) if fit.budget is None else (REGISTRY.find("direct"), NoOptions())
 
 
 def _as_it_runs_here(run: Run, learner: str) -> dict[str, Any]:
@@ -150,19 +159,18 @@ def run_fits(
     """
     # Fits that share a benchmark run together, so that a worker needs only one in memory at a time.
     ordered = sorted(fits, key=_benchmark_key)
-    methods = {fit.method: get_method(fit.method) for fit in fits}
     keeping = atomic(paths.FITS / fits[0].method) if keep_models and not is_shard() else nullcontext()
     with keeping as models, own_share() as share:
         if models:
             models.mkdir()
-        fitter = _Fitter(dataset, methods, models, predicts=not is_shard())
+        fitter = _Fitter(dataset, models, predicts=not is_shard())
         outcomes = run_jobs(fitter, ordered[share], description, workers)
         for outcome in outcomes:
             if outcome.record["status"].startswith("diverged"):
                 about = ", ".join(
                     f"{key} {outcome.record[key]}" for key in ("method", "task", "city", "seed")
                 )
-                print(f"Left out of the results ({about}): {outcome.record['status']}", file=sys.stderr)
+                log.warning(f"Left out of the results ({about}): {outcome.record['status']}")
     return outcomes
 
 
@@ -185,7 +193,6 @@ class _Fitter:
     """Each worker reads the prepared rows itself, so that a job is only a few settings."""
 
     dataset: Dataset
-    methods: dict[str, Method]
     # The draft of the method's folder of models, if they are kept.
     models: Path | None
     predicts: bool
@@ -202,7 +209,7 @@ class _Fitter:
             fitted = fit_or_resume(fit, data, hashes)
             done = record | {"status": "fitted", "choices": fitted.choices} | hashes
             about, ends = self._about(fit) | done, _range_of_fit(self.dataset.tasks[fit.task].range, data)
-            model = TransferModel(fit.method, encoding, fitted.weights, about, ends)
+            model = TransferModel(fit.code, encoding, fitted.weights, about, ends)
             return self._finish(fit, model, rows, done) if self.predicts else Outcome(done)
         except NotEstimable as obstacle:
             return Outcome(record | {"status": str(obstacle)} | hashes)
@@ -219,14 +226,14 @@ class _Fitter:
         return self._loaded[1:]
 
     def _grant(self, benchmark: Benchmark, fit: Fit) -> Grant:
-        access, seed = self.methods[fit.method].access, fit.run.seed
+        access, seed = method_of(fit.code).access, fit.run.seed
         if fit.budget is None or fit.city is None:
             return benchmark.grant(access, fit.city, seed, getattr(fit.options, "validation_share", None))
         parent = paths.fit_folder(fit.method, fit.task, None if access is Access.SOURCE else fit.city, seed)
         if not parent.exists():
             raise NotEstimable("unavailable: the parent was not fitted")
         return benchmark.grant_continuation(
-            access, fit.city, seed, fit.budget, TransferModel.load(parent).weights
+            access, fit.city, seed, fit.budget, TransferModel.load(parent, [fit.code]).weights
         )
 
     def _about(self, fit: Fit) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from streetshift.errors import UserError
 from streetshift.runtime.files import atomic
+from streetshift.runtime.methods import Trust
 from streetshift.runtime.store import load_model, save_model
 from streetshift.tables.ranges import Scale, predicted_range
 from streetshift.transfer.data.dataset import storable
@@ -167,8 +168,8 @@ class Deployed:
             write_transfer_card(draft, model, facts, self.source)
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
-        model = TransferModel.load(folder)
+    def load(cls, folder: Path, trust: Trust = False) -> Self:
+        model = TransferModel.load(folder, trust)
         if not (folder / "trust").is_dir():
             raise UserError(f"{folder} is a study's fit, without intervals. Use models/transfer/<task>/best.")
         description, arrays = load_model(folder / "trust", _KIND)

@@ -32,6 +32,7 @@ from streetshift.project.params import write_params
 from streetshift.runtime.files import atomic, read_parquet, write_parquet
 from streetshift.runtime.jobs import run_jobs
 from streetshift.runtime.outputs import Outputs
+from streetshift.runtime.progress import log
 from streetshift.settings.base import PARAMS
 from streetshift.settings.columns import Range, Reading
 from streetshift.settings.compute import Compute
@@ -89,7 +90,7 @@ def absorb(
     saved = saved_settings(PhotoSettings, before.facts["photos"], model)
     settings = PhotoSettings.parse(saved.model_dump() | reading, "absorb")
     dataset = _prepare(data, before, settings, scale, compute, force)
-    embedded = Embedder(before.learner.encoding(before.learner.recipe), compute).photos(dataset.images)
+    embedded = Embedder(before.learner.recipe.encoding, compute).photos(dataset.images)
     lesson = _Lesson(model, dataset, {photo.sha256: photo for photo in embedded}, compute)
     new_cities = [city for city in dataset.cities if city not in before.learner.cities]
     if not force:
@@ -130,7 +131,7 @@ def _compare(
                 f"{worse} Check that each label is its photo's, and on the model's scale, "
                 "or add --force to write the model anyway."
             )
-        print(worse)
+        log.info(worse)
     was, now = (exam.by_city(scores).set_index("city").loc[after.learner.cities] for scores in (old, new))
     figures = {"before": was["spearman"], "after": now["spearman"], "photos": now["photos"]}
     return pd.DataFrame(figures).assign(error_before=was["error"], error_after=now["error"]).reset_index()
@@ -189,7 +190,7 @@ def _prepare(
             else "photos that the model has not met, from outside the areas that it holds out"
         )
         raise UserError(f"No photo is left to learn ({'; '.join(lines)}). Give {remedy}.")
-    print("\n".join(lines))
+    log.info("\n".join(lines))
     images = pd.concat(part.images[part.images["city"].isin(part.cities)] for part in parts)
     dimensions = model.facts["dimensions"]
     images = images.reindex(columns=images.columns.union(dimensions)).sort_values("sha256", ignore_index=True)
@@ -203,7 +204,7 @@ def _inside(root: Path) -> Iterator[None]:
         with chdir(root), redirect_stdout(io.StringIO()) as report:
             yield
     except UserError:
-        print(report.getvalue(), end="")
+        log.info(report.getvalue().rstrip())
         raise
 
 
@@ -218,7 +219,7 @@ def _new_cities(rated: pd.DataFrame, votes: pd.DataFrame, settings: PhotoSetting
             "rated_before_split": settings.split.rate_first and rated_dimensions(rated, settings),
         }
         for remark in prepare.describe_split(summary):
-            print(remark)
+            log.info(remark)
     shortfalls = rows[rows["reason"] == "city_too_small"].groupby("city")["detail"].first().to_dict()
     return _Part(prepared.images.merge(prepared.signatures), cities, _count_fates(rows), shortfalls)
 
@@ -261,7 +262,7 @@ def _check_positions(unplaced: pd.DataFrame, force: bool) -> None:
         )
         if not force:
             raise UserError(f"{risk} Give their lat and lon, or add --force to split them at random.")
-        print(f"{risk} They are split at random.")
+        log.info(f"{risk} They are split at random.")
 
 
 def _facts(
@@ -310,9 +311,9 @@ def _for_source(settings: PhotoSettings, source: Path, model: Deployed, scale: S
         raise UserError(f"--scale takes the lowest and then the highest, not {scale[0]:g} and {scale[1]:g}.")
     collection, facts, bounds = read_collection(source, Wanted.by(settings)), model.facts, {}
     for note in collection.notes:
-        print(note)
+        log.info(note)
     if len(collection.votes):
-        print(f"{describe_votes(screen_votes(collection))}.")
+        log.info(f"{describe_votes(screen_votes(collection))}.")
     scales = {name: (low, high) for name, (low, high) in facts["bounds"].items() if name in collection.scored}
     kept = pd.DataFrame(model.sample.labels.numpy(), columns=facts["dimensions"], dtype=float)
     kept = pd.DataFrame({name: low + (high - low) * kept[name] for name, (low, high) in scales.items()})

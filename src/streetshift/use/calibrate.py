@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from streetshift.errors import NotEstimable, UserError
-from streetshift.project.files import TEMPLATE
+from streetshift.runtime.environment import TEMPLATE
 from streetshift.runtime.outputs import Outputs
 from streetshift.settings.base import PARAMS
 from streetshift.settings.columns import Range, Reading
@@ -20,8 +20,8 @@ from streetshift.tables.table import Table
 from streetshift.transfer.calibration import BLOCK_M, FEWEST_LABELS, Gain, correct_with_labels
 from streetshift.transfer.data.benchmark import Benchmark
 from streetshift.transfer.fitted import TransferModel
-from streetshift.transfer.methods import METHODS, get_method
-from streetshift.transfer.methods.base import Access, Run
+from streetshift.transfer.methods import METHODS, REGISTRY
+from streetshift.transfer.methods.base import Access, Run, method_of
 from streetshift.transfer.model import Deployed, deploy
 from streetshift.use.predict import model_columns, with_declared_range
 from streetshift.use.rows import Rows, as_path, open_table
@@ -127,11 +127,14 @@ def _numbers(
 
 
 def _adapt(deployed: Deployed, table: Table, name: str) -> tuple[Deployed, Calibration]:
-    if name not in METHODS or get_method(name).access not in (Access.POOL, Access.POOL_AND_CONTEXT):
+    if name not in METHODS or method_of(REGISTRY.find(name)).access not in (
+        Access.POOL,
+        Access.POOL_AND_CONTEXT,
+    ):
         raise UserError(
             f"{name} does not adapt to a city. Use dann, moment_alignment, conditional_adapter or coral."
         )
-    method, study = get_method(name), deployed.facts["study"]
+    method, study = method_of(REGISTRY.find(name)), deployed.facts["study"]
     context = study["context"] if method.access is Access.POOL_AND_CONTEXT else []
     pool = model_columns(table, deployed, tuple(context)).sort_values("image_id")
     if len(pool) < FEWEST_LABELS:
@@ -149,7 +152,9 @@ def _adapt(deployed: Deployed, table: Table, name: str) -> tuple[Deployed, Calib
         fitted = method.fit(data, method.options.parse(options, f"transfer.options.{name}"), run)
     except NotEstimable as obstacle:
         raise UserError(f"{name} could not be fitted: {obstacle}.") from obstacle
-    model = TransferModel(name, encoding, fitted.weights, {"task": deployed.task, "choices": fitted.choices})
+    model = TransferModel(
+        REGISTRY.find(name), encoding, fitted.weights, {"task": deployed.task, "choices": fitted.choices}
+    )
     summary = (
         f"Refitted by {name} on the source cities and {len(pool):,} unlabelled local rows. Without labels, "
         "nothing shows whether this is better here, and the intervals still come from the source cities."

@@ -10,6 +10,7 @@ from streetshift.errors import UserError
 from streetshift.lifelong.data.ratings import describe_votes, list_junk, rate_votes
 from streetshift.runtime.files import write_csv, write_parquet
 from streetshift.runtime.outputs import Outputs
+from streetshift.runtime.progress import log
 from streetshift.settings.columns import Reading
 from streetshift.settings.photos import Ratings
 from streetshift.tables.roles import refuse_unknown_roles
@@ -52,14 +53,16 @@ def rate_file(
     with outputs.writing(out):
         _WRITERS[out.suffix.lower()](out, scores.reset_index())
     order = "file order" if votes["row"].is_monotonic_increasing else "order of time"
-    print(f"Read, in {order}, {describe_votes(votes)}.")
+    log.info(f"Read, in {order}, {describe_votes(votes)}.")
     for name in asked:
-        print(f"{name}: {scores[name].count():,} scored, {scores[name].isna().sum():,} with too few votes.")
+        log.info(
+            f"{name}: {scores[name].count():,} scored, {scores[name].isna().sum():,} with too few votes."
+        )
     if len(junk):
         with outputs.writing(junk_path):
             write_csv(junk_path, junk)
-        print(f"{junk_path} lists the junk rows.")
+        log.info(f"{junk_path} lists the junk rows.")
     else:
         # A list left by an earlier run would describe other votes.
         outputs.remove(junk_path)
-    print(f"Wrote {out}.")
+    log.info(f"Wrote {out}.")

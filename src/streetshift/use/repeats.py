@@ -41,7 +41,7 @@ def recognise(model: Deployed, images: pd.DataFrame, compute: Compute) -> pd.Dat
     met = [_known(model), originals.dropna(subset="city")]
     if unrecorded := [city for city in model.learner.cities if city not in model.ledger.whole]:
         learner = model.learner
-        photos = Embedder(learner.encoding(learner.recipe), compute).photos(distinct.fillna({"city": ""}))
+        photos = Embedder(learner.recipe.encoding, compute).photos(distinct.fillna({"city": ""}))
         for city in unrecorded if photos else ():
             learnt = distinct[learner.has_learnt(city, photos).numpy()]
             met.append(learnt.assign(city=city, partition="train"))

@@ -15,7 +15,7 @@ from streetshift.datasets.provenance import synthetic_mark
 from streetshift.datasets.surveys.questions import one_row_a_photo
 from streetshift.errors import UserError
 from streetshift.runtime.environment import cache_root
-from streetshift.runtime.hashing import PACKAGE, digest, package_digest
+from streetshift.runtime.hashing import digest, package_hash
 from streetshift.runtime.jobs import run_jobs
 from streetshift.settings.columns import Reading
 from streetshift.settings.compute import Compute
@@ -66,7 +66,7 @@ def score(
     paths = sorted(set(listed["path"].dropna()))
     if not paths:
         raise _none_scored(listed)
-    run = digest(identity, package_digest(PACKAGE), compute.device, paths)
+    run = digest(identity, package_hash(), compute.device, paths)
     scorer = PartScorer(model, identity, compute, cache_root().resolve() / "scoring" / run[:32])
     parts = [paths[start : start + _PHOTOS_A_PART] for start in range(0, len(paths), _PHOTOS_A_PART)]
     # The same command, run twice at once, would otherwise delete the other's parts.

@@ -11,8 +11,8 @@ from PIL import Image
 
 from streetshift.errors import UserError
 from streetshift.runtime.hashing import digest, file_sha256
-from streetshift.runtime.imports import preload
-from streetshift.runtime.store import Result, remembered
+from streetshift.runtime.process import preload
+from streetshift.runtime.resume import Result, remembered
 from streetshift.runtime.worker import one_thread
 from streetshift.settings.compute import Compute
 from streetshift.vision.photos import PhotoMetadata, is_legible, read_metadata
@@ -45,7 +45,7 @@ class PartScorer:
         from streetshift.vision.tokens import Photo
 
         deployed = _load(self.model, self.identity)
-        embedder = Embedder(deployed.learner.encoding(deployed.learner.recipe), compute)
+        embedder = Embedder(deployed.learner.recipe.encoding, compute)
         metadata: dict[str, PhotoMetadata] = {}
         legible: dict[str, bool] = {}
         reasons: dict[str, str] = {}

@@ -27,6 +27,7 @@ from streetshift.datasets.surveys.questions import (
     read_questions,
 )
 from streetshift.errors import UserError
+from streetshift.runtime.progress import log
 from streetshift.settings.columns import AS_SAVED
 from streetshift.tables.names import name_words, words
 from streetshift.tables.points import GIS_SUFFIXES
@@ -55,7 +56,7 @@ def read_times(table: Table) -> pd.Series | None:
     if times.count() > text.count() / 2:
         return times
     if (times := _local_times(table, column, text)) is None:
-        print(f"{table.path}: {column!r} does not hold dates, so votes are taken in file order.")
+        log.info(f"{table.path}: {column!r} does not hold dates, so votes are taken in file order.")
     return times
 
 

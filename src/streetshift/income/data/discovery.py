@@ -19,6 +19,7 @@ from streetshift.datasets.ibge import (
 from streetshift.datasets.streetscapes import find_tables
 from streetshift.errors import UserError
 from streetshift.income.data.tracts import as_spelt_in, read_for_outcomes
+from streetshift.runtime.progress import log
 from streetshift.settings.columns import Reading
 from streetshift.settings.income import SYNTHETIC_IMAGES, Source
 from streetshift.tables.names import matching
@@ -36,7 +37,7 @@ def discover_source(given: Source, fixed: Collection[str], outcome: str) -> tupl
     folder = given.path
     layers, tables, unread = _read_files(sorted(folder.glob("[!.]*")), given)
     for line in unread:
-        print(line)
+        log.info(line)
     chosen = given.model_dump()
 
     def choose(setting: str, find: Callable[[], object]) -> None:
@@ -174,7 +175,7 @@ def _layers_of_table(layers: Tables, table: Table, key: str) -> list[str]:
     if not used:
         raise UserError(" ".join(reasons))
     for reason in reasons:
-        print(f"Not used: {reason}")
+        log.info(f"Not used: {reason}")
     return used
 
 

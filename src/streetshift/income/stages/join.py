@@ -18,6 +18,7 @@ from streetshift.income.data.tracts import (
 )
 from streetshift.income.paths import METRICS
 from streetshift.runtime.files import write_json
+from streetshift.runtime.progress import log
 from streetshift.settings.income import SYNTHETIC_IMAGES, Demo, IncomeSettings, Source
 
 
@@ -25,7 +26,7 @@ def run() -> None:
     settings = IncomeSettings.load()
     census = read_census(settings.source, settings.areas, settings.outcomes)
     for note in census.notes:
-        print(note)
+        log.info(note)
     settlements = read_settlements(settings.source, census.tracts)
     with _images(settings.source, settings.demo, census, settings.outcomes[0]) as path:
         images = open_descriptors(path, image_reading(settings.source))

@@ -7,6 +7,7 @@ from streetshift.evaluation.bootstrap import defined
 from streetshift.income.results.predictions import Predictions
 from streetshift.income.results.scoring import score_direction
 from streetshift.runtime.files import write_json
+from streetshift.runtime.progress import log
 from streetshift.settings.base import Studies
 from streetshift.settings.income import IncomeSettings
 
@@ -21,7 +22,7 @@ def _summary() -> dict[str, object]:
     for direction in predictions.primary():
         if direction.not_estimable:
             summary[direction.name] = {"not_estimable": direction.not_estimable}
-            print(f"{direction.name} is not estimable: {direction.not_estimable}")
+            log.info(f"{direction.name} is not estimable: {direction.not_estimable}")
             continue
         summary[direction.name] = {
             model: {metric: defined(interval) for metric, interval in metrics.items()}

@@ -6,12 +6,19 @@ import torch
 from torch import Tensor
 
 from streetshift.lifelong.methods.base import Recipe
-from streetshift.lifelong.methods.probe import Probe, Statistics, blend_dimensions
-from streetshift.settings.lifelong import AnalyticOptions
+from streetshift.lifelong.methods.probe import Probe, ProbeOptions, Statistics, blend_dimensions
+from streetshift.settings.lifelong import Fraction
 from streetshift.vision.tokens import Encoding, Photo, stack_features
 
 
+class AnalyticOptions(ProbeOptions):
+    blending: Fraction
+    mirror: bool
+
+
 class Analytic(Probe[AnalyticOptions]):
+    options_type = AnalyticOptions
+
     @classmethod
     def encoding(cls, recipe: Recipe[AnalyticOptions]) -> Encoding:
         return Encoding(recipe.backbone.name, recipe.backbone.side, 0, mirrored=recipe.options.mirror)
@@ -24,3 +31,6 @@ class Analytic(Probe[AnalyticOptions]):
 
     def solve(self, statistics: Statistics) -> tuple[Tensor, Tensor]:
         return blend_dimensions(statistics, *super().solve(statistics), self.options.blending)
+
+
+METHOD = Analytic

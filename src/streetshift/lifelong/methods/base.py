@@ -3,28 +3,53 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Generic, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 import torch
+from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from streetshift.errors import UserError
 from streetshift.lifelong.data.examples import Examples, Turn
+from streetshift.lifelong.methods import REGISTRY
+from streetshift.runtime.methods import MethodCode
 from streetshift.settings.base import Section
-from streetshift.settings.lifelong import BackboneChoice, Training
+from streetshift.settings.lifelong import BackboneChoice, LifelongSettings, Training
+from streetshift.vision.backbones.locate import locate
 from streetshift.vision.tokens import Encoding, Photo
 
 Options = TypeVar("Options", bound=Section)
+
+
+class OwnBackbone(Section):
+    """For methods that run a backbone at every step. These replace the shared values."""
+
+    backbone: BackboneChoice
+    epochs: PositiveInt
+    batch_size: Annotated[int, Field(ge=2)]
+    most_seeds: PositiveInt
 
 
 @dataclass(frozen=True)
 class Recipe(Generic[Options]):
     """Every setting that a method's result depends on."""
 
-    method: str
+    code: MethodCode
     backbone: BackboneChoice
     training: Training
     options: Options
+
+    @property
+    def method(self) -> str:
+        return self.code.name
+
+    @property
+    def learner(self) -> "type[Learner[Any]]":
+        return learner_type(self.code)
+
+    @property
+    def encoding(self) -> Encoding:
+        return self.learner.encoding(self)
 
 
 class Learner(nn.Module, ABC, Generic[Options]):
@@ -34,6 +59,8 @@ class Learner(nn.Module, ABC, Generic[Options]):
     `validation`, and the stream holds the last two together to `buffer_size`.
     """
 
+    # What params.yaml holds under lifelong.method.<name>.
+    options_type: ClassVar[type[Section]] = Section
     family: ClassVar[str] = "dinov2"
     # A deterministic method gives the same result for every seed, and so runs once.
     deterministic: ClassVar[bool] = False
@@ -91,3 +118,30 @@ class Learner(nn.Module, ABC, Generic[Options]):
     def trained_parameters(self) -> int:
         """How many numbers have been fitted so far. Frozen pretrained weights are not held here."""
         return sum(parameter.numel() for parameter in self.parameters())
+
+
+def learner_type(code: MethodCode) -> type[Learner[Any]]:
+    if not (isinstance(learner := code.load(), type) and issubclass(learner, Learner)):
+        raise UserError(f"In the file of {code.name}, METHOD must be a subclass of Learner.")
+    return learner
+
+
+def recipe_for(method: str, settings: LifelongSettings) -> Recipe[Any]:
+    learner = learner_type(code := REGISTRY.find(method))
+    options = learner.options_type.parse(settings.method.get(method, {}), f"lifelong.method.{method}")
+    backbone, training = settings.backbone, settings.training
+    if isinstance(options, OwnBackbone):
+        backbone = options.backbone
+        training = training.model_copy(update={"epochs": options.epochs, "batch_size": options.batch_size})
+    needed, found = learner.family, locate(backbone.name).family
+    if found != needed:
+        raise UserError(f"{method} needs a {needed} backbone, but {backbone.name} is a {found} model.")
+    return Recipe(code, backbone, training, options)
+
+
+def seeds_for(recipe: Recipe[Any], wanted: int) -> range:
+    if recipe.learner.deterministic:
+        return range(1)
+    return range(
+        min(wanted, recipe.options.most_seeds) if isinstance(recipe.options, OwnBackbone) else wanted
+    )

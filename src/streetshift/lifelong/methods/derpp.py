@@ -1,18 +1,24 @@
 """DER++ (Buzzega et al. 2020): replay of recorded outputs and of labels, from a reservoir."""
 
 import torch
+from pydantic import NonNegativeFloat
 from torch import Tensor
 from torch.nn import functional
 
 from streetshift.lifelong.data.examples import Examples, Turn
 from streetshift.lifelong.methods.base import Recipe
 from streetshift.lifelong.methods.buffers import reservoir
-from streetshift.lifelong.methods.finetune import Finetune
+from streetshift.lifelong.methods.finetune import Finetune, Tuning
 from streetshift.runtime.device import send
-from streetshift.settings.lifelong import DerppOptions
+
+
+class DerppOptions(Tuning):
+    output_weight: NonNegativeFloat
+    label_weight: NonNegativeFloat
 
 
 class Derpp(Finetune[DerppOptions]):
+    options_type = DerppOptions
     keeps_photos = True
     photos_seen: Tensor
 
@@ -35,3 +41,6 @@ class Derpp(Finetune[DerppOptions]):
         rows = reservoir(len(self.rehearsal), len(turn.train), int(self.photos_seen), self.rehearsal_size)
         self.rehearsal = self.with_outputs_recorded((self.rehearsal + turn.train)[rows])
         self.photos_seen += len(turn.train)
+
+
+METHOD = Derpp

@@ -1,22 +1,36 @@
 """DualPrompt (Wang et al. 2022): learnt key and value prefixes inside the frozen backbone."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any, Self
 
 import torch
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 from torch.nn import functional
 
 from streetshift.errors import UserError
 from streetshift.lifelong.data.examples import Examples, Turn
-from streetshift.lifelong.methods.base import Recipe
+from streetshift.lifelong.methods.base import OwnBackbone, Recipe
 from streetshift.lifelong.methods.gradient import GradientLearner
 from streetshift.lifelong.methods.networks import Network, Regressor
-from streetshift.settings.lifelong import DualPromptOptions
 from streetshift.vision.backbones.dinov2 import pool
 from streetshift.vision.backbones.load import load_backbone
 from streetshift.vision.backbones.locate import locate
 from streetshift.vision.tokens import Encoding, Photo, stack_features
+
+
+class DualPromptOptions(OwnBackbone):
+    length: PositiveInt
+    shared_blocks: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)]
+    city_blocks: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)]
+    prompt_learning_rate: PositiveFloat
+
+    @model_validator(mode="after")
+    def _one_prompt_a_block(self) -> Self:
+        blocks = self.shared_blocks + self.city_blocks
+        if len(set(blocks)) < len(blocks):
+            raise ValueError("a block may appear only once in shared_blocks and city_blocks.")
+        return self
 
 
 class PromptedNetwork(Network):
@@ -77,6 +91,7 @@ class PromptedNetwork(Network):
 
 
 class DualPrompt(GradientLearner[DualPromptOptions]):
+    options_type = DualPromptOptions
     network: PromptedNetwork
 
     def __init__(self, recipe: Recipe[DualPromptOptions], dimensions: int) -> None:
@@ -107,3 +122,6 @@ class DualPrompt(GradientLearner[DualPromptOptions]):
             {"params": list(self.network.regressor.parameters())},
             {"params": prompts, "lr": self.options.prompt_learning_rate},
         ]
+
+
+METHOD = DualPrompt

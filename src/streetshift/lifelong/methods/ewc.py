@@ -3,15 +3,20 @@
 from collections.abc import Sequence
 
 import torch
+from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector
 
 from streetshift.lifelong.data.examples import Examples, Turn
 from streetshift.lifelong.methods.base import Recipe
-from streetshift.lifelong.methods.finetune import Finetune
+from streetshift.lifelong.methods.finetune import Finetune, Tuning
 from streetshift.lifelong.methods.networks import Network
-from streetshift.settings.lifelong import EwcOptions
 from streetshift.vision.tokens import Photo
+
+
+class EwcOptions(Tuning):
+    strength: NonNegativeFloat
+    fisher_photos: PositiveInt
 
 
 def fisher_diagonal(network: Network, photos: Sequence[Photo]) -> Tensor:
@@ -32,6 +37,7 @@ def fisher_diagonal(network: Network, photos: Sequence[Photo]) -> Tensor:
 class Ewc(Finetune[EwcOptions]):
     """Each city adds a quadratic penalty. Their sum is one quadratic, which is what is kept."""
 
+    options_type = EwcOptions
     importance: Tensor
     centre: Tensor
 
@@ -51,3 +57,6 @@ class Ewc(Finetune[EwcOptions]):
 
     def _weights(self) -> Tensor:
         return parameters_to_vector(self.network.parameters())
+
+
+METHOD = Ewc

@@ -1,20 +1,33 @@
 """Plain sequential fine-tuning: each city in turn, with nothing against forgetting."""
 
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
-from streetshift.lifelong.methods.base import Recipe
+from pydantic import NonNegativeInt
+
+from streetshift.lifelong.methods.base import OwnBackbone, Recipe
 from streetshift.lifelong.methods.gradient import GradientLearner
 from streetshift.lifelong.methods.networks import FrozenNetwork, Network, TunedNetwork
-from streetshift.settings.lifelong import Tuning
+from streetshift.settings.base import Section
 from streetshift.vision.backbones.load import trainable_tail
 from streetshift.vision.backbones.locate import locate
 from streetshift.vision.tokens import Encoding
+
+
+class Tuning(Section):
+    trainable_blocks: NonNegativeInt
+
+
+class OwnBackboneTuning(OwnBackbone, Tuning):
+    pass
+
 
 TuningOptions = TypeVar("TuningOptions", bound=Tuning)
 
 
 class Finetune(GradientLearner[TuningOptions]):
     """A head on pooled features. The last `trainable_blocks` of the backbone train with it."""
+
+    options_type: ClassVar[type[Tuning]] = Tuning
 
     def __init__(self, recipe: Recipe[TuningOptions], dimensions: int) -> None:
         super().__init__(recipe, dimensions)
@@ -38,3 +51,6 @@ class Finetune(GradientLearner[TuningOptions]):
             {"params": list(named.values())},
             {"params": pretrained, "lr": self.loop.backbone_learning_rate},
         ]
+
+
+METHOD = Finetune

@@ -1,9 +1,10 @@
 """HVSP-LL as published: Algorithm 1, with the objective of equations 1, 4 and 5."""
 
 import math
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
@@ -16,7 +17,8 @@ from streetshift.lifelong.methods.gradient import GradientLearner, soft_spearman
 from streetshift.lifelong.methods.networks import PivotingNetwork
 from streetshift.lifelong.methods.pivoting import PivotingHead
 from streetshift.runtime.device import send
-from streetshift.settings.lifelong import HvspOptions
+from streetshift.settings.base import Section, Share
+from streetshift.settings.lifelong import Anchors, Fraction
 from streetshift.vision.backbones.dinov2 import patch_tokens
 from streetshift.vision.backbones.locate import locate
 
@@ -26,7 +28,21 @@ _MOST_RESERVED_PHOTOS = 200
 _MOST_CLUSTERED_PATCHES = 20_000
 
 
+class HvspOptions(Section):
+    anchors: Anchors
+    anchor_share: Share
+    anchor_learning_rate: NonNegativeFloat
+    equity_weight: NonNegativeFloat
+    retention_weight: NonNegativeFloat
+    spread_weight: NonNegativeFloat
+    soft_rank_temperature: PositiveFloat
+    replayed_per_city: Annotated[int, Field(ge=3)]
+    selection: Literal["coverage", "reservoir"]
+    floor_share: Fraction
+
+
 class HvspLL(GradientLearner[HvspOptions]):
+    options_type = HvspOptions
     keeps_photos = True
     network: PivotingNetwork
     photos_seen: Tensor
@@ -126,3 +142,6 @@ class HvspLL(GradientLearner[HvspOptions]):
             rows = cover(shares, cities, self.rehearsal_size, self.options.floor_share)
         self.rehearsal = self.with_outputs_recorded(candidates[rows])
         self.photos_seen += len(turn.train)
+
+
+METHOD = HvspLL

@@ -2,18 +2,23 @@
 
 from collections.abc import Sequence
 
+from pydantic import NonNegativeFloat
 from torch import Tensor
 from torch.nn import functional
 
 from streetshift.lifelong.data.examples import Examples, Turn
 from streetshift.lifelong.methods.buffers import cut_tails, herd
-from streetshift.lifelong.methods.finetune import Finetune
+from streetshift.lifelong.methods.finetune import Finetune, Tuning
 from streetshift.runtime.device import send
-from streetshift.settings.lifelong import IcarlOptions
 from streetshift.vision.tokens import Photo
 
 
+class IcarlOptions(Tuning):
+    distillation_weight: NonNegativeFloat
+
+
 class Icarl(Finetune[IcarlOptions]):
+    options_type = IcarlOptions
     keeps_photos = True
 
     def begin(self, turn: Turn) -> Examples:
@@ -44,3 +49,6 @@ class Icarl(Finetune[IcarlOptions]):
     def _representation(self, photos: Sequence[Photo]) -> Tensor:
         hidden: Tensor = self.network.regressor.project(self.network.features(photos))
         return hidden
+
+
+METHOD = Icarl

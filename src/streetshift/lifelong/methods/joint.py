@@ -4,8 +4,7 @@ import sys
 
 from streetshift.lifelong.data.examples import Examples, Turn
 from streetshift.lifelong.methods.base import Recipe
-from streetshift.lifelong.methods.finetune import Finetune
-from streetshift.settings.lifelong import Tuning
+from streetshift.lifelong.methods.finetune import Finetune, Tuning
 
 
 class Joint(Finetune[Tuning]):
@@ -19,3 +18,6 @@ class Joint(Finetune[Tuning]):
         self.network = self.new_network().to(self.network.device)
         self.rehearsal += turn.train
         return self.rehearsal
+
+
+METHOD = Joint

@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 import torch
+from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
 
 from streetshift.errors import UserError
 from streetshift.lifelong.data.examples import Turn
 from streetshift.lifelong.methods.base import Learner, Recipe
-from streetshift.settings.lifelong import ProbeOptions
+from streetshift.settings.base import Section
 from streetshift.vision.tokens import Photo, stack_features
 
 # The candidates for `auto`, for each feature. A penalty of p on D standardised features is
@@ -163,6 +164,11 @@ def _ridge(features: Tensor, labels: Tensor, count: float, penalty: float | None
     return features.T @ solution if wide else solution
 
 
+class ProbeOptions(Section):
+    penalty: Literal["auto"] | PositiveFloat
+    worst_city_weight: Annotated[float, Field(ge=1)]
+
+
 RidgeOptions = TypeVar("RidgeOptions", bound=ProbeOptions)
 
 
@@ -188,6 +194,7 @@ class _Arrays(nn.Module):
 class Probe(Learner[RidgeOptions]):
     """Keeps sums and no photos, and equals a ridge fitted on all cities at once, in any order."""
 
+    options_type: ClassVar[type[ProbeOptions]] = ProbeOptions
     deterministic = True
 
     def __init__(self, recipe: Recipe[RidgeOptions], dimensions: int) -> None:
@@ -250,3 +257,6 @@ class Probe(Learner[RidgeOptions]):
 
     def trained_parameters(self) -> int:
         return sum(tensor.numel() for tensor in self.linear.get())
+
+
+METHOD = Probe

@@ -7,9 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from streetshift.lifelong.data.examples import Examples, Turn
-from streetshift.lifelong.methods.finetune import Finetune
+from streetshift.lifelong.methods.finetune import Finetune, OwnBackboneTuning
 from streetshift.lifelong.methods.networks import Regressor, TunedNetwork
-from streetshift.settings.lifelong import OwnBackboneTuning
 from streetshift.vision.backbones.base import Tail
 from streetshift.vision.backbones.load import trainable_tail
 from streetshift.vision.tokens import Photo
@@ -36,6 +35,7 @@ class HeadPerCity(TunedNetwork):
 
 
 class SwinB(Finetune[OwnBackboneTuning]):
+    options_type = OwnBackboneTuning
     family = "swin"
     network: HeadPerCity
 
@@ -53,3 +53,6 @@ class SwinB(Finetune[OwnBackboneTuning]):
         for city, head in zip(self.cities, self.network.heads, strict=True):
             head.requires_grad_(city == turn.city)
         return turn.train
+
+
+METHOD = SwinB

@@ -6,14 +6,17 @@ here that holds the name and, for a backbone in a folder, links to its files. DV
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from streetshift.gates.receipt import require_passed
 from streetshift.lifelong.data.dataset import Dataset
+from streetshift.lifelong.methods.base import OwnBackbone, Recipe, recipe_for
 from streetshift.runtime.files import atomic, write_json
 from streetshift.runtime.hashing import digest
+from streetshift.runtime.progress import log
 from streetshift.runtime.shards import own_share
 from streetshift.settings.compute import Compute
-from streetshift.settings.lifelong import LifelongSettings, MethodOptions, OwnBackbone
+from streetshift.settings.lifelong import LifelongSettings
 from streetshift.vision.backbones.locate import FILES, locate
 from streetshift.vision.embedding import Embedder
 from streetshift.vision.tokens import Encoding
@@ -43,6 +46,8 @@ INDEX = Path("data/tokens/lifelong.json")
 def run() -> None:
     require_passed("lifelong")
     settings, dataset = LifelongSettings.load(), Dataset.load()
+    # First, so that wrong options or a backbone that a method cannot use cost no time.
+    recipes = [recipe_for(method, settings) for method in settings.methods]
     backbone = settings.backbone
     embedder = Embedder(Encoding(backbone.name, backbone.side, trainable_blocks=0), Compute.load())
     with own_share() as share:
@@ -55,15 +60,11 @@ def run() -> None:
     write_json(
         INDEX, {"backbone_fingerprint": fingerprint, "cache_key": embedder.cache.key, "cities": cities}
     )
-    for name, error in watch_backbones(_backbones(settings)).items():
-        print(f"Cannot link to {name} ({error.strerror}). If its weights change, run `dvc repro --force`.")
+    for name, error in watch_backbones(_backbones(settings, recipes)).items():
+        log.info(f"Cannot link to {name} ({error.strerror}). If its weights change, run `dvc repro --force`.")
 
 
-def _backbones(settings: LifelongSettings) -> dict[str, str | None]:
+def _backbones(settings: LifelongSettings, recipes: list[Recipe[Any]]) -> dict[str, str | None]:
     """The index stands for the shared backbone in the stages that follow, so a method lists only its own."""
-    own = {
-        method: getattr(settings.method, method).backbone.name
-        for method, field in MethodOptions.model_fields.items()
-        if isinstance(field.annotation, type) and issubclass(field.annotation, OwnBackbone)
-    }
-    return {"shared": settings.backbone.name} | {method: own.get(method) for method in settings.methods}
+    own = {r.method: r.backbone.name if isinstance(r.options, OwnBackbone) else None for r in recipes}
+    return {"shared": settings.backbone.name} | own

@@ -10,14 +10,14 @@ from streetshift.errors import UserError
 from streetshift.gates.receipt import require_passed
 from streetshift.lifelong.data.dataset import Dataset
 from streetshift.lifelong.fitting import Fit, city_order, run_fits
-from streetshift.lifelong.methods import recipe_for
-from streetshift.lifelong.methods.base import Recipe
+from streetshift.lifelong.methods.base import Recipe, recipe_for
+from streetshift.lifelong.methods.hvsp_ll import HvspOptions
 from streetshift.lifelong.paths import PREDICTIONS
 from streetshift.lifelong.results.predictions import DEFAULT_VARIANT, MAIN
 from streetshift.runtime.files import write_parquet
 from streetshift.runtime.hashing import derive_seed
 from streetshift.settings.compute import Compute
-from streetshift.settings.lifelong import ExperimentOptions, HvspOptions, LifelongSettings
+from streetshift.settings.lifelong import ExperimentOptions, LifelongSettings
 
 Experiment = Callable[[Recipe[HvspOptions], Sequence[str], ExperimentOptions], list[Fit]]
 

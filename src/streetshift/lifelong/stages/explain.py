@@ -15,6 +15,7 @@ from streetshift.lifelong.methods.hvsp_ll import HvspLL
 from streetshift.lifelong.paths import METHOD_MODELS, METRICS
 from streetshift.lifelong.results.explanation import Explainer, draw_anchors, draw_photo, patch_in_context
 from streetshift.runtime.files import atomic, write_csv
+from streetshift.runtime.progress import log
 from streetshift.settings.compute import Compute
 from streetshift.settings.lifelong import Explain, LifelongSettings
 from streetshift.vision.backbones.locate import locate
@@ -29,7 +30,7 @@ def run() -> None:
     with atomic(METRICS / "explanations") as folder:
         folder.mkdir()
         if "hvsp_ll" not in settings.methods:
-            print("Nothing to explain: hvsp_ll is not among lifelong.methods.")
+            log.info("Nothing to explain: hvsp_ll is not among lifelong.methods.")
             return
         learner = load_learner(METHOD_MODELS / "hvsp_ll")
         assert isinstance(learner, HvspLL)
@@ -41,7 +42,7 @@ def run() -> None:
 class _Drawing:
     def __init__(self, folder: Path, learner: HvspLL, dataset: Dataset, settings: Explain) -> None:
         self.folder, self.learner, self.dataset, self.settings = folder, learner, dataset, settings
-        self.embedder = Embedder(learner.encoding(learner.recipe), Compute.load())
+        self.embedder = Embedder(learner.recipe.encoding, Compute.load())
         self.explainer = Explainer(learner.network.head)
         self.patch_size = locate(learner.recipe.backbone.name).stride
         self.images = dataset.images.set_index("sha256")

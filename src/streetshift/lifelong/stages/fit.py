@@ -4,7 +4,7 @@ from streetshift.errors import UserError
 from streetshift.gates.receipt import require_passed
 from streetshift.lifelong.data.dataset import Dataset
 from streetshift.lifelong.fitting import Fit, city_order, run_fits
-from streetshift.lifelong.methods import recipe_for, seeds_for
+from streetshift.lifelong.methods.base import recipe_for, seeds_for
 from streetshift.lifelong.paths import METHOD_MODELS, PREDICTIONS
 from streetshift.lifelong.results.predictions import HELD_OUT, MAIN
 from streetshift.runtime.files import write_parquet

@@ -17,14 +17,14 @@ from streetshift.errors import UserError
 from streetshift.evaluation.bootstrap import cluster_interval
 from streetshift.gates.receipt import require_passed
 from streetshift.lifelong.data.dataset import Dataset
-from streetshift.lifelong.methods import recipe_for
 from streetshift.lifelong.methods.analytic import Analytic
-from streetshift.lifelong.methods.base import Recipe
+from streetshift.lifelong.methods.base import Recipe, recipe_for
 from streetshift.lifelong.methods.probe import Probe
 from streetshift.lifelong.paths import METRICS
 from streetshift.runtime.files import write_csv
 from streetshift.runtime.hashing import derive_seed
 from streetshift.runtime.jobs import run_jobs
+from streetshift.runtime.progress import log
 from streetshift.settings.compute import Compute
 from streetshift.settings.lifelong import Folds, LifelongSettings
 from streetshift.spatial.sphere import block_numbers
@@ -145,4 +145,4 @@ def run() -> None:
         **synthetic_mark(dataset.synthetic)
     )
     write_csv(METRICS / "folds.csv", table)
-    print(table.round(3).to_string(index=False))
+    log.info(table.round(3).to_string(index=False))

@@ -11,6 +11,7 @@ from streetshift.lifelong import paths
 from streetshift.lifelong.data.labels import rated_dimensions
 from streetshift.lifelong.data.population import prepare_population, stream_order
 from streetshift.runtime.files import atomic, read_parquet, write_csv, write_json, write_parquet
+from streetshift.runtime.progress import log
 from streetshift.settings.photos import PhotoSettings
 
 _FEW_VOTES = (
@@ -26,14 +27,14 @@ def run() -> None:
 
     fates = _count_fates(manifest)
     for city, counts in fates.items():
-        print(f"{city}: {', '.join(f'{count:,} {fate}' for fate, count in counts.items())}")
+        log.info(f"{city}: {', '.join(f'{count:,} {fate}' for fate, count in counts.items())}")
     left_out = {
         city: _why_left_out(manifest, city)
         for city in manifest["city"].dropna().unique()
         if city not in cities
     }
     for city, why in left_out.items():
-        print(f"{city} is left out: {why}.")
+        log.info(f"{city} is left out: {why}.")
     if not cities:
         raise UserError(
             "No city has enough images to train, validate and test on; the counts are above. Add images, "
@@ -51,7 +52,7 @@ def run() -> None:
         "rated_before_split": rated_first,
     }
     for remark in describe_split(summary):
-        print(remark)
+        log.info(remark)
 
     synthetic = is_synthetic(cities)
     listed = ["image_id", "city", "path", "reason", "detail", "merged_into", "copy_group"]
@@ -64,7 +65,9 @@ def run() -> None:
         write_csv(draft / paths.LEFT_OUT.name, manifest.loc[manifest["reason"].notna(), listed])
         write_json(draft / paths.DATASET.name, dataset | {"synthetic": synthetic})
     write_json(paths.SPLIT_SUMMARY, synthetic_mark(synthetic) | summary)
-    print(f"{len(prepared.images):,} of {len(manifest):,} images are used; {paths.LEFT_OUT} lists the rest.")
+    log.info(
+        f"{len(prepared.images):,} of {len(manifest):,} images are used; {paths.LEFT_OUT} lists the rest."
+    )
 
 
 def describe_split(summary: Mapping[str, Any]) -> Iterator[str]:

@@ -10,6 +10,7 @@ from streetshift.lifelong.data.labels import add_indicator, check_labels, label_
 from streetshift.lifelong.data.ratings import count_junk, describe_votes, list_junk
 from streetshift.runtime.environment import under_dvc
 from streetshift.runtime.files import atomic, relative_path, write_csv, write_json, write_parquet
+from streetshift.runtime.progress import log
 from streetshift.settings.photos import PhotoSettings
 
 
@@ -19,7 +20,7 @@ def run() -> None:
     if under_dvc():
         collection.require_photos_inside(Path(settings.source))
     votes = screen_votes(collection)
-    print(f"{len(collection.images):,} images" + (f"; {describe_votes(votes)}." if len(votes) else "."))
+    log.info(f"{len(collection.images):,} images" + (f"; {describe_votes(votes)}." if len(votes) else "."))
     usable = votes.loc[votes["reason"].isna(), paths.VOTE_FIELDS]
     images = add_indicator(label_images(collection, usable, settings.ratings), settings.indicator)
     check_labels(images, settings.bounds)
@@ -42,7 +43,7 @@ def run() -> None:
     mark = synthetic_mark(is_synthetic(images["city"].dropna().unique()))
     write_json(paths.RATINGS_SUMMARY, mark | {"dimensions": dimensions, "junk_votes": count_junk(votes)})
     if len(usable) < len(votes):
-        print(f"{paths.JUNK_VOTES} lists the junk rows.")
+        log.info(f"{paths.JUNK_VOTES} lists the junk rows.")
 
 
 def _from_project_root(path: str) -> str:

@@ -9,6 +9,7 @@ from streetshift.lifelong.data.dataset import Dataset
 from streetshift.lifelong.paths import HEADLINE, METHOD_MODELS, METRICS, PREDICTIONS, VALIDATION_SCORES, VOTES
 from streetshift.lifelong.results.scoring import experiment_table, method_tables, read_fits
 from streetshift.runtime.files import atomic, read_json, read_parquet, remove_others, write_csv, write_json
+from streetshift.runtime.progress import log
 from streetshift.settings.lifelong import LifelongSettings
 
 HEADLINE_METRICS = ("spearman", "mae", "bwt", "fwt", "gap", "noise_gap", "worst_city", "pairwise_accuracy")
@@ -37,11 +38,11 @@ def run() -> None:
         VALIDATION_SCORES, mark | {"spearman": methods["validation_spearman"].dropna().round(6).to_dict()}
     )
 
-    print(methods[["seeds", "spearman", "mae", "bwt", "gap", "worst_city"]].round(3).to_string())
+    log.info(methods[["seeds", "spearman", "mae", "bwt", "gap", "worst_city"]].round(3).to_string())
     if dataset.synthetic:
-        print("These figures are from synthetic data, and say nothing about real cities.")
+        log.info("These figures are from synthetic data, and say nothing about real cities.")
     if tables["deciles"].empty:
-        print("Error by socio-economic decile is not available: the photos have no indicator.")
+        log.info("Error by socio-economic decile is not available: the photos have no indicator.")
 
 
 def _headline(row: pd.Series) -> dict[str, dict[str, float]]:

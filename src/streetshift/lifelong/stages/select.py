@@ -15,6 +15,7 @@ from streetshift.lifelong.checkpoint import load_learner
 from streetshift.lifelong.data.dataset import Dataset
 from streetshift.lifelong.data.examples import labelled
 from streetshift.lifelong.ledger import Ledger
+from streetshift.lifelong.methods import REGISTRY
 from streetshift.lifelong.model import Deployed, applicability_of, validation_sample
 from streetshift.lifelong.paths import (
     BEST_MODEL,
@@ -28,6 +29,7 @@ from streetshift.lifelong.paths import (
 from streetshift.lifelong.results.exam import Exam, Kind, Result
 from streetshift.lifelong.results.predictions import HELD_OUT, MAIN, score_column
 from streetshift.runtime.files import read_json, read_parquet, write_csv, write_json
+from streetshift.runtime.progress import log
 from streetshift.settings.compute import Compute
 from streetshift.settings.photos import PhotoSettings
 from streetshift.trust.intervals import conformal_radius, trust_by_city, trust_summary
@@ -109,9 +111,9 @@ def _errors(rows: pd.DataFrame, dimension: str) -> pd.Series:
 
 def run() -> None:
     method, dataset, compute = _best_method(), Dataset.load(), Compute.load()
-    learner = load_learner(METHOD_MODELS / method)
+    learner = load_learner(METHOD_MODELS / method, [REGISTRY.find(method)])
     held_out = dataset.images[dataset.images["partition"] != "train"]
-    embedder = Embedder(learner.encoding(learner.recipe), compute)
+    embedder = Embedder(learner.recipe.encoding, compute)
     photos = {photo.sha256: photo for photo in embedder.photos(held_out)}
     sample = validation_sample(labelled(dataset.rows("val"), dataset.dimensions, photos))
     facts = {"dimensions": dataset.dimensions, "bounds": dataset.bounds, "synthetic": dataset.synthetic}
@@ -170,7 +172,7 @@ def _best_method() -> str:
         )
     # A reference keeps every training photo, so it is deployed only if nothing else was fitted.
     best = max(scores, key=lambda method: (not _is_reference(method), scores[method]))
-    print(f"{BEST_MODEL} is {best}, with a validation Spearman of {scores[best]:.3f}.")
+    log.info(f"{BEST_MODEL} is {best}, with a validation Spearman of {scores[best]:.3f}.")
     return best
 
 

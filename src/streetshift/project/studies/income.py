@@ -15,6 +15,7 @@ from streetshift.income.data.discovery import MOST_AREAS, discover_source
 from streetshift.income.data.ingestion import add_to_snapshot
 from streetshift.income.data.tracts import choose_features, image_reading, key_at, read_census
 from streetshift.project.params import Request, parse_assignments
+from streetshift.runtime.progress import log
 from streetshift.settings.income import SYNTHETIC_IMAGES, Areas, IncomeSettings, Source
 from streetshift.tables.intake import AS_CONFIGURED, Intake, Receipt, check_reading, column_names
 from streetshift.tables.names import matching
@@ -58,7 +59,7 @@ def configure(data: Path, request: Request, params: Mapping[str, Any]) -> dict[s
     }
     chosen = {f"income.{key}": value for key, value in chosen.items()}
     for key, value in chosen.items():
-        print(textwrap.fill(f"{key}: {_shown(fixed.get(key, value))}", 100, subsequent_indent="  "))
+        log.info(textwrap.fill(f"{key}: {_shown(fixed.get(key, value))}", 100, subsequent_indent="  "))
     return chosen | {"income.source.columns": source.columns}
 
 
@@ -100,7 +101,7 @@ def _area_settings(
         example = f"[{{name: North, values: [{min(names)}]}}, {{name: South, values: [{max(names)}]}}]"
         raise UserError(f"{column} has {len(names)} values. Choose: --set 'income.areas.groups={example}'.")
     if len(names) == 1:
-        print("There is one area, so it will be cut into two halves. income.areas can name others.")
+        log.info("There is one area, so it will be cut into two halves. income.areas can name others.")
     return {
         "areas.column": column,
         "areas.groups": [{"name": names[c], "values": [c]} for c in sorted(names)],
@@ -127,7 +128,7 @@ def _image_settings(
     targets = values.reindex(tracts.reindex(rows.index)).set_axis(rows.index)
     survey = survey_features(images, rows["image_id"], features, targets)
     for line in survey.describe_copies():
-        print(line)
+        log.info(line)
     features = choose_features(images, "all", [*left_out, *survey.copies])
     undated = {"windows": ["all"]} if rows["year"].isna().all() else {}
     return {"features.columns": features, "features.counts": survey.counts, **undated}

@@ -19,6 +19,7 @@ from streetshift.lifelong.data.ingestion import add_to_snapshot, wanted_of
 from streetshift.lifelong.data.labels import declared_range, suggest_bounds
 from streetshift.lifelong.data.ratings import RATING_BOUNDS, describe_votes
 from streetshift.project.params import Request, parse_assignments
+from streetshift.runtime.progress import log
 from streetshift.settings.columns import Reading
 from streetshift.settings.photos import PhotoSettings
 from streetshift.tables.archives import is_archive, unpacked
@@ -48,13 +49,17 @@ def configure(data: Path, request: Request, params: Mapping[str, Any]) -> dict[s
     }
 
     images = collection.images
-    print(f"Read {data} as {collection.kind}. Images: {len(images):,}. Cities: {images['city'].nunique()}.")
+    log.info(
+        f"Read {data} as {collection.kind}. Images: {len(images):,}. Cities: {images['city'].nunique()}."
+    )
     # Otherwise the snapshot's receipt says these.
     for line in _describe(collection) if request.link else ():
-        print(line)
-    print("Dimensions:", ", ".join(f"{name} ({low:g} to {high:g})" for name, (low, high) in bounds.items()))
+        log.info(line)
+    log.info(
+        "Dimensions: " + ", ".join(f"{name} ({low:g} to {high:g})" for name, (low, high) in bounds.items())
+    )
     if others := [name for name in collection.dimensions if name not in bounds]:
-        print(f"Also there, for --target: {', '.join(others)}")
+        log.info(f"Also there, for --target: {', '.join(others)}")
     return {"photos.bounds": bounds, "photos.indicator": settings.indicator}
 
 

@@ -1,6 +1,6 @@
 """Each study at its paper's budget, with every method and analysis, as changes to params.yaml."""
 
-from streetshift.settings.lifelong import MethodOptions
+from streetshift.lifelong.methods import METHODS
 
 _ADAPTIVE = ["dann", "moment_alignment", "conditional_adapter"]
 _PROTOCOL = ["constant", "direct", "augmentation", *_ADAPTIVE]
@@ -35,7 +35,7 @@ _FULL_BUDGET = {"epochs": 30, "batch_size": 64, "most_seeds": 5}
 LIFELONG: dict[str, object] = {
     "photos.split.method": "random",
     "photos.split.rate_first": True,
-    "lifelong.methods": list(MethodOptions.model_fields),
+    "lifelong.methods": list(METHODS),
     "lifelong.experiments": ["ablations", "sensitivity", "orders"],
     "lifelong.folds.run": ["main"],
     "lifelong.seeds": 5,

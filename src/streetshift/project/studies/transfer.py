@@ -14,6 +14,7 @@ from streetshift.datasets.descriptor_snapshot import Usage, add_descriptors
 from streetshift.datasets.descriptors import Descriptors, open_descriptors, survey_features
 from streetshift.errors import UserError
 from streetshift.project.params import Request
+from streetshift.runtime.progress import log
 from streetshift.settings.transfer import TransferSettings
 from streetshift.tables.intake import AS_CONFIGURED, Intake, Receipt, check_reading, column_names
 from streetshift.tables.names import folder_name, matching, name_words
@@ -56,14 +57,14 @@ def configure(data: Path, request: Request, params: Mapping[str, Any]) -> dict[s
             dict.fromkeys([*matching(settings.features.vegetation, features), *filter(_is_plant, features)])
         ),
     }
-    print("Targets:", ", ".join(f"{name} ({task['kind']})" for name, task in tasks.items()))
+    log.info("Targets: " + ", ".join(f"{name} ({task['kind']})" for name, task in tasks.items()))
     for line in survey.describe_copies():
-        print(line)
+        log.info(line)
     described = [name for name in numeric if name not in (*features, *survey.copies)]
     left_out = [name for name in described if not matching([name], [*columns, *request.exclude])]
     for role, names in (roles | {"not features": left_out} if left_out else roles).items():
         title = "Features" if role == "columns" else role.capitalize()
-        print(
+        log.info(
             textwrap.fill(
                 f"{title} ({len(names)}): {', '.join(names) or 'none'}", 100, subsequent_indent="  "
             )

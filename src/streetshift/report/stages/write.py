@@ -11,6 +11,7 @@ from rich.table import Table
 from streetshift.report.compose import compose
 from streetshift.report.document import Document, Summary
 from streetshift.report.page import write_page
+from streetshift.runtime.progress import log
 
 
 def print_headlines(summaries: Sequence[Summary]) -> None:
@@ -43,4 +44,4 @@ def run() -> None:
 def publish(document: Document, path: Path) -> None:
     write_page(document, path)
     print_headlines(document.summaries)
-    print(f"The report is {path}")
+    log.info(f"The report is {path}")

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from streetshift.errors import UserError
 from streetshift.evaluation.scores import classification_scores, confusion_counts
+from streetshift.runtime.methods import MethodCode
 from streetshift.settings.base import Section
 from streetshift.settings.compute import Precision
 from streetshift.settings.transfer import Architecture, Schedule
@@ -85,6 +87,14 @@ class Method:
     options: type[Section] = NoOptions
     # A method without randomness is fitted once: repeats would not be replications.
     seeded: bool = True
+
+
+def method_of(code: MethodCode) -> Method:
+    if not isinstance(method := code.load(), Method):
+        raise UserError(
+            f"In the file of {code.name}, METHOD must be a streetshift.transfer.methods.base.Method."
+        )
+    return method
 
 
 def validation_loss(outputs: Matrix, rows: Labelled) -> float:

@@ -9,11 +9,13 @@ import pandas as pd
 from streetshift.evaluation.scores import HIGHER_IS_BETTER
 from streetshift.gates.receipt import require_passed
 from streetshift.runtime.files import atomic, read_json, read_parquet, remove_others
+from streetshift.runtime.progress import log
 from streetshift.settings.transfer import PRIMARY, TransferSettings
 from streetshift.transfer import paths
 from streetshift.transfer.calibration import try_calibration
 from streetshift.transfer.data.dataset import Dataset
 from streetshift.transfer.fitted import TransferModel
+from streetshift.transfer.methods import REGISTRY
 from streetshift.transfer.model import deploy
 from streetshift.transfer.results.predictions import Outcome, tabulate, write_run
 from streetshift.transfer.results.scoring import per_city, score_predictions
@@ -81,10 +83,10 @@ def _choose(task: str, scores: pd.DataFrame) -> TransferModel:
     ranking = per_city(scores).groupby("method")["value"].mean()
     method = ranking.idxmax() if HIGHER_IS_BETTER[metric] else ranking.idxmin()
     seed = int(scores.loc[scores["method"] == method, "seed"].min())
-    model = TransferModel.load(paths.fit_folder(method, task, None, seed))
+    model = TransferModel.load(paths.fit_folder(method, task, None, seed), [REGISTRY.find(method)])
     candidates = [
         {"method": name, "metric": metric, "source_validation": round(value, 6), "chosen": name == method}
         for name, value in ranking.items()
     ]
-    print(f"{task}: deploying {method} (source-validation {metric} {ranking[method]:.4f})")
+    log.info(f"{task}: deploying {method} (source-validation {metric} {ranking[method]:.4f})")
     return replace(model, about=model.about | {"candidates": candidates})

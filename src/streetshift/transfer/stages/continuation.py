@@ -10,15 +10,15 @@ from streetshift.settings.transfer import PRIMARY, TransferSettings
 from streetshift.transfer import paths
 from streetshift.transfer.data.dataset import Dataset
 from streetshift.transfer.fitting import Fit, plan_method, run_fits
-from streetshift.transfer.methods import get_method, network
-from streetshift.transfer.methods.base import Access
+from streetshift.transfer.methods import REGISTRY, network
+from streetshift.transfer.methods.base import Access, method_of
 from streetshift.transfer.results.predictions import write_run
 
 
 def plan_continuation(
     settings: TransferSettings, compute: Compute, dataset: Dataset, parent: str
 ) -> Iterator[Fit]:
-    method = get_method(parent)
+    method = method_of(REGISTRY.find(parent))
     if method.predict is not network.predict or method.access is Access.LOCAL:
         raise UserError(
             f"params.yaml: transfer.continuation.parents: {parent} is not a source-trained network."

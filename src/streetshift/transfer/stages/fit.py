@@ -7,7 +7,7 @@ from streetshift.settings.transfer import TransferSettings
 from streetshift.transfer import paths
 from streetshift.transfer.data.dataset import Dataset
 from streetshift.transfer.fitting import plan_method, run_fits
-from streetshift.transfer.methods import method_module
+from streetshift.transfer.methods import REGISTRY
 from streetshift.transfer.results.predictions import write_predictions, write_run
 
 
@@ -16,7 +16,7 @@ def run(method: str) -> None:
     settings, compute, dataset = TransferSettings.load(), Compute.load(), Dataset.load()
     # How many fits there are is known only once the method is imported. Most methods have at least these.
     expected = len(settings.tasks) * len(settings.seeds)
-    with starting_workers(compute, expected, [__name__, method_module(method)]):
+    with starting_workers(compute, expected, [__name__, *REGISTRY.find(method).modules]):
         fits = list(plan_method(settings, compute, dataset, method))
     outcomes = run_fits(fits, dataset, f"Fitting {method}", compute, keep_models=True)
     write_run(f"primary-{method}", outcomes, synthetic=dataset.synthetic)

@@ -12,7 +12,7 @@ from streetshift.datasets.descriptors import Descriptors, open_descriptors
 from streetshift.datasets.provenance import is_synthetic, synthetic_mark
 from streetshift.errors import UserError
 from streetshift.runtime.files import atomic, write_json, write_parquet
-from streetshift.runtime.progress import track
+from streetshift.runtime.progress import log, track
 from streetshift.settings.transfer import PRIMARY, SCORED_PARTITIONS, Partition, TransferSettings
 from streetshift.spatial.partition import sampling_keys
 from streetshift.tables.names import matching
@@ -169,11 +169,11 @@ def _write_settings(
 
 def _announce(cities: dict[str, City], partition: pd.Series) -> None:
     for role in ("source", "target"):
-        print(
+        log.info(
             f"{role.capitalize()} cities: {', '.join(name for name, c in cities.items() if c.role == role)}"
         )
     for name, city in cities.items():
         if city.reason:
-            print(f"Not used: {name}: {city.reason}")
+            log.info(f"Not used: {name}: {city.reason}")
     counts = partition.value_counts(sort=False).drop(EXCLUDED)
-    print("Rows:", ", ".join(f"{count:,} {name}" for name, count in counts.items()))
+    log.info("Rows: " + ", ".join(f"{count:,} {name}" for name, count in counts.items()))

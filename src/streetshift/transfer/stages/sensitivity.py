@@ -6,6 +6,7 @@ from typing import get_args
 
 from streetshift.errors import NotEstimable, UserError
 from streetshift.gates.receipt import require_passed
+from streetshift.runtime.progress import log
 from streetshift.runtime.shards import is_shard
 from streetshift.settings.compute import Compute
 from streetshift.settings.transfer import PRIMARY, Sensitivity, TransferSettings
@@ -86,7 +87,7 @@ def run(name: Sensitivity) -> None:
         fits = plan_sensitivity(settings, compute, dataset, name)
         outcomes = run_fits(fits, dataset, f"Checking {name}", compute)
     except NotEstimable as obstacle:
-        print(f"{name}: {obstacle}")
+        log.info(f"{name}: {obstacle}")
         if is_shard():
             return
         outcomes = [Outcome({"status": str(obstacle)})]

@@ -8,7 +8,7 @@ import pandas as pd
 from streetshift.datasets.provenance import synthetic_mark
 from streetshift.evaluation.bootstrap import Interval, defined
 from streetshift.runtime.files import atomic, read_parquet, remove_others, write_csv, write_json
-from streetshift.runtime.progress import track
+from streetshift.runtime.progress import log, track
 from streetshift.settings.base import Studies
 from streetshift.settings.transfer import PRIMARY, TransferSettings
 from streetshift.transfer import paths
@@ -100,7 +100,7 @@ def run() -> None:
     write_json(paths.HEADLINE, _headline(tables["methods"]) | mark)
     outcomes = records["status"].str.split(":").str[0].value_counts().drop("fitted", errors="ignore")
     for kind, count in outcomes.items():
-        print(f"{count} {kind}: see {paths.TABLES / 'fits.csv'}")
+        log.info(f"{count} {kind}: see {paths.TABLES / 'fits.csv'}")
 
 
 def _runs(settings: TransferSettings) -> Iterator[tuple[str, str]]:
