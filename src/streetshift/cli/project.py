@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -102,6 +102,30 @@ def upgrade() -> None:
 def check() -> None:
     """Check params.yaml, and that the project was made by this code."""
     check_project()
+
+
+@app.command()
+def check_method(
+    study: Annotated[Literal["transfer", "lifelong"], typer.Argument(help="transfer or lifelong.")],
+    method: Annotated[str, typer.Argument(help="One of yours, or of streetshift's.")],
+) -> None:
+    """Test a method against its study's contract, on generated data."""
+    from streetshift.settings.lifelong import LifelongSettings
+    from streetshift.settings.transfer import TransferSettings
+
+    if study == "transfer":
+        from streetshift.transfer.methods.contract import check_method as check_transfer
+
+        results = check_transfer(method, TransferSettings.load())
+    else:
+        from streetshift.lifelong.methods.base import recipe_for
+        from streetshift.lifelong.methods.contract import check_method as check_lifelong
+
+        results = check_lifelong(recipe_for(method, LifelongSettings.load()))
+    for rule, fault in results.items():
+        print(f"passed  {rule}" if fault is None else f"FAILED  {rule}\n        But {fault}.")
+    if any(results.values()):
+        raise typer.Exit(1)
 
 
 @app.command()

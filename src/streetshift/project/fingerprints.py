@@ -13,10 +13,10 @@ from streetshift.lifelong.methods import REGISTRY as LIFELONG
 from streetshift.runtime.files import atomic, remove_drafts, write_bytes
 from streetshift.runtime.hashing import (
     PACKAGE,
-    code_listing,
+    is_unchanged,
     package_hash,
 )
-from streetshift.runtime.methods import MethodCode
+from streetshift.runtime.methods import MethodCode, listing_with, own_sources
 from streetshift.settings.transfer import TransferSettings
 from streetshift.transfer.methods import REGISTRY as TRANSFER
 
@@ -49,21 +49,16 @@ def write_fingerprints() -> None:
     with atomic(FINGERPRINTS) as draft:
         draft.mkdir()
         for name, (module, methods) in _entry_points().items():
-            (draft / name).write_bytes(_listing(module, methods).encode())
+            (draft / name).write_bytes(listing_with(methods, module).encode())
 
 
 def is_current(fingerprint: Path) -> bool:
-    entry = _entry_points().get(fingerprint.name)
-    return entry is not None and fingerprint.read_text(encoding="utf-8") == _listing(*entry)
-
-
-def _listing(module: str, methods: list[MethodCode]) -> str:
-    own = {method.name: method.source for method in methods if method.source is not None}
-    return code_listing([module, *(name for method in methods for name in method.modules)], own)
+    own = own_sources([*TRANSFER.own(), *LIFELONG.own()])
+    return is_unchanged(fingerprint.read_text(encoding="utf-8"), own)
 
 
 def _entry_points() -> dict[str, tuple[str, list[MethodCode]]]:
-    """By fingerprint, the stage's module, and the methods that it finds by name, which no import shows."""
+    """By fingerprint, the stage's module, and the methods that it finds by name."""
     settings = TransferSettings.load()
     chosen = {
         "transfer_spatial": map(TRANSFER.find, settings.further_methods),

@@ -57,9 +57,18 @@ def code_listing(modules: Iterable[str], sources: Mapping[str, str] | None = Non
     own = sources or {}
     files = imported_files([*modules, *(name for text in own.values() for name in _imports(text.encode()))])
     files += files_under(sorted({file.with_name("templates") for file in files}))
-    return _listing(files, PACKAGE) + "".join(
-        f"{text_sha256(text)}  <{name}>\n" for name, text in own.items()
-    )
+    return _listing(files, PACKAGE) + "".join(f"{text_sha256(text)}  {name}\n" for name, text in own.items())
+
+
+def is_unchanged(listing: str, sources: Mapping[str, str]) -> bool:
+    """While the listed code is unchanged, so are its imports, which are slow to follow."""
+
+    def present(name: str) -> str | None:
+        if name in sources:
+            return text_sha256(sources[name])
+        return file_sha256(PACKAGE / name) if (PACKAGE / name).is_file() else None
+
+    return all(present(name) == sha256 for sha256, name in (x.split("  ", 1) for x in listing.splitlines()))
 
 
 def package_hash(folder: Path = PACKAGE) -> str:
@@ -89,7 +98,11 @@ def imported_files(modules: Iterable[str]) -> list[Path]:
 def _imports(source: bytes) -> list[str]:
     """In `from a import b`, b too may be a module."""
     names = []
-    for node in ast.walk(ast.parse(source)):
+    pending: list[ast.AST] = [ast.parse(source)]
+    while pending:
+        node = pending.pop()
+        # Most of a tree is expressions, which hold no import.
+        pending += (child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr))
         if isinstance(node, ast.Import):
             names += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom) and node.module:

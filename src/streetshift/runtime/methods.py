@@ -1,24 +1,26 @@
-"""Finding a study's method by name: one of ours, or a file of the user's."""
+"""Finding a study's method by name: one of ours, or a file of the user's. And holding it to a contract."""
 
 import ast
 import sys
-from collections.abc import Collection, Mapping
+import traceback
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 from streetshift.errors import UserError
 from streetshift.runtime.hashing import code_listing, text_sha256
 from streetshift.settings.base import PARAMS
-from streetshift.settings.methods import OwnMethods
+from streetshift.settings.methods import OWN_METHODS, OwnMethods
 
 # Where a saved model keeps the source of a user's method.
 SOURCE_FILE = "method.py"
 # Whether a saved model's own code may run; or the only code that may.
 Trust = bool | Collection["MethodCode"]
+Trial = TypeVar("Trial")
 
 
 @dataclass(frozen=True)
@@ -34,12 +36,6 @@ class MethodCode:
     @property
     def modules(self) -> list[str]:
         return [f"streetshift.{self.study}.methods.{self.name}"] if self.source is None else []
-
-    def listing(self, *modules: str) -> str:
-        """The `code_listing` of this method together with `modules`."""
-        return code_listing(
-            [*modules, *self.modules], {} if self.source is None else {self.name: self.source}
-        )
 
     def load(self) -> Any:
         module = import_module(*self.modules) if self.source is None else _run(self.source, self.file)
@@ -109,9 +105,44 @@ class Registry:
         return files
 
 
+class BrokenRuleError(Exception):
+    """A method does not do what its study's contract asks."""
+
+
+def require(holds: object, otherwise: str) -> None:
+    if not holds:
+        raise BrokenRuleError(otherwise)
+
+
+def try_rules(rules: Iterable[Callable[[Trial], None]], trial: Trial) -> dict[str, str | None]:
+    """Each rule's docstring, with what broke the rule, or None."""
+    results: dict[str, str | None] = {}
+    for rule in rules:
+        try:
+            rule(trial)
+            results[str(rule.__doc__)] = None
+        except BrokenRuleError as error:
+            results[str(rule.__doc__)] = str(error)
+        except Exception as error:
+            # A user's method can fail in any way, and its author needs the place.
+            frames = traceback.extract_tb(error.__traceback__)
+            place = next((f for f in reversed(frames) if f.filename.startswith(OWN_METHODS.name)), frames[-1])
+            results[str(rule.__doc__)] = f"{error!r} at {place.filename}, line {place.lineno}"
+    return results
+
+
+def listing_with(methods: Collection[MethodCode], *modules: str) -> str:
+    """The `code_listing` of `modules` and of the methods that they find by name, which no import shows."""
+    return code_listing([*modules, *(name for m in methods for name in m.modules)], own_sources(methods))
+
+
+def own_sources(methods: Iterable[MethodCode]) -> dict[str, str]:
+    return {f"<{m.study} method {m.name}>": m.source for m in methods if m.source is not None}
+
+
 @cache
 def code_sha256(method: MethodCode, *modules: str) -> str:
-    return text_sha256(method.listing(*modules))
+    return text_sha256(listing_with([method], *modules))
 
 
 @cache
