@@ -1,5 +1,7 @@
 """Every method on a GPU, against the CPU."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -26,7 +28,7 @@ def test_a_gpu_embeds_as_the_cpu_does(method, precision, recipe, drawn):
 
     def embed(compute):
         embedder = Embedder(encoding, compute)
-        return embedder.embed((path, embedder.frame(path)) for path in drawn["path"][:40])
+        return embedder.embed((path, embedder.frame(Path(path))) for path in drawn["path"][:40])
 
     expected, found = embed(CPU), embed(on_gpu(precision))
     for path, fields in expected.items():
