@@ -1,6 +1,5 @@
 """A learner's state between cities, and a learner saved as a model."""
 
-import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,7 +19,8 @@ from streetshift.runtime.resume import Result
 from streetshift.runtime.store import Arrays, load_model, save_model
 from streetshift.settings.base import Section
 from streetshift.settings.lifelong import BackboneChoice, Training
-from streetshift.vision.backbones.locate import FILES, find_again, locate, repository_of
+from streetshift.vision.backbones.files import repository_of
+from streetshift.vision.backbones.locate import find_again, locate
 from streetshift.vision.tokens import Photo
 
 Groups = dict[str, dict[str, Tensor]]
@@ -81,9 +81,7 @@ def save_learner(folder: Path, learner: Learner[Any], facts: Mapping[str, Any]) 
         save_model(draft, KIND, description, arrays)
         recipe.code.save(draft)
         if not pretrained.on_hub:
-            (draft / _OWN_BACKBONE).mkdir()
-            for file in FILES:
-                shutil.copyfile(pretrained.folder / file, draft / _OWN_BACKBONE / file)
+            pretrained.files.copy(pretrained.download(), draft / _OWN_BACKBONE)
 
 
 def load_learner(folder: Path, trust: Trust = False) -> Learner[Any]:
@@ -139,7 +137,7 @@ def _backbone_of(description: Mapping[str, Any], folder: Path) -> str:
     revision = description.get("backbone_revision")
     if found := find_again(name, revision, fingerprint):
         return found
-    download = f"hf download {name} {' '.join(FILES)} --revision {revision or 'COMMIT'}"
+    download = f"hf download {name} {' '.join(locate(name).download())} --revision {revision or 'COMMIT'}"
     which = "" if revision else ", with the last COMMIT in its history from before the model was made"
     remedy = "Put them back" if Path(name).is_dir() else f"Fetch them with `{download}`{which}"
     raise UserError(

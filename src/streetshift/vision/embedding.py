@@ -70,12 +70,14 @@ class Embedder:
 
     def frame(self, path: Path, sha256: str | None = None) -> Image.Image:
         """The photo as the backbone sees it. A file that no longer has the given hash is refused."""
-        photo = open_photo(path, _LONGEST_SIDE_IN_SIDES * self.encoding.side)
+        backbone, side = locate(self.encoding.backbone), self.encoding.side
+        preprocessing = backbone.preprocessing
+        # Decoded in full, a squashed photo has the very pixels that transformers would give the model.
+        photo = open_photo(path, None if preprocessing.squashes else _LONGEST_SIDE_IN_SIDES * side)
         # Otherwise another picture would be cached under this hash, for every project.
         if sha256 is not None and file_sha256(path) != sha256:
             raise UserError(f"Photo {path} has changed since it was prepared. Run `dvc repro`.")
-        size = locate(self.encoding.backbone).frame(photo.size, self.encoding.side)
-        return show(photo, size, self.view, seed=derive_seed(sha256))
+        return show(photo, backbone.frame(photo.size, side), self.view, derive_seed(sha256), preprocessing)
 
     def embed(self, frames: Iterable[tuple[str, Image.Image]]) -> dict[str, Features]:
         """Named frames' features, without the cache: photos that are only scored are not met again."""
@@ -145,7 +147,8 @@ class Embedder:
         dtype = pick_dtype(device, self.compute.precision)
         backbone = inference_backbone(encoding.backbone, encoding.trainable_blocks, device, dtype)
         shown = map(ImageOps.mirror, frames.values()) if encoding.mirrored else frames.values()
-        pixels = send(torch.stack([to_pixels(frame) for frame in shown]), device)
+        preprocessing = locate(encoding.backbone).preprocessing
+        pixels = send(torch.stack([to_pixels(frame, preprocessing) for frame in shown]), device)
         with autocast(device, self.compute.precision):
             fields = backbone(pixels)
         if encoding.mirrored:

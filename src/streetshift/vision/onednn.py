@@ -51,10 +51,10 @@ class Linear(nn.Module):
     def frozen(self, device: torch.device, dtype: torch.dtype, scale: Tensor | float = 1.0) -> nn.Module:
         """This layer with its outputs multiplied by `scale`, cast once rather than at every call."""
         weight, bias = ((values.detach().t() * scale).t().to(device, dtype) for values in self.parameters())
-        return _FrozenLinear(pack(weight), bias)
+        return FrozenLinear(pack(weight), bias)
 
 
-class _FrozenLinear(nn.Module):
+class FrozenLinear(nn.Module):
     def __init__(self, packed: Tensor, bias: Tensor) -> None:
         super().__init__()
         self.packed, self.bias = packed, bias

@@ -2,19 +2,21 @@
 
 It lies outside DVC, is shared between projects, and can be deleted at any time.
 
-It is a safetensors file. A field is one flat tensor of all the photos' values, and `<field>.shapes`.
+Its files are safetensors. A field is one flat tensor of all the photos' values, and `<field>.shapes`.
 """
 
 import json
 import shutil
 import zlib
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
 from filelock import FileLock
+from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
@@ -29,8 +31,9 @@ from streetshift.vision.backbones.locate import locate
 Features = Mapping[str, Tensor]
 
 SUFFIX = ".safetensors"
-
-
+# Raise this whenever a change to photos.py, views.py or backbones/ alters what is cached. Hashing that
+# code instead would throw away hours of embedding over a renamed variable.
+_CONTENT_VERSION = 4
 _CPU = torch.device("cpu")
 
 
@@ -48,6 +51,14 @@ def stack_features(features: Iterable[Tensor], device: torch.device = _CPU) -> T
     # Autocast to bfloat16 refuses to stack float16.
     with torch.autocast(device.type, enabled=False):
         return torch.stack([send(values, device) for values in features]).float()
+
+
+def describe(photos: Sequence[Photo], backbone: str) -> NDArray[np.float32]:
+    """One vector a photo, whichever the backbone: its summary, or else its mean token."""
+    if "summary" in photos[0].features:
+        return torch.stack([photo.features["summary"].flatten() for photo in photos]).float().numpy()
+    grid = (1, 2) if locate(backbone).family == "resnet" else (0, 1)
+    return torch.stack([photo.features["tokens"].float().mean(dim=grid) for photo in photos]).numpy()
 
 
 def file_name(hashes: Iterable[str]) -> str:
@@ -142,11 +153,6 @@ class CachedFeatures(Mapping[str, Tensor]):
 
     def __len__(self) -> int:
         return len(self._file.checksums)
-
-
-# Raise this whenever a change to photos.py, views.py or backbones/ alters what is cached. Hashing that
-# code instead would throw away hours of embedding over a renamed variable.
-_CONTENT_VERSION = 4
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,10 @@
-"""From a photo to a backbone's input: the whole frame, in its own shape."""
+"""From a photo to a backbone's input: always the whole frame, in its own shape or squashed."""
 
 import math
+from collections.abc import Mapping
+from dataclasses import dataclass
 from enum import StrEnum
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -10,9 +13,6 @@ from torch import Tensor
 
 # Beyond this a strip is cropped about its middle, so that one odd file cannot exhaust memory.
 MAX_ASPECT = 6.0
-# Every supported backbone was pretrained on inputs normalised with ImageNet's statistics.
-_MEAN = torch.tensor([0.485, 0.456, 0.406])[:, None, None]
-_STD = torch.tensor([0.229, 0.224, 0.225])[:, None, None]
 _BLUR_SHARE_OF_SIDE = (0.02, 0.06)
 _EXPOSURE_STOPS = (0.5, 1.5)
 _DISPLAY_GAMMA = 2.2
@@ -23,6 +23,33 @@ class View(StrEnum):
 
     PLAIN = "plain"
     DEGRADED = "degraded"
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """How a backbone was shown its photos in pretraining. `mean` and `std` are on the scale 0 to 1."""
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    resample: Image.Resampling
+    # To a square. A backbone that saw crops is shown the whole photo instead, in its own shape.
+    squashes: bool
+
+    @classmethod
+    def of(cls, processor: Mapping[str, Any]) -> Self:
+        """From the settings of one of transformers' image processors."""
+        stated = {key: value for key, value in processor.items() if value is not None}
+        white = 255 * (stated.get("rescale_factor", 1 / 255) if stated.get("do_rescale", True) else 1)
+        statistics = (
+            (stated["image_mean"], stated["image_std"]) if stated.get("do_normalize", True) else (0, 1)
+        )
+        mean, std = (tuple((np.broadcast_to(values, 3) / white).round(12).tolist()) for values in statistics)
+        size = stated.get("size", {})
+        squashes = (not isinstance(size, Mapping) or "height" in size) and not stated.get("do_center_crop")
+        return cls(mean, std, Image.Resampling(stated.get("resample", Image.Resampling.BILINEAR)), squashes)
+
+
+IMAGENET = Preprocessing((0.485, 0.456, 0.406), (0.229, 0.224, 0.225), Image.Resampling.BICUBIC, False)
 
 
 def frame_of_area(size: tuple[int, int], side: int, stride: int) -> tuple[int, int]:
@@ -41,9 +68,12 @@ def _elongation(size: tuple[int, int]) -> float:
     return min(max(size) / min(size), MAX_ASPECT)
 
 
-def show(photo: Image.Image, frame: tuple[int, int], view: View, seed: int) -> Image.Image:
-    """Scale `photo` to `frame` without distortion, trimming under one stride of it."""
-    framed = ImageOps.fit(photo, frame, Image.Resampling.BICUBIC)
+def show(
+    photo: Image.Image, frame: tuple[int, int], view: View, seed: int, preprocessing: Preprocessing = IMAGENET
+) -> Image.Image:
+    """Scale `photo` to `frame`. To keep its shape, under one stride of it is trimmed."""
+    scale = Image.Image.resize if preprocessing.squashes else ImageOps.fit
+    framed = scale(photo, frame, preprocessing.resample)
     if view is View.DEGRADED:
         return degrade(framed, np.random.default_rng(seed))
     return framed
@@ -60,6 +90,7 @@ def degrade(photo: Image.Image, random: np.random.Generator) -> Image.Image:
     return Image.fromarray(np.round(shown * 255).astype(np.uint8))
 
 
-def to_pixels(photo: Image.Image) -> Tensor:
+def to_pixels(photo: Image.Image, preprocessing: Preprocessing = IMAGENET) -> Tensor:
     """A normalised channels x height x width tensor."""
-    return (torch.from_numpy(np.array(photo)).permute(2, 0, 1) / 255.0 - _MEAN) / _STD
+    mean, std = torch.tensor([preprocessing.mean, preprocessing.std])[:, :, None, None]
+    return (torch.from_numpy(np.array(photo)).permute(2, 0, 1) / 255.0 - mean) / std

@@ -15,7 +15,7 @@ from streetshift.lifelong.methods import REGISTRY
 from streetshift.runtime.methods import MethodCode
 from streetshift.settings.base import Section
 from streetshift.settings.lifelong import BackboneChoice, LifelongSettings, Training
-from streetshift.vision.backbones.locate import locate
+from streetshift.vision.backbones.locate import ABILITIES, Ability, locate
 from streetshift.vision.tokens import Encoding, Photo
 
 Options = TypeVar("Options", bound=Section)
@@ -61,7 +61,9 @@ class Learner(nn.Module, ABC, Generic[Options]):
 
     # What params.yaml holds under lifelong.method.<name>.
     options_type: ClassVar[type[Section]] = Section
-    family: ClassVar[str] = "dinov2"
+    # What it needs of a backbone, and the one family that it is defined on, if there is one.
+    needs: ClassVar[tuple[Ability, ...]] = ("patches",)
+    family: ClassVar[str | None] = None
     # A deterministic method gives the same result for every seed, and so runs once.
     deterministic: ClassVar[bool] = False
     # A reference may keep every photo. It shows what is attainable, and is never deployed.
@@ -82,6 +84,18 @@ class Learner(nn.Module, ABC, Generic[Options]):
     def encoding(cls, recipe: Recipe[Options]) -> Encoding:
         """How photos are to be embedded for this method."""
         return Encoding(recipe.backbone.name, recipe.backbone.side, trainable_blocks=0)
+
+    @classmethod
+    def check_backbone(cls, recipe: Recipe[Options]) -> None:
+        """Refuse one that the method cannot use. No weights are needed for this, so none are downloaded."""
+        backbone = locate(recipe.backbone.name)
+        lacking = [ABILITIES[ability] for ability in cls.needs if ability not in backbone.abilities]
+        if cls.family not in (None, backbone.family):
+            lacking.append(f"a {cls.family} backbone")
+        if lacking:
+            found = f"{recipe.backbone.name} is a {backbone.family} model"
+            raise UserError(f"{recipe.method} needs {lacking[0]}, but {found}.")
+        backbone.require_usable(recipe.backbone.side)
 
     @property
     def buffer_size(self) -> int:
@@ -133,10 +147,8 @@ def recipe_for(method: str, settings: LifelongSettings) -> Recipe[Any]:
     if isinstance(options, OwnBackbone):
         backbone = options.backbone
         training = training.model_copy(update={"epochs": options.epochs, "batch_size": options.batch_size})
-    needed, found = learner.family, locate(backbone.name).family
-    if found != needed:
-        raise UserError(f"{method} needs a {needed} backbone, but {backbone.name} is a {found} model.")
-    return Recipe(code, backbone, training, options)
+    learner.check_backbone(recipe := Recipe(code, backbone, training, options))
+    return recipe
 
 
 def seeds_for(recipe: Recipe[Any], wanted: int) -> range:

@@ -13,7 +13,6 @@ from streetshift.lifelong.data.examples import Examples, Turn
 from streetshift.lifelong.methods.base import OwnBackbone, Recipe
 from streetshift.lifelong.methods.gradient import GradientLearner
 from streetshift.lifelong.methods.networks import Network, Regressor
-from streetshift.vision.backbones.dinov2 import pool
 from streetshift.vision.backbones.load import load_backbone
 from streetshift.vision.backbones.locate import locate
 from streetshift.vision.tokens import Encoding, Photo, stack_features
@@ -40,8 +39,6 @@ class PromptedNetwork(Network):
     def __init__(self, backbone: str, options: DualPromptOptions, regressor: Regressor) -> None:
         super().__init__(regressor)
         found = locate(backbone)
-        if (deepest := max(options.shared_blocks + options.city_blocks)) >= found.blocks:
-            raise UserError(f"DualPrompt prompts block {deepest}, but {backbone} has {found.blocks} blocks.")
         self.options = options
         # Not a submodule, so that the frozen weights are neither trained nor saved.
         self.frozen_tail = load_backbone(backbone, found.blocks).tail
@@ -84,14 +81,13 @@ class PromptedNetwork(Network):
         shared_prompts = self.shared.expand(len(tokens), -1, -1, -1, -1)
         prefixes = dict(zip(self.options.shared_blocks, shared_prompts.unbind(1), strict=True))
         prefixes |= zip(self.options.city_blocks, city_prompts.unbind(1), strict=True)
-        tail: Any = self.frozen_tail().to(self.device)
-        for depth, block in enumerate(tail.blocks):
-            tokens = block(tokens, prefixes.get(depth))
-        return pool(tail.norm(tokens)).flatten(1)
+        features: Tensor = self.frozen_tail().to(self.device)(tokens, prefixes)
+        return features
 
 
 class DualPrompt(GradientLearner[DualPromptOptions]):
     options_type = DualPromptOptions
+    needs = ("patches", "prefixes")
     network: PromptedNetwork
 
     def __init__(self, recipe: Recipe[DualPromptOptions], dimensions: int) -> None:
@@ -103,6 +99,13 @@ class DualPrompt(GradientLearner[DualPromptOptions]):
     def encoding(cls, recipe: Recipe[DualPromptOptions]) -> Encoding:
         # Prompts change every block's input, so only the patch embedding can be cached.
         return Encoding(recipe.backbone.name, recipe.backbone.side, locate(recipe.backbone.name).blocks)
+
+    @classmethod
+    def check_backbone(cls, recipe: Recipe[DualPromptOptions]) -> None:
+        super().check_backbone(recipe)
+        name, deepest = recipe.backbone.name, max(recipe.options.shared_blocks + recipe.options.city_blocks)
+        if deepest >= (blocks := locate(name).blocks):
+            raise UserError(f"DualPrompt prompts block {deepest}, but {name} has {blocks} blocks.")
 
     def add_city(self, city: str) -> None:
         super().add_city(city)

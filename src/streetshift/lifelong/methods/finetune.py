@@ -28,6 +28,7 @@ class Finetune(GradientLearner[TuningOptions]):
     """A head on pooled features. The last `trainable_blocks` of the backbone train with it."""
 
     options_type: ClassVar[type[Tuning]] = Tuning
+    needs = ()
 
     def __init__(self, recipe: Recipe[TuningOptions], dimensions: int) -> None:
         super().__init__(recipe, dimensions)
@@ -39,7 +40,7 @@ class Finetune(GradientLearner[TuningOptions]):
 
     def new_network(self) -> Network:
         name, blocks = self.recipe.backbone.name, self.options.trainable_blocks
-        if blocks == 0 and self.family == "dinov2":
+        if blocks == 0 and "patches" in locate(name).abilities:
             return FrozenNetwork(self.regressor(2 * locate(name).width))
         tail = trainable_tail(name, blocks)
         return TunedNetwork(tail, self.regressor(tail.width))

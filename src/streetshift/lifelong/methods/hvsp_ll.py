@@ -19,7 +19,7 @@ from streetshift.lifelong.methods.pivoting import PivotingHead
 from streetshift.runtime.device import send
 from streetshift.settings.base import Section, Share
 from streetshift.settings.lifelong import Anchors, Fraction
-from streetshift.vision.backbones.dinov2 import patch_tokens
+from streetshift.vision.backbones.base import patch_tokens
 from streetshift.vision.backbones.locate import locate
 
 COVERED_TIERS = ("macro", "meso")

@@ -8,8 +8,7 @@ from torch import Tensor, nn
 
 from streetshift.lifelong.methods.pivoting import PivotingHead
 from streetshift.runtime.device import send
-from streetshift.vision.backbones.base import Tail
-from streetshift.vision.backbones.dinov2 import patch_tokens
+from streetshift.vision.backbones.base import Tail, patch_tokens
 from streetshift.vision.tokens import Photo, stack_features
 
 
@@ -54,7 +53,7 @@ class Network(nn.Module, ABC):
         return logits
 
     def summaries(self, photos: Sequence[Photo]) -> Tensor:
-        """The frozen DINOv2's class token and mean patch token: photos x 2 x width."""
+        """The frozen backbone's token for the whole photo, and its mean patch: photos x 2 x width."""
         return stack_features((photo.features["summary"] for photo in photos), self.device)
 
     def over_tokens(
@@ -72,7 +71,7 @@ class Network(nn.Module, ABC):
 
 
 class FrozenNetwork(Network):
-    """A head on the frozen DINOv2's pooled features."""
+    """A head on the frozen backbone's pooled features."""
 
     def features(self, photos: Sequence[Photo]) -> Tensor:
         return self.summaries(photos).flatten(1)
@@ -90,7 +89,7 @@ class TunedNetwork(Network):
 
 
 class PivotingNetwork(Network):
-    """HVSP-LL's network: the pivoting head on the frozen DINOv2's patch tokens."""
+    """HVSP-LL's network: the pivoting head on the frozen backbone's patch tokens."""
 
     def __init__(self, head: PivotingHead, regressor: Regressor) -> None:
         super().__init__(regressor)

@@ -1,4 +1,4 @@
-"""The ridge probe on the class token and mean patch token, learnt one city at a time."""
+"""The ridge probe on the backbone's summary of a photo, learnt one city at a time."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

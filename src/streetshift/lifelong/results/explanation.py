@@ -13,7 +13,7 @@ from PIL import Image
 from torch import Tensor
 
 from streetshift.lifelong.methods.pivoting import PivotingHead
-from streetshift.vision.backbones.dinov2 import patch_tokens
+from streetshift.vision.backbones.base import patch_tokens
 from streetshift.vision.tokens import Photo
 
 

@@ -1,27 +1,20 @@
-"""DINOv2. Its tokens are the class token followed by the patches, row by row.
+"""DINOv2, without transformers.
 
-It also gives a `summary`, the last class token and mean patch token, and `units`, the last block's hidden
-units averaged over the patches.
-
-transformers has these too, and the tests hold ours to them. It takes longer to import than a hundred
+transformers has it too, and the tests hold ours to that. But it takes longer to import than a hundred
 photos take to embed, and its layers cannot be fused or given prefixes.
 """
 
 import math
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, Self
 
 import torch
-from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional
 
-from streetshift.runtime.files import read_json
-from streetshift.vision.backbones.base import Backbone, Tail, cut
+from streetshift.vision.backbones.base import Backbone, Config, Tail, Weights, cut, patch_tokens, pool
+from streetshift.vision.backbones.files import ModelFiles
 from streetshift.vision.onednn import Linear
-
-Weights = Mapping[str, Tensor]
 
 # Past this, a whole table of attention scores no longer fits a core's cache.
 _MOST_TOKENS_UNFUSED = 600
@@ -31,7 +24,7 @@ def under(weights: Weights, prefix: str) -> dict[str, Tensor]:
     return {name.removeprefix(prefix): x for name, x in weights.items() if name.startswith(prefix)}
 
 
-def layer_norm(weights: Weights, name: str, config: Mapping[str, Any]) -> nn.LayerNorm:
+def layer_norm(weights: Weights, name: str, config: Config) -> nn.LayerNorm:
     norm = nn.LayerNorm(config["hidden_size"], eps=config["layer_norm_eps"])
     norm.weight.data, norm.bias.data = weights[f"{name}.weight"], weights[f"{name}.bias"]
     return norm
@@ -82,7 +75,7 @@ class Scaled(nn.Module):
 
 
 class Block(nn.Module):
-    def __init__(self, weights: Weights, config: Mapping[str, Any]) -> None:
+    def __init__(self, weights: Weights, config: Config) -> None:
         super().__init__()
         self.heads: int = config["num_attention_heads"]
         # Only the giant model is gated.
@@ -125,24 +118,14 @@ def _attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
     return functional.scaled_dot_product_attention(queries, keys, values)
 
 
-def patch_tokens(tokens: Tensor) -> Tensor:
-    return tokens[..., 1:, :]
-
-
-def pool(tokens: Tensor) -> Tensor:
-    """The class token and the mean patch token: photos x 2 x width."""
-    return torch.stack([tokens[:, 0], patch_tokens(tokens).mean(dim=1)], dim=1)
-
-
 class Dinov2(Backbone):
-    def __init__(self, folder: Path, trainable_blocks: int) -> None:
+    def __init__(self, files: ModelFiles, trainable_blocks: int) -> None:
         super().__init__()
-        config = read_json(folder / "config.json")
+        config = files.config
         if config["hidden_act"] != "gelu":
             raise ValueError(f"its activation is {config['hidden_act']}, and DINOv2's is gelu")
-        saved = load_file(folder / "model.safetensors")
         # A model with a classifier keeps its backbone under this name.
-        weights = {name.removeprefix("dinov2."): values.float() for name, values in saved.items()}
+        weights = {name.removeprefix("dinov2."): values.float() for name, values in files.weights().items()}
         self.stem = Stem(under(weights, "embeddings."))
         depths = range(config["num_hidden_layers"])
         blocks = (Block(under(weights, f"encoder.layer.{depth}."), config) for depth in depths)
@@ -186,5 +169,8 @@ class Dinov2Tail(Tail):
         self.norm = norm
         self.width = width
 
-    def forward(self, tokens: Tensor) -> Tensor:
-        return pool(self.norm(self.blocks(tokens))).flatten(1)
+    def forward(self, tokens: Tensor, prefixes: Mapping[int, Tensor] | None = None) -> Tensor:
+        """`prefixes` has a prefix for some of these blocks, by their place among them."""
+        for depth, block in enumerate(self.blocks):
+            tokens = block(tokens, (prefixes or {}).get(depth))
+        return pool(self.norm(tokens)).flatten(1)

@@ -3,29 +3,21 @@
 import copy
 from collections.abc import Callable
 from functools import lru_cache
-from pathlib import Path
 
 import torch
-from safetensors import SafetensorError
 
-from streetshift.errors import UserError
 from streetshift.vision.backbones.base import Backbone, Tail
 from streetshift.vision.backbones.dinov2 import Dinov2
+from streetshift.vision.backbones.files import ModelFiles
+from streetshift.vision.backbones.hierarchical import ResNet, Swin
 from streetshift.vision.backbones.locate import locate
-from streetshift.vision.backbones.resnet import ResNet
-from streetshift.vision.backbones.swin import Swin
+from streetshift.vision.backbones.transformer import Transformer
 
-FAMILIES: dict[str, Callable[[Path, int], Backbone]] = {"dinov2": Dinov2, "resnet": ResNet, "swin": Swin}
-
-
-def _read(name: str, trainable_blocks: int) -> Backbone:
-    found = locate(name)
-    if found.family not in FAMILIES:
-        raise UserError(f"The backbone {name} is a {found.family} model. Use one of: {', '.join(FAMILIES)}.")
-    try:
-        return FAMILIES[found.family](found.folder, trainable_blocks).eval().requires_grad_(False)
-    except (SafetensorError, KeyError, ValueError) as error:
-        raise UserError(f"The backbone in {found.folder} is damaged or unusual: {error!r}.") from error
+_FAMILIES: dict[str, Callable[[ModelFiles, int], Backbone]] = {
+    "dinov2": Dinov2,
+    "resnet": ResNet,
+    "swin": Swin,
+}
 
 
 @lru_cache(maxsize=2)
@@ -45,3 +37,10 @@ def inference_backbone(
 def trainable_tail(name: str, trainable_blocks: int) -> Tail:
     """A private copy of the backbone's last blocks, at their pretrained weights."""
     return copy.deepcopy(load_backbone(name, trainable_blocks).tail()).requires_grad_(True)
+
+
+def _read(name: str, trainable_blocks: int) -> Backbone:
+    found = locate(name)
+    with found.files.reading():
+        backbone = _FAMILIES.get(found.family, Transformer.load)(found.files, trainable_blocks)
+    return backbone.eval().requires_grad_(False)

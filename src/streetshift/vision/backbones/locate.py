@@ -1,121 +1,133 @@
-"""Finding a backbone's files, by hub name or folder, without loading it."""
+"""Finding a backbone by Hub name or folder, and what it declares. Only its identity needs its weights."""
 
 import hashlib
 import json
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
+from typing import Literal
 
 from streetshift.errors import UserError
-from streetshift.runtime.files import read_json
 from streetshift.runtime.hashing import digest, file_sha256
-from streetshift.vision.views import frame_of_area, frame_of_short_side
+from streetshift.vision.backbones import transformer
+from streetshift.vision.backbones.files import CONFIG, ModelFiles, cached_revisions, repository_of
+from streetshift.vision.views import IMAGENET, Preprocessing, frame_of_area, frame_of_short_side
 
-FILES = ["config.json", "model.safetensors"]
-
-
-def repository_of(name: str) -> str:
-    return name.partition("@")[0]
-
-
-def snapshot(name: str) -> Path:
-    """The cache's folder of one commit, named after it. The network is used only for a file that it lacks."""
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-    repository, _, revision = name.partition("@")
-    try:
-        for file in FILES:
-            cached = try_to_load_from_cache(repository, file, revision=revision or None)
-            if not isinstance(cached, str):
-                cached = hf_hub_download(repository, file, revision=revision or None)
-            # A branch can move between two downloads.
-            folder = Path(cached).parent
-            revision = folder.name
-    except (OSError, ValueError) as error:
-        raise UserError(
-            f"The backbone {name} is not a folder, and could not be downloaded from the Hugging Face Hub "
-            f"({type(error).__name__}). Check its name and the connection, or give a folder that holds it."
-        ) from error
-    return folder
-
-
-def cached_revisions(repository: str) -> list[str]:
-    """The commits of which the cache holds a whole backbone."""
-    from huggingface_hub import constants
-
-    cached = Path(constants.HF_HUB_CACHE, "--".join(["models", *repository.split("/")]))
-    folders = sorted(cached.glob("snapshots/*"))
-    return [folder.name for folder in folders if all((folder / file).is_file() for file in FILES)]
-
-
-# What decides the outputs of given weights. Other keys, such as labels and versions, may change freely.
+Ability = Literal["patches", "prefixes"]
+ABILITIES: dict[Ability, str] = {
+    "patches": "the patch tokens of a vision transformer",
+    "prefixes": "attention that takes prefixes, as DINOv2 without registers has",
+}
+# The families that have code of their own here. Any other goes through the adapter, and has patches.
+_OWN_FAMILIES: dict[str, tuple[Ability, ...]] = {"dinov2": ("patches", "prefixes"), "resnet": (), "swin": ()}
+# What decides those families' outputs from given weights. Other keys, such as labels, may change freely.
 _ARCHITECTURE = (
     *("model_type", "hidden_act", "layer_norm_eps", "image_size", "patch_size"),
     *("hidden_size", "num_hidden_layers", "num_attention_heads", "use_swiglu_ffn"),
     *("embed_dim", "depths", "num_heads", "window_size", "use_absolute_embeddings"),
     *("hidden_sizes", "layer_type", "downsample_in_first_stage", "downsample_in_bottleneck"),
 )
+_ORDINARY_PHOTO = (400, 300)
 
 
-@dataclass(frozen=True)
 class Pretrained:
-    folder: Path
-    on_hub: bool
-    family: str
-    # Identifies the weights themselves: a name or a folder can come to hold different ones.
-    fingerprint: str
-    weights_sha256: str
-    width: int
-    blocks: int
-    # Pixels a side of the coarsest token.
-    stride: int
-    window: int | None
+    def __init__(self, name: str) -> None:
+        self.files = files = ModelFiles(name)
+        self.folder, self.on_hub = files.folder, files.on_hub
+        self.revision = self.folder.name if self.on_hub else None
+        self.family = str(files.config.get("model_type", "unknown"))
+        self.is_adapted = self.family not in _OWN_FAMILIES
+        self._usable_sides: set[int] = set()
+
+    @cached_property
+    def abilities(self) -> tuple[Ability, ...]:
+        """A model that is no backbone at all is refused here."""
+        if not self.is_adapted:
+            return _OWN_FAMILIES[self.family]
+        transformer.vision_config(self.files)
+        return ("patches",)
 
     @property
-    def revision(self) -> str | None:
-        return self.folder.name if self.on_hub else None
+    def width(self) -> int:
+        return self._sizes[0]
 
-    def has_fingerprint(self, fingerprint: str) -> bool:
-        """Version 1's fingerprint is of config.json's bytes: perhaps as transformers lays them out."""
-        stored = (self.folder / "config.json").read_bytes()
-        laid_out = json.dumps(json.loads(stored), indent=2, sort_keys=True).encode()
-        hashes = (hashlib.sha256(config).hexdigest() for config in (stored, laid_out, laid_out + b"\n"))
-        return fingerprint in (
-            self.fingerprint,
-            *(digest([sha256, self.weights_sha256]) for sha256 in hashes),
+    @property
+    def blocks(self) -> int:
+        return self._sizes[1]
+
+    @property
+    def stride(self) -> int:
+        """Pixels a side of the coarsest token."""
+        return self._sizes[2]
+
+    @cached_property
+    def _sizes(self) -> tuple[int, int, int]:
+        if self.is_adapted:
+            tower = transformer.vision_config(self.files)
+            return tower.hidden_size, tower.num_hidden_layers, tower.patch_size
+        config = self.files.config
+        stages = config.get("depths", [])
+        return (
+            config.get("hidden_size") or config.get("hidden_sizes", [0])[-1],
+            config.get("num_hidden_layers") or sum(stages),
+            # ResNet's stem shrinks by 4, as a patch does. Each stage after the first halves again.
+            config.get("patch_size", 4) * 2 ** max(0, len(stages) - 1),
         )
+
+    @cached_property
+    def preprocessing(self) -> Preprocessing:
+        if not self.is_adapted:
+            return IMAGENET
+        with self.files.reading():
+            return Preprocessing.of(self.files.processor)
 
     def frame(self, size: tuple[int, int], side: int) -> tuple[int, int]:
         """The input width and height for a photo of `size`."""
-        if self.window is None:
+        if self.preprocessing.squashes:
+            return (max(side, self.stride),) * 2
+        if self.family != "swin":
             return frame_of_area(size, side, self.stride)
         # A Swin grid narrower than the window would not match the pretrained position biases, and
         # a block that meets one changes its own window for good. So the short side is fixed.
-        return frame_of_short_side(size, max(self.window, side // self.stride) * self.stride, self.stride)
+        cells = max(self.files.config["window_size"], side // self.stride)
+        return frame_of_short_side(size, cells * self.stride, self.stride)
+
+    def require_usable(self, side: int) -> None:
+        """Refuse, without its weights, a model that could not embed photos at this size."""
+        if self.is_adapted and side not in self._usable_sides:
+            transformer.try_out(self.files, self.frame(_ORDINARY_PHOTO, side))
+            self._usable_sides.add(side)
+
+    def download(self) -> list[str]:
+        """The names of all the files in `folder` that it needs. Any that are not yet there are fetched."""
+        return [CONFIG, *([self.files.processor_file] if self.is_adapted else []), *self.files.weight_files]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Identifies what it computes: a name or a folder can come to hold another network."""
+        config = self.files.config
+        if self.is_adapted:
+            tower = transformer.essentials(config.get("vision_config", config))
+            return digest(self.family, tower, vars(self.preprocessing), self.files.weights_sha256())
+        return digest(self._files_sha256, {key: config[key] for key in _ARCHITECTURE if config.get(key)})
+
+    def has_fingerprint(self, fingerprint: str) -> bool:
+        """Version 1's fingerprint is of config.json's bytes: perhaps as transformers lays them out."""
+        if fingerprint == self.fingerprint or self.is_adapted:
+            return fingerprint == self.fingerprint
+        laid_out = json.dumps(self.files.config, indent=2, sort_keys=True).encode()
+        layouts = (self.folder / CONFIG).read_bytes(), laid_out, laid_out + b"\n"
+        return fingerprint in (digest([hashlib.sha256(x).hexdigest(), self._files_sha256]) for x in layouts)
+
+    @cached_property
+    def _files_sha256(self) -> str:
+        return "".join(file_sha256(self.folder / name) for name in self.files.weight_files)
 
 
 @cache
 def locate(name: str) -> Pretrained:
     """The network is contacted only if `name` is neither a folder nor already downloaded."""
-    on_hub = not Path(name).is_dir()
-    folder = snapshot(name) if on_hub else Path(name).resolve()
-    if missing := [file for file in FILES if not (folder / file).is_file()]:
-        raise UserError(f"The backbone {name} has no {missing[0]}. Save it with `save_pretrained`.")
-    config = read_json(folder / "config.json")
-    stages, weights = config.get("depths", []), file_sha256(folder / "model.safetensors")
-    return Pretrained(
-        folder,
-        on_hub,
-        family=config.get("model_type", "unknown"),
-        fingerprint=digest(weights, {key: config[key] for key in _ARCHITECTURE if config.get(key)}),
-        weights_sha256=weights,
-        width=config.get("hidden_size") or config.get("hidden_sizes", [0])[-1],
-        blocks=config.get("num_hidden_layers") or sum(stages),
-        # ResNet's stem shrinks by 4, as a patch does. Each stage after the first halves again.
-        stride=config.get("patch_size", 4) * 2 ** max(0, len(stages) - 1),
-        window=config.get("window_size"),
-    )
+    return Pretrained(name)
 
 
 def find_again(name: str, revision: str | None, fingerprint: str) -> str | None:

@@ -1,17 +1,51 @@
-"""Swin. Its tokens are a height x width x channels grid."""
+"""ResNet and Swin, whose grids shrink stage by stage. They give only `tokens`, for their own tails.
+
+ResNet's are channels x height x width, and Swin's height x width x channels.
+"""
 
 import math
-from pathlib import Path
 
 from torch import Tensor, nn
 
-from streetshift.vision.backbones.base import Backbone, Tail, cut, from_transformers
+from streetshift.vision.backbones import transformer
+from streetshift.vision.backbones.base import Backbone, Tail, cut
+from streetshift.vision.backbones.files import ModelFiles
+
+
+class ResNet(Backbone):
+    def __init__(self, files: ModelFiles, trainable_blocks: int) -> None:
+        super().__init__()
+        pretrained = transformer.pretrained(files, transformer.library_config(files))
+        stages = pretrained.encoder.stages
+        self.width: int = pretrained.config.hidden_sizes[-1]
+        blocks = [pretrained.embedder, *(block for stage in stages for block in stage.layers)]
+        frozen, trainable = cut(blocks, trainable_blocks)
+        self.frozen = nn.Sequential(*frozen)
+        self.trainable = nn.Sequential(*trainable)
+
+    def forward(self, pixels: Tensor) -> dict[str, Tensor]:
+        return {"tokens": self.frozen(pixels)}
+
+    def tail(self) -> Tail:
+        return _ResNetTail(self.trainable, self.width)
+
+
+class _ResNetTail(Tail):
+    def __init__(self, blocks: nn.Sequential, width: int) -> None:
+        super().__init__()
+        self.blocks = blocks
+        self.width = width
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        # Batches are small and split by photo shape, so BatchNorm keeps its pretrained statistics.
+        features: Tensor = self.blocks.eval()(tokens)
+        return features.mean(dim=(2, 3))
 
 
 class Swin(Backbone):
-    def __init__(self, folder: Path, trainable_blocks: int) -> None:
+    def __init__(self, files: ModelFiles, trainable_blocks: int) -> None:
         super().__init__()
-        pretrained = from_transformers(folder)
+        pretrained = transformer.pretrained(files, transformer.library_config(files))
         stages = pretrained.encoder.layers
         blocks: list[nn.Module] = [_Stem(pretrained.embeddings)]
         for stage in stages:
