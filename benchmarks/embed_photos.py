@@ -33,7 +33,7 @@ def ours(images, precision):
 def baseline(paths, launched):
     from plain_photos import at_best_batch_size, decode, on_every_core, pretrained
 
-    from streetshift.vision.backbones.dinov2 import pool
+    from streetshift.vision.backbones.base import pool
 
     on_every_core()
     model = pretrained(BASE)
@@ -49,7 +49,7 @@ def baseline(paths, launched):
 def cached_against_baseline(images):
     from plain_photos import decode, pretrained
 
-    from streetshift.vision.backbones.dinov2 import pool
+    from streetshift.vision.backbones.base import pool
     from streetshift.vision.embedding import Embedder
     from streetshift.vision.tokens import Encoding
 

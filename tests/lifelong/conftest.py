@@ -1,6 +1,9 @@
+from functools import cache
+
 import pytest
 import torch
 from lifelong.toys import CITIES, CPU, DIMENSIONS, WIDTH, draw_photos, small_params
+from vision import checkpoints
 
 from streetshift.lifelong.data.examples import Turn, labelled
 from streetshift.lifelong.methods.base import recipe_for
@@ -29,6 +32,18 @@ def backbones(tmp_path_factory):
             torch.nn.init.normal_(model.embedder.embedder.normalization.bias)
         model.save_pretrained(folder / name)
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """The folder, model and image processor of one of the families in `vision.checkpoints`."""
+
+    @cache
+    def make(family):
+        folder = tmp_path_factory.mktemp(family)
+        return folder, *checkpoints.make(family, folder)
+
+    return make
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,4 @@
-"""Photo files: opening one, what its metadata says of it, and whether it shows enough to be judged.
-
-A backbone learns to ignore exposure, so a nearly black street lies among the bright ones in its features.
-"""
+"""Photo files: opening one, what its metadata says of it, and whether it shows enough to be judged."""
 
 import html
 import math
@@ -34,6 +31,27 @@ _WHITES = (1, 2**8 - 1, 2**16 - 1, 2**31 - 1, 2**32 - 1)
 _OVERSHOOT = 0.1
 # Any dimmer, and it may be a bright photo of 14 bits or fewer in a file of 16.
 _DIMMEST_HIGHLIGHT = (1 + _OVERSHOOT) / 4
+
+# Phones' frames reach 22:9.
+_WIDEST_FRAME = 2.5
+# A whole sphere is 2:1, but for rounding. The nearest phone frame, 18.5:9, is 3% wider.
+_SPHERE_TOLERANCE = 0.015
+# As on 35 mm film. Phones' widest lenses are about 13 mm, and 360-degree cameras' are shorter.
+_SHORTEST_ORDINARY_LENS_MM = 12
+_NOWHERE = (math.nan, math.nan)
+# An XMP property is written as an attribute or as an element.
+_XMP_PROPERTY = re.compile(r"""\s[\w-]+:(\w+)\s*=\s*(["'])(.*?)\2|<[\w-]+:(\w+)(?=(?:\s[^<>]*)?>([^<]*))""")
+# IPTC's place of the subject, which may be far from the camera.
+_XMP_SUBJECT = re.compile(r"<([\w-]+:LocationShown)\b(?:[^<>]*/>|.*?</\1\s*>)", re.DOTALL)
+_XMP_NUMBER = re.compile(r"([+-]?\d+(?:\.\d+)?)(?:/(\d+))?")
+
+# Brightness is read from 0 to 255 on a grid of this side, whatever the frame's size.
+_SIDE = 64
+# From the 1st to the 99th percentile. A daytime street spans about 220.
+_LEAST_CONTRAST = 90
+_MEDIANS = (10, 235)
+# Between neighbouring cells, at the 95th percentile. A wall or a covered lens has shading and no edges.
+_LEAST_EDGE = 10
 
 
 @cache
@@ -131,20 +149,6 @@ def _undecodable(path: Path, cause: object) -> UserError:
 
 def _too_large(path: Path) -> UserError:
     return UserError(f"Photo {path} has more than {MAX_PIXELS:,} pixels. Shrink it first.")
-
-
-# Phones' frames reach 22:9.
-_WIDEST_FRAME = 2.5
-# A whole sphere is 2:1, but for rounding. The nearest phone frame, 18.5:9, is 3% wider.
-_SPHERE_TOLERANCE = 0.015
-# As on 35 mm film. Phones' widest lenses are about 13 mm, and 360-degree cameras' are shorter.
-_SHORTEST_ORDINARY_LENS_MM = 12
-_NOWHERE = (math.nan, math.nan)
-# An XMP property is written as an attribute or as an element.
-_XMP_PROPERTY = re.compile(r"""\s[\w-]+:(\w+)\s*=\s*(["'])(.*?)\2|<[\w-]+:(\w+)(?=(?:\s[^<>]*)?>([^<]*))""")
-# IPTC's place of the subject, which may be far from the camera.
-_XMP_SUBJECT = re.compile(r"<([\w-]+:LocationShown)\b(?:[^<>]*/>|.*?</\1\s*>)", re.DOTALL)
-_XMP_NUMBER = re.compile(r"([+-]?\d+(?:\.\d+)?)(?:/(\d+))?")
 
 
 @dataclass(frozen=True)
@@ -256,17 +260,11 @@ def _initial(value: object) -> str:
     return _text(value).strip("\0 ")[:1].upper()
 
 
-# Brightness is read from 0 to 255 on a grid of this side, whatever the frame's size.
-_SIDE = 64
-# From the 1st to the 99th percentile. A daytime street spans about 220.
-_LEAST_CONTRAST = 90
-_MEDIANS = (10, 235)
-# Between neighbouring cells, at the 95th percentile. A wall or a covered lens has shading and no edges.
-_LEAST_EDGE = 10
-
-
 def is_legible(frame: Image.Image) -> bool:
-    """False for a frame that is very dark, blown out, flat or blank."""
+    """False for a frame that is very dark, blown out, flat or blank.
+
+    A backbone learns to ignore exposure, so a nearly black street lies among the bright ones in its features.
+    """
     grey = np.asarray(frame.convert("L").resize((_SIDE, _SIDE), Image.Resampling.BILINEAR), dtype=float)
     shadows, median, highlights = np.percentile(grey, [1, 50, 99])
     edges = np.hypot(np.diff(grey, axis=0)[:, 1:], np.diff(grey, axis=1)[1:])

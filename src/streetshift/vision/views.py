@@ -92,5 +92,5 @@ def degrade(photo: Image.Image, random: np.random.Generator) -> Image.Image:
 
 def to_pixels(photo: Image.Image, preprocessing: Preprocessing = IMAGENET) -> Tensor:
     """A normalised channels x height x width tensor."""
-    mean, std = torch.tensor([preprocessing.mean, preprocessing.std])[:, :, None, None]
+    mean, std = (torch.tensor(values)[:, None, None] for values in (preprocessing.mean, preprocessing.std))
     return (torch.from_numpy(np.array(photo)).permute(2, 0, 1) / 255.0 - mean) / std

@@ -1,4 +1,4 @@
-"""The one training loop. A method changes it through `begin`, `loss` and `finish`."""
+"""The one training loop and its losses. A method changes it through `begin`, `loss` and `finish`."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -20,6 +20,7 @@ _EPSILON = 1e-8
 # With normal errors of standard deviation s, a photo whose score leads by d has the higher label with
 # probability Phi(d / (s * sqrt 2)). The logistic curve nearest to that is sigmoid(d / (0.83 * s)).
 _TEMPERATURE_A_DEVIATION = 0.83
+_MOST_WARMUP_SHARE = 0.3
 
 
 def squared_error(scores: Tensor, labels: Tensor) -> Tensor:
@@ -80,9 +81,6 @@ def soft_spearman(scores: Tensor, labels: Tensor, temperature: float) -> Tensor:
     # An undefined correlation is 0 here. Dividing it by a count of 0 would make every gradient NaN.
     defined = label_ranks.any(dim=0).sum(dim=-1)
     return (correlations.sum(dim=-1) / defined.clamp(min=1)).where(defined > 0, torch.nan)
-
-
-_MOST_WARMUP_SHARE = 0.3
 
 
 def rate_factor(step: int, steps: int, warmup_steps: int) -> float:

@@ -1,7 +1,7 @@
 """Stratified visual-semantic pivoting: equations 2 and 3 of the paper, and the anchors' start.
 
-It does so little with a patch that fetching it is the main cost. So a CPU takes a few photos at a time,
-which stay in its cache, and takes them again for the gradient rather than keep a copy of the batch.
+The head does so little with a patch that fetching it is the main cost. So a CPU takes a few photos at a
+time, which stay in its cache, and takes them again for the gradient rather than keep a copy of the batch.
 """
 
 import math
@@ -16,6 +16,9 @@ from streetshift.errors import UserError
 from streetshift.vision import onednn
 
 _PHOTOS_AT_A_TIME_ON_CPU = 8
+# At the start, a patch's logits over a tier's anchors have this standard deviation: enough for
+# its own cluster to lead clearly, and little enough that the softmax still passes gradients.
+_STARTING_LOGIT_SPREAD = 2.0
 
 
 def patch_product(vectors: Tensor, patches: Sequence[Tensor]) -> Tensor:
@@ -48,11 +51,6 @@ def _parts(patches: Sequence[Tensor], dtype: torch.dtype) -> Iterator[Tensor]:
         part = torch.cat(list(patches[start : start + size]))
         # A CPU converts between the two 16-bit types three times as fast by way of float32.
         yield part if part.dtype == dtype else part.float().to(dtype)
-
-
-# At the start, a patch's logits over a tier's anchors have this standard deviation: enough for
-# its own cluster to lead clearly, and little enough that the softmax still passes gradients.
-_STARTING_LOGIT_SPREAD = 2.0
 
 
 class Tier(nn.Module):

@@ -1,4 +1,4 @@
-"""The ridge probe on the backbone's summary of a photo, learnt one city at a time."""
+"""The ridge probe on the backbone's summary of a photo, and the sums that let it learn one city at a time."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

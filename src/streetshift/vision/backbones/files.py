@@ -130,16 +130,18 @@ class ModelFiles:
     def _download(self, name: str, revision: str | None) -> Path:
         """Raises `FileNotFoundError` if the Hub says that there is no such file."""
         from huggingface_hub import hf_hub_download, try_to_load_from_cache
-        from huggingface_hub.errors import RemoteEntryNotFoundError
+        from huggingface_hub.errors import HfHubHTTPError, RemoteEntryNotFoundError
 
         repository = repository_of(self.name)
         try:
             if isinstance(cached := try_to_load_from_cache(repository, name, revision=revision), str):
                 return Path(cached)
             return Path(hf_hub_download(repository, name, revision=revision))
-        except RemoteEntryNotFoundError as error:
-            raise FileNotFoundError(name) from error
         except (OSError, ValueError) as error:
+            # A mirror may answer with a bare 404, which huggingface_hub reports as a failed connection.
+            bare = isinstance(cause := error.__cause__, HfHubHTTPError) and cause.response.status_code == 404
+            if bare or isinstance(error, RemoteEntryNotFoundError):
+                raise FileNotFoundError(name) from error
             raise self._not_downloaded(error) from error
 
     def _not_downloaded(self, cause: BaseException | None) -> UserError:

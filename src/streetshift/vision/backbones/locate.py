@@ -83,14 +83,15 @@ class Pretrained:
 
     def frame(self, size: tuple[int, int], side: int) -> tuple[int, int]:
         """The input width and height for a photo of `size`."""
+        stride = self.stride
         if self.preprocessing.squashes:
-            return (max(side, self.stride),) * 2
+            return (max(side, stride),) * 2
         if self.family != "swin":
-            return frame_of_area(size, side, self.stride)
+            return frame_of_area(size, side, stride)
         # A Swin grid narrower than the window would not match the pretrained position biases, and
         # a block that meets one changes its own window for good. So the short side is fixed.
-        cells = max(self.files.config["window_size"], side // self.stride)
-        return frame_of_short_side(size, cells * self.stride, self.stride)
+        cells = max(self.files.config["window_size"], side // stride)
+        return frame_of_short_side(size, cells * stride, stride)
 
     def require_usable(self, side: int) -> None:
         """Refuse, without its weights, a model that could not embed photos at this size."""

@@ -60,7 +60,7 @@ class Transformer(Backbone):
         return super().for_inference(device, dtype)
 
     def forward(self, pixels: Tensor) -> dict[str, Tensor]:
-        blocks, seen = _blocks(self.model), {}
+        blocks, seen = _blocks(self.model), dict[str, Tensor]()
         # A block's last linear layer ends its feed-forward part.
         *_, contract = (x for x in blocks[-1].modules() if isinstance(x, nn.Linear | onednn.FrozenLinear))
         with (
@@ -126,7 +126,8 @@ class _LastBlocks(Tail):
 
 def _in_rows(state: Tensor, columns: int) -> Tensor:
     """Photos x rows x columns x width, padded at the front, so that the shape tells the tail the photo's."""
-    return functional.pad(state, (0, 0, -state.shape[1] % columns, 0)).unflatten(1, (-1, columns))
+    photos, count, width = state.shape
+    return functional.pad(state, (0, 0, -count % columns, 0)).view(photos, -1, columns, width)
 
 
 def _blocks(model: Any) -> nn.ModuleList:
@@ -179,8 +180,8 @@ def try_out(files: ModelFiles, frame: tuple[int, int] | None = None) -> int:
         with _quietly() as transformers, torch.no_grad(), torch.autocast("cpu", enabled=False):
             kind = transformers.MODEL_MAPPING[type(config)]
             model, states = kind(config, **_without_pooler(kind)).eval(), list[Tensor]()
-            width, height = frame or (getattr(config, "image_size", 224),) * 2
-            patch = config.patch_size
+            own, patch = getattr(config, "image_size", 224), config.patch_size
+            width, height = frame or ((own, own) if isinstance(own, int) else own[::-1])
             rows, columns = height // patch, width // patch
             # A blank photo, and one with its top right patch marked.
             pixels = torch.zeros(2, 3, height, width)
@@ -188,7 +189,7 @@ def try_out(files: ModelFiles, frame: tuple[int, int] | None = None) -> int:
             with _at_input(_blocks(model)[0], states.append):
                 _run(model, pixels)
             blank, marked = states[0]
-            leading = len(blank) - rows * columns
+            leading: int = len(blank) - rows * columns
             if leading < 0 or (marked - blank).norm(dim=1).argmax() != leading + columns - 1:
                 raise ValueError("its tokens do not end with its patches, row by row")
             Transformer(model, leading, 0).for_inference(pixels.device, pixels.dtype)(pixels[:1])
@@ -205,6 +206,8 @@ def essentials(config: Config) -> dict[str, Any]:
 
 def library_config(files: ModelFiles) -> Any:
     """config.json as transformers understands it, with the defaults that it leaves out."""
+    from huggingface_hub.errors import StrictDataclassError
+
     settings = essentials(files.config)
     with _quietly() as transformers, files.reading():
         if settings.get("model_type") not in transformers.CONFIG_MAPPING:
@@ -212,7 +215,10 @@ def library_config(files: ModelFiles) -> Any:
             raise _refusal(files, own_code if "auto_map" in files.config else "which transformers lacks")
         if "vision_config" in settings:
             settings["vision_config"] = essentials(settings["vision_config"])
-        return transformers.CONFIG_MAPPING[settings["model_type"]].from_dict(settings)
+        try:
+            return transformers.CONFIG_MAPPING[settings["model_type"]].from_dict(settings)
+        except StrictDataclassError as error:
+            raise ValueError(str(error)) from error
 
 
 def vision_config(files: ModelFiles) -> Any:

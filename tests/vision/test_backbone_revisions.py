@@ -1,6 +1,5 @@
 """A saved model keeps to the backbone that it was trained on, whatever happens on the Hub."""
 
-import json
 import shutil
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
@@ -8,11 +7,13 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from huggingface_hub import constants
+from lifelong.toys import small_params, write_project
 from safetensors.numpy import load_file, save_file
+from vision.checkpoints import edit, make
 
 from streetshift.errors import UserError
 from streetshift.lifelong.checkpoint import load_learner, save_learner
-from streetshift.runtime.files import read_json
+from streetshift.lifelong.stages import embed
 from streetshift.settings.compute import Compute
 from streetshift.use.score import score
 from streetshift.vision.backbones.locate import locate
@@ -28,7 +29,7 @@ def add_newline(folder):
 
 
 def configure(folder, **changes):
-    (folder / "config.json").write_text(json.dumps(read_json(folder / "config.json") | changes))
+    edit(folder / "config.json", **changes)
 
 
 def retrain(folder):
@@ -37,6 +38,9 @@ def retrain(folder):
 
 
 class Hub:
+    # The Hub does, and a mirror may not.
+    names_errors = False
+
     def __init__(self, server, cache):
         self.revisions, self.cache, self.main = server.root / NAME / "resolve", cache, None
 
@@ -59,6 +63,8 @@ def hub(file_server, workspace, monkeypatch):
     def name_the_commit(handler):
         revision = handler.path.split("/")[-2]
         handler.send_header("X-Repo-Commit", hub.main if revision == "main" else revision)
+        if hub.names_errors and not (file_server.root / handler.path.lstrip("/")).is_file():
+            handler.send_header("X-Error-Code", "EntryNotFound")
         end_headers(handler)
 
     monkeypatch.setattr(BaseHTTPRequestHandler, "end_headers", name_the_commit)
@@ -113,14 +119,46 @@ def test_version_1s_model_finds_its_weights_in_the_cache_or_says_how_to_fetch_th
     hub.commit(SECOND, retrain)
     with pytest.raises(UserError, match=r"hf download .* --revision COMMIT"):
         load_learner(OLD_MODEL)
-    locate(f"{NAME}@{FIRST}")
+    locate(f"{NAME}@{FIRST}").download()
     assert locate(NAME).revision == SECOND and revision_used_by(OLD_MODEL) == FIRST
 
 
 def test_a_download_that_was_stopped_is_finished_from_the_same_commit(hub):
-    (locate(NAME).folder / "model.safetensors").unlink()
+    assert not (locate(NAME).folder / "model.safetensors").exists()
     hub.commit(SECOND, retrain), locate.cache_clear()
-    assert locate(NAME).revision == FIRST
+    assert locate(NAME).fingerprint == locate(str(STORED / "analytic/backbone")).fingerprint
+
+
+def publish_sharded_siglip(folder):
+    shutil.rmtree(folder)
+    make("siglip", folder, max_shard_size="40KB")
+
+
+def test_a_misfit_among_the_methods_costs_no_download_of_weights(hub, file_server, backbones, drawn):
+    shutil.rmtree(hub.revisions), hub.commit(SECOND, publish_sharded_siglip)
+    names = {"backbone.name": NAME, "method.dualprompt.backbone.name": NAME}
+    write_project(drawn, small_params(backbones, names | {"methods": ["hvsp_ll", "derpp", "dualprompt"]}))
+    with pytest.raises(UserError, match="dualprompt needs"):
+        embed.run()
+    assert {Path(path).name for path, _ in file_server.sent} == {"config.json", "preprocessor_config.json"}
+
+
+def test_only_the_vision_towers_shards_are_downloaded_and_only_once(hub, file_server):
+    shutil.rmtree(hub.revisions), hub.commit(SECOND, publish_sharded_siglip)
+    published, fingerprint = hub.revisions / SECOND, locate(NAME).fingerprint
+    assert fingerprint == locate(str(published)).fingerprint
+    counts = [len(list(folder.glob("*.safetensors"))) for folder in (locate(NAME).folder, published)]
+    assert 1 < counts[0] < counts[1]
+    file_server.sent.clear(), locate.cache_clear(), shutil.rmtree(hub.revisions)
+    assert locate(NAME).fingerprint == fingerprint and not file_server.sent
+
+
+@pytest.mark.parametrize("names_errors", [True, False])
+def test_a_repository_of_pickles_is_refused(names_errors, hub):
+    hub.names_errors = names_errors
+    (hub.revisions / FIRST / "model.safetensors").rename(hub.revisions / FIRST / "pytorch_model.bin")
+    with pytest.raises(UserError, match=r"has no model\.safetensors\. Pickled weights"):
+        locate(NAME).download()
 
 
 def test_a_carried_backbone_may_be_laid_out_anew_but_not_retrained(workspace):

@@ -92,6 +92,12 @@ def test_the_cache_is_keyed_by_the_weights_not_their_name(embedder, backbones, w
     assert keys[0] == embedder.cache.key != keys[1]
 
 
+def test_dinov2s_fingerprint_and_cache_key_are_as_stored_projects_have_them():
+    stored = Path(__file__).parents[1] / "stored/version-1/analytic/backbone"
+    assert locate(str(stored)).fingerprint.startswith("318499c09d0ba4ee")
+    assert Embedder(Encoding(str(stored), 28, 0), CPU).cache.key.startswith("1c85ec3b97195ce6")
+
+
 def test_a_truncated_shard_is_rebuilt(embedder, drawn):
     tokens = embedder.photos(drawn[:2])[1].features["tokens"].clone()
     [shard] = embedder.cache.folder.glob("*.safetensors")
@@ -114,13 +120,11 @@ def test_the_mirrored_units_are_those_of_the_mirror_image(embedder, drawn, works
     assert not torch.equal(a.features["units"], b.features["units"])
 
 
-def test_a_wrong_backbone_is_a_one_line_error(recipe, backbones, workspace):
+def test_a_wrong_backbone_is_a_one_line_error(workspace):
     with pytest.raises(UserError, match=r"has no config\.json"):
         locate(str(workspace))
     with pytest.raises(UserError, match="is not a folder"):
         locate("./no/such/folder")
-    with pytest.raises(UserError, match="hvsp_ll needs a dinov2 backbone"):
-        recipe("hvsp_ll", {"backbone.name": str(backbones / "resnet")})
 
 
 def test_real_dinov2_gives_the_librarys_tokens_in_both_precisions(embedder, drawn):

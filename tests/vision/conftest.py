@@ -1,0 +1,1 @@
+from lifelong.conftest import backbones, drawn, tiny, workspace  # noqa: F401
