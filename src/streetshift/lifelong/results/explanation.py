@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -15,6 +14,14 @@ from torch import Tensor
 from streetshift.lifelong.methods.pivoting import PivotingHead
 from streetshift.vision.backbones.base import patch_tokens
 from streetshift.vision.tokens import Photo
+
+# A patch alone is a few pixels of texture. Its neighbours show what it is part of.
+_PATCHES_OF_CONTEXT = 2
+_TILE_PIXELS = 70
+# Okabe and Ito's palette. No larger one is safe for colour-blind readers, so lesser anchors are grey.
+_PALETTE = to_rgba_array(
+    ["#E69F00", "#56B4E9", "#009E73", "#F0E442", "#0072B2", "#D55E00", "#CC79A7", "0.5"]
+)[:, :3]
 
 
 @dataclass(frozen=True)
@@ -65,23 +72,13 @@ class Explainer:
         return torch.stack([self.assignments(photo)[tier].mean(dim=1) for photo in photos]).mean(dim=0)
 
 
-# A patch alone is a few pixels of texture. Its neighbours show what it is part of.
-_PATCHES_OF_CONTEXT = 2
-_TILE_PIXELS = 70
-# Okabe and Ito's palette. No larger one is safe for colour-blind readers, so lesser anchors are grey.
-_PALETTE = to_rgba_array(
-    ["#E69F00", "#56B4E9", "#009E73", "#F0E442", "#0072B2", "#D55E00", "#CC79A7", "0.5"]
-)[:, :3]
-
-
 def draw_photo(
-    path: Path,
     title: str,
     frame: Image.Image,
     maps: Mapping[str, NDArray[np.float32]],
     labels: Mapping[str, Sequence[str]],
     scores: Mapping[str, tuple[float, float]],
-) -> None:
+) -> Figure:
     """`maps` holds each tier's anchors x rows x columns; `scores` each dimension's (human, model)."""
     figure = Figure(figsize=(3.6 * (len(maps) + 1), 6.6), layout="constrained")
     figure.suptitle(title, parse_math=False)
@@ -108,7 +105,7 @@ def draw_photo(
         bar.set_xlabel("share of the photo")
     for bar in bars:
         bar.invert_yaxis()
-    _save(figure, path)
+    return figure
 
 
 def patch_in_context(frame: Image.Image, row: int, column: int, patch_size: int) -> Image.Image:
@@ -119,9 +116,7 @@ def patch_in_context(frame: Image.Image, row: int, column: int, patch_size: int)
     return frame.crop((left, top, right, bottom)).resize((_TILE_PIXELS, _TILE_PIXELS))
 
 
-def draw_anchors(
-    path: Path, title: str, labels: Sequence[str], tiles: Sequence[Sequence[Image.Image]]
-) -> None:
+def draw_anchors(title: str, labels: Sequence[str], tiles: Sequence[Sequence[Image.Image]]) -> Figure:
     """One row of tiles an anchor."""
     figure = Figure(figsize=(2 + 0.8 * len(tiles[0]), 0.6 + 0.8 * len(tiles)), layout="constrained")
     figure.suptitle(title)
@@ -129,9 +124,4 @@ def draw_anchors(
     axes.imshow(np.vstack([np.hstack([np.asarray(tile) for tile in row]) for row in tiles]))
     axes.set_yticks((np.arange(len(tiles)) + 0.5) * _TILE_PIXELS, labels, parse_math=False)
     axes.set_xticks([])
-    _save(figure, path)
-
-
-def _save(figure: Figure, path: Path) -> None:
-    # Without the library's version in the file, the same picture has the same hash.
-    figure.savefig(path, dpi=90, metadata={"Software": None})
+    return figure

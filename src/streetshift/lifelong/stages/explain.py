@@ -1,10 +1,12 @@
 """Explain some test photos tier by tier, and show each anchor by its top patches."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 from PIL import Image
 
 from streetshift.datasets.provenance import synthetic_mark
@@ -25,24 +27,44 @@ from streetshift.vision.embedding import Embedder
 _MOST_PHOTOS_SEARCHED = 2000
 
 
+@dataclass(frozen=True)
+class Explanations:
+    """Both are keyed by file name. A table's column `file` names the figure that a row belongs to."""
+
+    figures: dict[str, Figure] = field(default_factory=dict)
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+
+
 def run() -> None:
     settings = LifelongSettings.load()
-    with atomic(METRICS / "explanations") as folder:
-        folder.mkdir()
-        if "hvsp_ll" not in settings.methods:
-            log.info("Nothing to explain: hvsp_ll is not among lifelong.methods.")
-            return
+    if "hvsp_ll" in settings.methods:
         learner = load_learner(METHOD_MODELS / "hvsp_ll")
         assert isinstance(learner, HvspLL)
-        drawing = _Drawing(folder, learner, Dataset.load(), settings.explain)
-        drawing.anchors()
-        drawing.photos()
+        made = explain(learner, Dataset.load(), settings.explain, Compute.load())
+    else:
+        log.info("Nothing to explain: hvsp_ll is not among lifelong.methods.")
+        made = Explanations()
+    with atomic(METRICS / "explanations") as folder:
+        folder.mkdir()
+        for name, figure in made.figures.items():
+            # Without the library's version in the file, the same picture has the same hash.
+            figure.savefig(folder / name, dpi=90, metadata={"Software": None})
+        for name, table in made.tables.items():
+            write_csv(folder / name, table)
+
+
+def explain(learner: HvspLL, dataset: Dataset, settings: Explain, compute: Compute) -> Explanations:
+    drawing = _Drawing(learner, dataset, settings, compute)
+    drawing.anchors()
+    drawing.photos()
+    return drawing.made
 
 
 class _Drawing:
-    def __init__(self, folder: Path, learner: HvspLL, dataset: Dataset, settings: Explain) -> None:
-        self.folder, self.learner, self.dataset, self.settings = folder, learner, dataset, settings
-        self.embedder = Embedder(learner.recipe.encoding, Compute.load())
+    def __init__(self, learner: HvspLL, dataset: Dataset, settings: Explain, compute: Compute) -> None:
+        self.learner, self.dataset, self.settings = learner, dataset, settings
+        self.made = Explanations()
+        self.embedder = Embedder(learner.recipe.encoding, compute)
         self.explainer = Explainer(learner.network.head)
         self.patch_size = locate(learner.recipe.backbone.name).stride
         self.images = dataset.images.set_index("sha256")
@@ -63,8 +85,8 @@ class _Drawing:
                     tiles[-1].append(patch_in_context(frame, row, column, self.patch_size))
                     image_id = self.images.at[top.photo.sha256, "image_id"]
                     shown.append((file, tier, label, rank, image_id, top.photo.city, row, column))
-            draw_anchors(self.folder / file, f"Top patches{self.note}", self.labels[tier], tiles)
-        self._write("top_patches", shown, ["tier", "anchor", "rank", "image_id", "city", "row", "column"])
+            self.made.figures[file] = draw_anchors(f"Top patches{self.note}", self.labels[tier], tiles)
+        self._tabulate("top_patches", shown, ["tier", "anchor", "rank", "image_id", "city", "row", "column"])
 
     def photos(self) -> None:
         """Cities take turns, and within a city the choice is by hash: no one picks good examples."""
@@ -84,8 +106,8 @@ class _Drawing:
             predicted = self.learner.predict([photo])[0].tolist()
             scores = {name: (row[name], score) for name, score in zip(dimensions, predicted, strict=True)}
             # The report names the photo and its city in text, since the picture's font lacks most scripts.
-            draw_photo(
-                self.folder / file, f"Test photo {number}{self.note}", frame, maps, self.labels, scores
+            self.made.figures[file] = draw_photo(
+                f"Test photo {number}{self.note}", frame, maps, self.labels, scores
             )
             key = file, row["image_id"]
             rated += [(*key, photo.city, name, *pair) for name, pair in scores.items()]
@@ -94,13 +116,13 @@ class _Drawing:
                 shares += [(*key, tier, *pair) for pair in zip(labels, means, strict=True)]
                 strongest = np.ndenumerate(assignment.argmax(axis=0))
                 patches += [(*key, tier, labels[anchor], *place) for place, anchor in strongest]
-        self._write("shares", shares, ["image_id", "tier", "anchor", "share"])
-        self._write("scores", rated, ["image_id", "city", "dimension", "human", "predicted"])
-        self._write("patches", patches, ["image_id", "tier", "anchor", "row", "column"])
+        self._tabulate("shares", shares, ["image_id", "tier", "anchor", "share"])
+        self._tabulate("scores", rated, ["image_id", "city", "dimension", "human", "predicted"])
+        self._tabulate("patches", patches, ["image_id", "tier", "anchor", "row", "column"])
 
-    def _write(self, name: str, rows: Sequence[tuple[object, ...]], columns: list[str]) -> None:
+    def _tabulate(self, name: str, rows: Sequence[tuple[object, ...]], columns: list[str]) -> None:
         table = pd.DataFrame(rows, columns=["file", *columns])
-        write_csv(self.folder / f"{name}.csv", table.assign(**synthetic_mark(self.dataset.synthetic)))
+        self.made.tables[f"{name}.csv"] = table.assign(**synthetic_mark(self.dataset.synthetic))
 
     def _frame(self, sha256: str) -> Image.Image:
         return self.embedder.frame(Path(self.images.at[sha256, "path"]), sha256)

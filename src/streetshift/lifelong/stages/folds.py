@@ -34,23 +34,13 @@ BASELINE = "probe"
 _RESAMPLES = 2000
 
 
-def contenders(probe: Recipe[Any], analytic: Recipe[Any]) -> dict[str, Recipe[Any]]:
-    """Both learners, and the analytic one with each option in turn switched the other way."""
-    options = analytic.options
-    changes = {"blending": 0 if options.blending else 0.25, "mirror": not options.mirror}
-    varied = {
-        f"analytic with {name}={value}".lower(): replace(
-            analytic, options=options.model_copy(update={name: value})
-        )
-        for name, value in changes.items()
-    }
-    return {BASELINE: probe, "analytic": analytic, **varied}
-
-
-def deal(images: pd.DataFrame, count: int, repeat: int) -> pd.Series:
-    """Each city's blocks, shuffled and dealt to `count` folds in turn."""
-    lots = images["block"].map(lambda block: derive_seed("folds", repeat, block))
-    return lots.groupby(images["city"]).rank(method="dense").astype(int) % count
+def run() -> None:
+    require_passed("lifelong")
+    settings, dataset = LifelongSettings.load(), Dataset.load()
+    recipes = contenders(recipe_for("probe", settings), recipe_for("analytic", settings))
+    table = compare(recipes, dataset, settings.folds, Compute.load())
+    write_csv(METRICS / "folds.csv", table)
+    log.info(table.round(3).to_string(index=False))
 
 
 def compare(
@@ -68,9 +58,27 @@ def compare(
         validator.embedder(recipe).photos(images)
     results = run_jobs(validator, recipes.values(), "Cross-validating", compute)
     terms = dict(zip(recipes, results, strict=True))
-    return pd.DataFrame(
-        [{"learner": name, **_summarise(terms[name], terms[BASELINE], images)} for name in recipes]
-    )
+    rows = [{"learner": name, **_summarise(terms[name], terms[BASELINE], images)} for name in recipes]
+    return pd.DataFrame(rows).assign(**synthetic_mark(dataset.synthetic))
+
+
+def contenders(probe: Recipe[Any], analytic: Recipe[Any]) -> dict[str, Recipe[Any]]:
+    """Both learners, and the analytic one with each option in turn switched the other way."""
+    options = analytic.options
+    changes = {"blending": 0 if options.blending else 0.25, "mirror": not options.mirror}
+    varied = {
+        f"analytic with {name}={value}".lower(): replace(
+            analytic, options=options.model_copy(update={name: value})
+        )
+        for name, value in changes.items()
+    }
+    return {BASELINE: probe, "analytic": analytic, **varied}
+
+
+def deal(images: pd.DataFrame, count: int, repeat: int) -> pd.Series:
+    """Each city's blocks, shuffled and dealt to `count` folds in turn."""
+    lots = images["block"].map(lambda block: derive_seed("folds", repeat, block))
+    return lots.groupby(images["city"]).rank(method="dense").astype(int) % count
 
 
 def spearman_terms(scores: pd.DataFrame, labels: pd.DataFrame, cities: pd.Series) -> pd.Series:
@@ -112,7 +120,7 @@ class _CrossValidator:
         return (Probe if recipe.method == BASELINE else Analytic)(recipe, len(self.dataset.dimensions))
 
     def embedder(self, recipe: Recipe[Any]) -> Embedder:
-        return Embedder(self.learner(recipe).encoding(recipe), self.compute)
+        return Embedder(recipe.encoding, self.compute)
 
     def __call__(self, recipe: Recipe[Any]) -> pd.Series:
         """Each photo's term of its city's Spearman, averaged over the repeats."""
@@ -135,14 +143,3 @@ class _CrossValidator:
             learner.refit()
             scores.loc[held_out] = learner.scores(features[held_out.tolist()]).numpy()
         return spearman_terms(scores, labels, images["city"])
-
-
-def run() -> None:
-    require_passed("lifelong")
-    settings, dataset = LifelongSettings.load(), Dataset.load()
-    recipes = contenders(recipe_for("probe", settings), recipe_for("analytic", settings))
-    table = compare(recipes, dataset, settings.folds, Compute.load()).assign(
-        **synthetic_mark(dataset.synthetic)
-    )
-    write_csv(METRICS / "folds.csv", table)
-    log.info(table.round(3).to_string(index=False))
