@@ -150,8 +150,8 @@ lifelong:
   experiments: []  # on HVSP-LL: any of ablations, sensitivity and orders
   seeds: 2
   backbone:
-    name: facebook/dinov2-small  # a DINOv2 on the Hugging Face Hub, or a folder that holds one
-    side: 224  # a photo keeps its shape, and is scaled to about side x side pixels
+    name: facebook/dinov2-small  # any vision transformer on the Hugging Face Hub, or a folder that holds one
+    side: 224  # a photo is scaled to about side x side pixels, in its own shape unless the backbone squashes
   stream:
     order: []  # these cities come first; the others follow by earliest imagery year, then as ingested
     held_out: 1  # also scored as never-seen cities: this many from the end, or a list of names

@@ -22,6 +22,7 @@ def pretrained(name):
     import transformers
 
     transformers.logging.disable_progress_bar()
+    locate(name).download()
     return transformers.AutoModel.from_pretrained(locate(name).folder, dtype="float32").requires_grad_(False)
 
 

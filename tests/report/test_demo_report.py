@@ -294,11 +294,11 @@ def test_an_explanation_s_csv_holds_its_bars_and_its_patches(project, demo, monk
     shutil.copytree(demo[0].parent / "backbone", project.parent / "backbone")
     figures = {}
 
-    def save(figure, path):
+    def save(figure, path, **_):
         figures[path.name] = figure
         path.touch()
 
-    monkeypatch.setattr("streetshift.lifelong.results.explanation._save", save)
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", save)
     explain.run()
     photo, *anchors = (saved_numbers(x) for _, _, x in named_exhibits(compose()) if isinstance(x, Picture))
 

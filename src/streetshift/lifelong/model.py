@@ -34,7 +34,7 @@ from streetshift.trust.applicability import Applicability
 from streetshift.trust.card import literal, markdown_table, write_card
 from streetshift.trust.intervals import conformal_radius
 from streetshift.vision.backbones.locate import locate
-from streetshift.vision.tokens import Photo
+from streetshift.vision.tokens import Photo, describe
 
 if TYPE_CHECKING:
     pass
@@ -155,21 +155,13 @@ SAMPLE_A_CITY = 50
 _KIND = "lifelong trust"
 
 
-def describe(photos: Sequence[Photo], family: str) -> NDArray[np.float32]:
-    """One vector a photo: DINOv2's class token and mean patch, or another backbone's mean token."""
-    if "summary" in photos[0].features:
-        return torch.stack([photo.features["summary"].flatten() for photo in photos]).float().numpy()
-    grid = (1, 2) if family == "resnet" else (0, 1)
-    return torch.stack([photo.features["tokens"].float().mean(dim=grid) for photo in photos]).numpy()
-
-
 def validation_sample(validation: Examples) -> Examples:
     """Examples come in the order of their hashes, so a city's first rows are a random sample."""
     return validation[[row for rows in validation.rows_by_city().values() for row in rows[:SAMPLE_A_CITY]]]
 
 
-def applicability_of(sample: Examples, family: str) -> Applicability:
-    return Applicability.fit(describe(sample.photos, family), [photo.city for photo in sample.photos])
+def applicability_of(sample: Examples, backbone: str) -> Applicability:
+    return Applicability.fit(describe(sample.photos, backbone), [photo.city for photo in sample.photos])
 
 
 @dataclass(frozen=True)
@@ -191,7 +183,9 @@ class Deployed:
     def of(cls, learner: Learner[Any], sample: Examples, facts: dict[str, Any], compute: Compute) -> Self:
         scores = predict(learner, sample.photos, compute)
         radii = np.array([conformal_radius(misses) for misses in np.abs(scores - sample.labels.numpy()).T])
-        return cls(learner, sample, facts, applicability_of(sample, learner.family), radii, scores)
+        return cls(
+            learner, sample, facts, applicability_of(sample, learner.recipe.backbone.name), radii, scores
+        )
 
     @cached_property
     def ledger(self) -> Ledger:
@@ -222,7 +216,7 @@ class Deployed:
 
     def applies(self, photos: Sequence[Photo], legible: ArrayLike) -> NDArray[np.bool_]:
         """The one rule for `applicable`."""
-        familiar = self.applicability.applies(describe(photos, self.learner.family))
+        familiar = self.applicability.applies(describe(photos, self.learner.recipe.backbone.name))
         return np.asarray(familiar & np.asarray(legible, dtype=bool))
 
     def without_city(self, city: str, compute: Compute) -> Self:

@@ -67,7 +67,7 @@ class Trial:
             seen = rows["city"].isin(self._met)
             radii = [conformal_radius(_errors(rows[seen], name)) for name in self.dataset.dimensions]
             sample = model.sample[[row for row, p in enumerate(model.sample.photos) if p.city in self._met]]
-            applicability = applicability_of(sample, model.learner.family)
+            applicability = applicability_of(sample, model.learner.recipe.backbone.name)
             tables += self._judge(
                 "unseen", rows[~seen], replace(model, radii=np.array(radii), applicability=applicability)
             )
