@@ -249,6 +249,8 @@ def pretrained(files: ModelFiles, config: Any) -> Any:
             dtype=torch.float32,
             ignore_mismatched_sizes=True,
             output_loading_info=True,
+            # By default it may replace layers by code that it fetches from the Hub.
+            use_kernels=False,
             **_without_pooler(kind),
         )
     # transformers would leave these random.
