@@ -6,17 +6,27 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from lifelong.toys import CITIES, small_params, write_project
+from lifelong.toys import CITIES, CPU, small_params, write_project
 from PIL import Image
 from scipy.stats import spearmanr
 
 from streetshift.errors import UserError
-from streetshift.lifelong import stream
-from streetshift.lifelong.paths import BEST_MODEL, METHOD_MODELS, METRICS, PREDICTIONS, VALIDATION_SCORES
+from streetshift.lifelong import fitting, stream
+from streetshift.lifelong.data.dataset import Dataset
+from streetshift.lifelong.paths import (
+    BEST_MODEL,
+    HEADLINE,
+    METHOD_MODELS,
+    METRICS,
+    PREDICTIONS,
+    VALIDATION_SCORES,
+    VOTES,
+)
+from streetshift.lifelong.results import scoring
 from streetshift.lifelong.stages import embed, experiment, explain, fit, folds, score, select, summary
 from streetshift.runtime.files import WORK, read_json, write_json
 from streetshift.runtime.hashing import files_under
-from streetshift.runtime.shards import as_shard
+from streetshift.settings.lifelong import LifelongSettings
 from streetshift.vision.embedding import Embedder
 
 
@@ -90,6 +100,18 @@ def test_the_study_end_to_end(project, drawn):
     assert sum(Image.open(path).width > 300 for path in METRICS.glob("explanations/*.png")) == 4
 
 
+def test_the_plain_functions_write_no_output_and_give_the_stages_results(project):
+    project({"methods": ["probe"]})
+    dataset, votes = Dataset.load(), pd.read_parquet(VOTES)
+    fitted = fitting.fit("probe", dataset, LifelongSettings.load(), CPU)
+    headline = scoring.summarise(scoring.score([fitted.predictions], dataset, votes))
+    assert fitted.learners[0].cities == CITIES
+    assert not any(path.exists() for path in (PREDICTIONS, METHOD_MODELS, METRICS))
+    fit.run("probe")
+    score.run()
+    assert read_json(HEADLINE) == {"data": "synthetic"} | headline
+
+
 def test_the_best_model_is_the_best_on_validation_data_that_keeps_no_more_than_its_buffer(project):
     project({"seeds": 1})
     for method in ("finetune", "probe", "joint"):
@@ -145,22 +167,6 @@ def test_results_depend_on_neither_row_order_nor_workers(project, drawn):
     shutil.rmtree(WORK)
     project(images=drawn[::-1], workers=2)
     assert fitted("derpp") == serial
-
-
-def test_shards_divide_the_work_and_a_plain_run_only_gathers_it(project, drawn, workspace, monkeypatch):
-    monkeypatch.setenv("STREETSHIFT_CACHE", str(workspace / "cache"))
-    project({"stream.degraded_share": 0})
-    for stage in (embed.run, lambda: fit.run("finetune")):
-        for shard in (1, 0):
-            with as_shard(shard, 2):
-                stage()
-        monkeypatch.setattr(Embedder, "_fill", None)
-    assert not any(path.exists() for path in (embed.INDEX, PREDICTIONS, METHOD_MODELS))
-    with monkeypatch.context() as patch:
-        patch.setattr(stream, "absorb", None)
-        gathered = fitted("finetune")
-    shutil.rmtree(WORK)
-    assert fitted("finetune") == gathered
 
 
 def test_a_held_out_city_is_left_out_of_a_stream_of_its_own(project):

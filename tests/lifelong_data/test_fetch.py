@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import pytest
-from lifelong.support import read, write_photo
+from lifelong_data.support import read, write_photo
 from typer.testing import CliRunner
 
 from streetshift.cli import lifelong

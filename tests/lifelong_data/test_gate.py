@@ -5,12 +5,16 @@ import shutil
 from contextlib import chdir, contextmanager
 from pathlib import Path
 
+import great_expectations as gx
 import numpy as np
 import pandas as pd
 import pytest
+from great_expectations.data_context.data_context.context_factory import project_manager
 from lifelong_data.support import (
+    DEFAULTS,
     change_settings,
     prepared_images,
+    read,
     start_project,
     street,
     write_manifest,
@@ -21,9 +25,13 @@ from PIL import Image
 
 from streetshift.errors import UserError
 from streetshift.gates.receipt import receipt_path, require_passed
+from streetshift.gates.suites import check_facts
 from streetshift.lifelong import paths
 from streetshift.lifelong.data.facts import gather_facts
+from streetshift.lifelong.data.labels import rate
+from streetshift.lifelong.data.population import prepare
 from streetshift.lifelong.stages import gate
+from streetshift.runtime.environment import TEMPLATE
 from streetshift.runtime.files import read_json
 from streetshift.runtime.hashing import file_sha256
 
@@ -175,6 +183,22 @@ def test_a_planted_fault_breaks_its_rule_and_no_other_in_its_suite(project, monk
     assert re.search(rf"Broken by \d+ of \d+.*{example}.*Fix: ", message, flags=re.DOTALL)
     with pytest.raises(UserError, match="has not passed"):
         require_passed("lifelong")
+
+
+def test_the_plain_functions_take_a_source_through_the_gate_without_a_project(originals):
+    rows, theirs = street("Lund"), gx.get_context(mode="ephemeral")
+    settings = DEFAULTS.model_copy(update={"bounds": {"safe": (0, 10)}, "indicator": None})
+    rated = rate(read(write_manifest(originals, rows)), settings)
+    prepared = prepare(rated.images, rated.votes, settings)
+    labels = prepared.dataset.images.set_index("image_id")["safe"]
+    assert labels[rows["image_id"]].tolist() == pytest.approx((rows["safe"] / 10).tolist())
+
+    tables = prepared.images, prepared.votes, prepared.manifest, rated.images, rated.votes
+    photos = gather_facts(*tables, prepared.cities, settings)["photos"]
+    assert check_facts("lifelong", {"photos": photos}, TEMPLATE / "expectations")["photos"]["facts"] == 40
+    with pytest.raises(UserError, match="photos/has_a_score"):
+        check_facts("lifelong", {"photos": photos.assign(scores=0)}, TEMPLATE / "expectations")
+    assert not list(Path().iterdir()) and project_manager.get_current_project() is theirs
 
 
 def test_a_random_split_needs_no_buffer_but_may_not_share_a_location(project):

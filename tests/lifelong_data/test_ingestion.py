@@ -195,7 +195,7 @@ def test_a_vote_ingested_twice_counts_once(originals):
         (street("LUND", 3), "look like one city"),
         (street("Graz", 3).assign(safe=70), "from 70 to 70.*--scale"),
         (street("Graz", 15).assign(safe=[1, 2, 3, 4, 5] * 3), "from 1 to 5.*--scale"),
-        (street("Graz", 15).assign(safe=[11, *range(10), 5, 5, 5, 5]), "outside photos.bounds.safe"),
+        (street("Graz", 15).assign(safe=[11, *range(10), 5, 5, 5, 5]), "widen photos.bounds.safe"),
         (
             street("Graz", 9, lat=10.1).assign(city="Lund", image_id=street("Lund", 9)["image_id"]),
             "another position",

@@ -1,12 +1,15 @@
 """Running the Great Expectations suites in expectations/ over tables of facts."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import great_expectations as gx
 import pandas as pd
+from great_expectations.data_context.data_context.context_factory import project_manager
 from great_expectations.data_context.types.base import ProgressBarsConfig
-from great_expectations.exceptions import GreatExpectationsError
+from great_expectations.exceptions import DataContextRequiredError, GreatExpectationsError
 from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
 
 from streetshift.datasets.provenance import synthetic_mark
@@ -19,35 +22,53 @@ _EXAMPLES = 3
 
 
 def pass_gate(study: str, facts: Mapping[str, pd.DataFrame], *, synthetic: bool) -> None:
-    """Validate each table against the suite of its name; leave a receipt only if every rule holds.
-
-    Each table has a `subject` column that tells the user which row, city or feature a fact is about.
-    """
+    """Check the facts against the project's suites, and leave a receipt only if every rule holds."""
     receipt_path(study).unlink(missing_ok=True)
-    context = gx.get_context(mode="ephemeral")
-    context.variables.progress_bars = ProgressBarsConfig(globally=False)
-    asset = context.data_sources.add_pandas("facts").add_dataframe_asset("facts")
-    whole_table = asset.add_batch_definition_whole_dataframe("facts")
-
-    failures: list[str] = []
-    passed: dict[str, dict[str, Any]] = {}
-    for name, table in facts.items():
-        table = table.reset_index(drop=True)
-        suite, rules = _read_suite(name)
-        results = whole_table.get_batch({"dataframe": table}).validate(suite, result_format="SUMMARY").results
-        failures += [_explain(name, result, table) for result in results if not result.success]
-        failures += _undefined_facts(name, table)
-        passed[name] = {"facts": len(table), "rules": dict.fromkeys(rules, "passed")}
-    if failures:
-        raise UserError("\n".join([f"The {study} gate failed, so nothing was trained.", *sorted(failures)]))
+    passed = check_facts(study, facts, SUITES)
     receipt = {"checked_sha256": checked_content(study, list(facts)), "suites": passed}
     write_json(receipt_path(study), synthetic_mark(synthetic) | receipt)
     log.info(f"The {study} gate passed: {sum(len(suite['rules']) for suite in passed.values())} rules.")
 
 
-def _read_suite(name: str) -> tuple[gx.ExpectationSuite, list[str]]:
+def check_facts(study: str, facts: Mapping[str, pd.DataFrame], suites: Path) -> dict[str, dict[str, Any]]:
+    """Validate each table against the suite of its name in that folder. A broken rule is a `UserError`.
+
+    Each table has a `subject` column that tells the user which row, city or feature a fact is about.
+    Returns, for each suite, the number of `facts` and the `rules` that they passed.
+    """
+    failures: list[str] = []
+    passed: dict[str, dict[str, Any]] = {}
+    with _own_context() as context:
+        asset = context.data_sources.add_pandas("facts").add_dataframe_asset("facts")
+        whole = asset.add_batch_definition_whole_dataframe("facts")
+        for name, table in facts.items():
+            table = table.reset_index(drop=True)
+            suite, rules = _read_suite(suites / f"{name}.json")
+            results = whole.get_batch({"dataframe": table}).validate(suite, result_format="SUMMARY").results
+            failures += [_explain(name, result, table) for result in results if not result.success]
+            failures += _undefined_facts(name, table)
+            passed[name] = {"facts": len(table), "rules": dict.fromkeys(rules, "passed")}
+    if failures:
+        raise UserError("\n".join([f"The {study} gate failed, so nothing was trained.", *sorted(failures)]))
+    return passed
+
+
+@contextmanager
+def _own_context() -> Iterator[Any]:
+    """Great Expectations takes the latest context for the whole program's, so the caller's is put back."""
+    theirs = None
+    with suppress(DataContextRequiredError):
+        theirs = project_manager.get_current_project()
+    try:
+        context = gx.get_context(mode="ephemeral")
+        context.variables.progress_bars = ProgressBarsConfig(globally=False)
+        yield context
+    finally:
+        project_manager.set_project(theirs)
+
+
+def _read_suite(path: Path) -> tuple[gx.ExpectationSuite, list[str]]:
     """The suite and the names of its rules."""
-    path = SUITES / f"{name}.json"
     content = read_json(path)
     if not isinstance(content, dict) or not isinstance(definitions := content.get("expectations"), list):
         raise UserError(f'{path} has no list named "expectations".')
@@ -58,7 +79,7 @@ def _read_suite(name: str) -> tuple[gx.ExpectationSuite, list[str]]:
             expectations.append(ExpectationConfiguration(**definition).to_domain_obj())
         except (GreatExpectationsError, TypeError, ValueError) as error:
             raise UserError(f"{path}, expectation {number}: {' '.join(str(error).split())}") from error
-    return gx.ExpectationSuite(name=name, expectations=expectations), list(map(_rule, definitions))
+    return gx.ExpectationSuite(name=path.stem, expectations=expectations), list(map(_rule, definitions))
 
 
 def _rule(definition: Mapping[str, Any]) -> str:

@@ -1,30 +1,27 @@
-"""One fit: a recipe and a seed, taken through one or more city orders, giving predictions."""
+"""Fits: each a recipe and a seed, taken through one or more city orders, giving predictions."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from streetshift.errors import UserError
-from streetshift.lifelong.checkpoint import save_learner
+from streetshift.lifelong.checkpoint import restore
 from streetshift.lifelong.data.dataset import Dataset
 from streetshift.lifelong.data.examples import Turn, labelled
-from streetshift.lifelong.methods.base import Recipe
-from streetshift.lifelong.results.predictions import DEFAULT_VARIANT, MAIN, score_column
+from streetshift.lifelong.methods.base import Learner, Recipe, recipe_for, seeds_for
+from streetshift.lifelong.results.predictions import DEFAULT_VARIANT, HELD_OUT, MAIN, score_column
 from streetshift.lifelong.stream import Step, run_stream
-from streetshift.runtime.files import WORK, write_csv
 from streetshift.runtime.jobs import run_jobs
 from streetshift.runtime.progress import log
-from streetshift.runtime.shards import is_shard, own_share
+from streetshift.runtime.resume import Result
+from streetshift.runtime.shards import own_share
 from streetshift.settings.compute import Compute
-from streetshift.settings.lifelong import Stream
+from streetshift.settings.lifelong import LifelongSettings, Stream
 from streetshift.vision.embedding import Embedder, with_precision_settled
 from streetshift.vision.tokens import Encoding, Photo
 from streetshift.vision.views import View
-
-TIMINGS = WORK / "lifelong-timings"
 
 _SECONDS_WORTH_A_LINE = 10
 
@@ -36,12 +33,49 @@ class Fit:
     streams: Mapping[str, Sequence[str]]
     variant: str = DEFAULT_VARIANT
     degraded_share: float = 0.0
-    # Where to save the model that ends the main stream, if anywhere.
-    model_folder: Path | None = None
+    # Whether the model that ends the main stream is wanted.
+    keeps_model: bool = False
 
     @property
     def encoding(self) -> Encoding:
         return self.recipe.encoding
+
+
+@dataclass(frozen=True)
+class Fitted:
+    predictions: pd.DataFrame
+    # Each fit's `training_seconds`. No two runs repeat them, so they are no output of a stage.
+    timings: pd.DataFrame
+    # The final model of each fit that keeps it.
+    learners: list[Learner[Any]]
+
+
+def fit(method: str, dataset: Dataset, settings: LifelongSettings, compute: Compute) -> Fitted:
+    """Take a method through the stream of cities, once for each seed. The model of seed 0 is kept."""
+    recipe, streams = recipe_for(method, settings), _streams(dataset, settings.stream)
+    fits = [
+        Fit(recipe, seed, streams, degraded_share=settings.stream.degraded_share, keeps_model=seed == 0)
+        for seed in seeds_for(recipe, settings.seeds)
+    ]
+    return run_fits(method, fits, dataset, compute)
+
+
+def run_fits(name: str, fits: Sequence[Fit], dataset: Dataset, compute: Compute) -> Fitted:
+    compute = with_precision_settled(compute)
+    # The cache is filled up front, so that parallel fits do not each embed the same photos.
+    for encoding, degraded_share in dict.fromkeys((fit.encoding, fit.degraded_share) for fit in fits):
+        Embedder(encoding, compute).photos(dataset.images)
+        Embedder(encoding, compute, View.DEGRADED).photos(dataset.degraded_rows(degraded_share))
+    with own_share() as share:
+        outcomes = run_jobs(_Fitter(dataset, compute), fits[share], f"Fitting {name}", compute)
+    timings, learners = [], []
+    for fit, outcome in zip(fits, outcomes, strict=True):
+        timings.append({"variant": fit.variant, "seed": fit.seed, "training_seconds": outcome.seconds})
+        if outcome.state:
+            photos = embedded(dataset.images, fit.encoding, compute)
+            learners.append(restore(fit.recipe, outcome.state, photos))
+    predictions = pd.concat([outcome.predictions for outcome in outcomes], ignore_index=True)
+    return Fitted(predictions, pd.DataFrame(timings), learners)
 
 
 def city_order(dataset: Dataset, stream: Stream) -> list[str]:
@@ -50,27 +84,24 @@ def city_order(dataset: Dataset, stream: Stream) -> list[str]:
     return list(dict.fromkeys([*stream.order, *dataset.cities]))
 
 
-def embed_all(dataset: Dataset, encoding: Encoding, degraded_share: float, compute: Compute) -> None:
-    """Fill the cache up front, so that parallel fits do not each embed the same photos."""
-    Embedder(encoding, compute).photos(dataset.images)
-    Embedder(encoding, compute, View.DEGRADED).photos(dataset.degraded_rows(degraded_share))
+def _streams(dataset: Dataset, stream: Stream) -> dict[str, list[str]]:
+    """Holding out the last cities costs nothing: that stream's checkpoints are the main one's."""
+    order = city_order(dataset, stream)
+    if isinstance(stream.held_out, int):
+        seen = order[: max(1, len(order) - stream.held_out)]
+    else:
+        dataset.require_cities(stream.held_out, "lifelong.stream.held_out")
+        seen = [city for city in order if city not in stream.held_out]
+    if not seen:
+        raise UserError("lifelong.stream.held_out names every city. Leave at least one to train on.")
+    return {MAIN: order} if seen == order else {MAIN: order, HELD_OUT: seen}
 
 
-def run_fits(name: str, fits: Sequence[Fit], dataset: Dataset, compute: Compute) -> pd.DataFrame:
-    """All fits' predictions. Training times go to the work folder, since no two runs repeat them."""
-    compute = with_precision_settled(compute)
-    for encoding, degraded_share in dict.fromkeys((fit.encoding, fit.degraded_share) for fit in fits):
-        embed_all(dataset, encoding, degraded_share, compute)
-    if is_shard():
-        fits = [replace(fit, model_folder=None) for fit in fits]
-    with own_share() as share:
-        results = run_jobs(_Fitter(dataset, compute), fits[share], f"Fitting {name}", compute)
-    timings = [
-        {"variant": fit.variant, "seed": fit.seed, "training_seconds": seconds}
-        for fit, (_, seconds) in zip(fits, results, strict=True)
-    ]
-    write_csv(TIMINGS / f"{name}.csv", pd.DataFrame(timings))
-    return pd.concat([predictions for predictions, _ in results], ignore_index=True)
+def embedded(
+    images: pd.DataFrame, encoding: Encoding, compute: Compute, view: View = View.PLAIN
+) -> dict[str, Photo]:
+    """The photos of those rows, by SHA-256."""
+    return {photo.sha256: photo for photo in Embedder(encoding, compute, view).photos(images)}
 
 
 def turn_of(dataset: Dataset, city: str, photos: Mapping[str, Photo]) -> Turn:
@@ -83,11 +114,11 @@ def turn_of(dataset: Dataset, city: str, photos: Mapping[str, Photo]) -> Turn:
     return turn
 
 
-def _announce(fit: Fit, step: Step, number: int) -> None:
-    """The progress bar counts whole fits, and one of those can take hours."""
-    if (seconds := step.training_seconds()) > _SECONDS_WORTH_A_LINE:
-        name = f"{fit.recipe.method} ({fit.variant}, seed {fit.seed})"
-        log.warning(f"{name}: city {number}/{len(fit.streams[MAIN])} took {seconds:.0f} s")
+class _Outcome(NamedTuple):
+    predictions: pd.DataFrame
+    seconds: float
+    # Without the buffer's features, which the cache has, so that a worker sends little back.
+    state: Result | None
 
 
 @dataclass(frozen=True)
@@ -95,10 +126,9 @@ class _Fitter:
     dataset: Dataset
     compute: Compute
 
-    def __call__(self, fit: Fit) -> tuple[pd.DataFrame, float]:
-        embedded = Embedder(fit.encoding, self.compute).photos(self.dataset.images)
-        photos = {photo.sha256: photo for photo in embedded}
-        tables, seconds = [], 0.0
+    def __call__(self, fit: Fit) -> _Outcome:
+        photos = embedded(self.dataset.images, fit.encoding, self.compute)
+        tables, seconds, state = [], 0.0, None
         for stream, cities in fit.streams.items():
             turns = [turn_of(self.dataset, city, photos) for city in cities]
             for number, step in enumerate(run_stream(fit.recipe, turns, fit.seed, self.compute), start=1):
@@ -108,26 +138,20 @@ class _Fitter:
                     seconds += step.training_seconds()
                     if number == len(cities):
                         made += self._finish(step, fit, photos)
+                        state = step.state() if fit.keeps_model else None
                 tables.append(
                     pd.concat(made).assign(stream=stream, step=number, trained_on=cities[number - 1])
                 )
-        return pd.concat(tables).assign(method=fit.recipe.method, variant=fit.variant, seed=fit.seed), seconds
+        predictions = pd.concat(tables).assign(method=fit.recipe.method, variant=fit.variant, seed=fit.seed)
+        return _Outcome(predictions, seconds, state)
 
     def _finish(self, step: Step, fit: Fit, photos: Mapping[str, Photo]) -> list[pd.DataFrame]:
         """What only the final model is asked for."""
-        dataset = self.dataset
-        if fit.model_folder is not None:
-            facts = {
-                "dimensions": dataset.dimensions,
-                "bounds": dataset.bounds,
-                "synthetic": dataset.synthetic,
-            }
-            save_learner(fit.model_folder, step.learner, facts | {"seed": fit.seed})
-        rows = dataset.degraded_rows(fit.degraded_share)
-        degraded = Embedder(fit.encoding, self.compute, View.DEGRADED).photos(rows)
+        rows = self.dataset.degraded_rows(fit.degraded_share)
+        degraded = embedded(rows, fit.encoding, self.compute, View.DEGRADED)
         return [
-            self._predict(step, dataset.rows("val"), photos, View.PLAIN),
-            self._predict(step, rows, {photo.sha256: photo for photo in degraded}, View.DEGRADED),
+            self._predict(step, self.dataset.rows("val"), photos, View.PLAIN),
+            self._predict(step, rows, degraded, View.DEGRADED),
         ]
 
     def _predict(
@@ -140,3 +164,10 @@ class _Fitter:
         for _, city in rows.groupby("city"):
             table.loc[city.index, columns] = step.scores([photos[sha256] for sha256 in city["sha256"]], view)
         return table
+
+
+def _announce(fit: Fit, step: Step, number: int) -> None:
+    """The progress bar counts whole fits, and one of those can take hours."""
+    if (seconds := step.training_seconds()) > _SECONDS_WORTH_A_LINE:
+        name = f"{fit.recipe.method} ({fit.variant}, seed {fit.seed})"
+        log.warning(f"{name}: city {number}/{len(fit.streams[MAIN])} took {seconds:.0f} s")

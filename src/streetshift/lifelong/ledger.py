@@ -11,7 +11,7 @@ from streetshift.runtime.hashing import digest
 from streetshift.runtime.store import load_model, save_model
 
 _KIND = "lifelong ledger"
-# Hashes of the file and of its sequence's id, and what `sources.copies` knows a copy by.
+# Hashes of the file and of its sequence's id, and what `vision.copies` knows a copy by.
 _MARKS = ["sha256", "sequence", "signature"]
 _AREA = ["city", "partition", "south", "north", "west", "width"]
 _GROUND = ["city", "lat", "lon"]

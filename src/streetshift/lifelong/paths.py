@@ -1,6 +1,12 @@
-"""Where the lifelong study keeps its files."""
+"""Where the lifelong study keeps its files, and the names that they share."""
 
 from pathlib import Path
+
+from streetshift.runtime.files import WORK
+
+# From training outwards.
+PARTITIONS = ("train", "val", "test")
+VOTE_FIELDS = ["left", "right", "dimension", "outcome"]
 
 DEMO = Path("data/demo/lifelong")
 
@@ -21,11 +27,8 @@ SPLIT_SUMMARY = REPORTS / "split.json"
 JUNK_VOTES = RATED / "junk_votes.csv"
 LEFT_OUT = PREPARED / "left_out.csv"
 
-PARTITIONS = ("train", "val", "test")
-VOTE_FIELDS = ["left", "right", "dimension", "outcome"]
-
-
 PREDICTIONS = Path("data/predictions/lifelong/fits")
+TIMINGS = WORK / "lifelong-timings"
 HEADLINE = Path("data/predictions/lifelong/headline.json")
 METHOD_MODELS = Path("models/lifelong/methods")
 BEST_MODEL = Path("models/lifelong/best")

@@ -1,5 +1,6 @@
 """The prepared photos, as the learning side reads them."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -20,11 +21,18 @@ class Dataset:
     synthetic: bool
 
     @classmethod
+    def of(
+        cls, images: pd.DataFrame, bounds: Mapping[str, Sequence[float]], cities: list[str], synthetic: bool
+    ) -> Self:
+        # Sorted by content, so that the order of the user's rows cannot change a result.
+        images = images.sort_values("sha256", ignore_index=True)
+        ends = {name: list(scale) for name, scale in bounds.items()}
+        return cls(images, list(bounds), ends, cities, synthetic)
+
+    @classmethod
     def load(cls) -> Self:
         facts = read_json(DATASET)
-        # Sorted by content, so that the order of the user's rows cannot change a result.
-        images = read_parquet(IMAGES).sort_values("sha256", ignore_index=True)
-        return cls(images, facts["dimensions"], facts["bounds"], facts["cities"], facts["synthetic"])
+        return cls.of(read_parquet(IMAGES), facts["bounds"], facts["cities"], facts["synthetic"])
 
     def rows(self, partition: str, city: str | None = None) -> pd.DataFrame:
         """The images of one partition that have at least one label."""

@@ -10,11 +10,11 @@ from streetshift.gates.cities import city_overlap
 from streetshift.gates.facts import missing_targets, partition_counts, split_leakage
 from streetshift.lifelong.data.inspection import inspect_photos
 from streetshift.lifelong.data.labels import rate_images, rated_dimensions, with_ratings
-from streetshift.lifelong.paths import VOTE_FIELDS
+from streetshift.lifelong.paths import PARTITIONS, VOTE_FIELDS
 from streetshift.settings.photos import Partition, PhotoSettings
 
 _SEPARATED = {"train": ("val", "test"), "val": ("test",)}
-_DEPTH = {"train": 0, "val": 1, "test": 2}
+_DEPTH = {name: depth for depth, name in enumerate(PARTITIONS)}
 
 
 def gather_facts(
@@ -25,9 +25,17 @@ def gather_facts(
     source_votes: pd.DataFrame,
     cities: Sequence[str],
     settings: PhotoSettings,
+    inspected: pd.DataFrame | None = None,
 ) -> dict[str, pd.DataFrame]:
-    """A table of facts for each suite. `rated` is every source row, before any was merged or left out."""
-    source = _as_found(rated, images, manifest)
+    """A table of facts for each suite. `rated` is every source row, before any was merged or left out.
+
+    `inspected` is what `inspect_photos` found for those rows, if they have only just been opened.
+    """
+    if inspected is None:
+        # Left-out photos are read too: one can be the link between two copies.
+        used = images.drop_duplicates("image_id").set_index("image_id")["path"]
+        inspected = inspect_photos(rated["image_id"].map(used).astype("str").fillna(rated["path"]))
+    source = _with_sides(rated.join(inspected[["sha256", "copy_group"]]), images, manifest)
     on_disk = images["image_id"].map(source.set_index("image_id")["sha256"]).astype("str")
     if not settings.split.rate_first:
         source = _rated_fairly(source, source_votes, settings)
@@ -52,14 +60,8 @@ def gather_facts(
     }
 
 
-def _as_found(rated: pd.DataFrame, images: pd.DataFrame, manifest: pd.DataFrame) -> pd.DataFrame:
-    """Every source row with what its photo shows, the row that it is `kept_as`, and that row's `depth`.
-
-    Left-out photos are read too: one can be the link between two copies.
-    """
-    used = images.drop_duplicates("image_id").set_index("image_id")["path"]
-    paths = rated["image_id"].map(used).astype("str").fillna(rated["path"])
-    source = rated.join(inspect_photos(paths)[["sha256", "copy_group"]])
+def _with_sides(source: pd.DataFrame, images: pd.DataFrame, manifest: pd.DataFrame) -> pd.DataFrame:
+    """Every source row with the row that it is `kept_as`, and that row's `depth`."""
     recorded = (
         manifest.drop_duplicates("image_id").set_index("image_id").reindex(columns=["merged_into", "side"])
     )

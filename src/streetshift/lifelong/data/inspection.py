@@ -17,6 +17,25 @@ from streetshift.vision.photos import open_photo
 Result = TypeVar("Result")
 
 
+def inspect_photos(paths: pd.Series) -> pd.DataFrame:
+    """A file's `sha256`, a hash of its `pixels`, its `signature` and `copy_group`, or else a `reason`.
+
+    Photos that are identical, or edited copies of one another, share a `copy_group`.
+    """
+    columns = ["sha256", "pixels", "reason", "detail", "signature"]
+    found = pd.DataFrame(for_each_file(_inspect, paths, "Reading photos"), paths.index, columns)
+    return with_copy_groups(found.astype(dict.fromkeys(columns[:-1], "str")))
+
+
+def with_copy_groups(found: pd.DataFrame) -> pd.DataFrame:
+    """Inspected photos, grouped among themselves. It opens no file."""
+    # In an order that the photos alone decide, so that the groups do not depend on ids or rows.
+    distinct = found.dropna(subset="pixels").drop_duplicates("pixels").sort_values("pixels")
+    pixels = distinct["pixels"].to_numpy()
+    groups = pd.Series(pixels[copy_groups(stacked(distinct["signature"]))], pixels)
+    return found.assign(copy_group=found["pixels"].map(groups).astype("str"))
+
+
 def for_each_file(
     function: Callable[[Path | None], Result], paths: pd.Series, description: str
 ) -> list[Result]:
@@ -31,21 +50,6 @@ def for_each_file(
         return list(track(pool.map(call, paths), description, len(paths)))
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def inspect_photos(paths: pd.Series) -> pd.DataFrame:
-    """A file's `sha256`, a hash of its `pixels`, its `signature` and `copy_group`, or else a `reason`.
-
-    Photos that are identical, or edited copies of one another, share a `copy_group`.
-    """
-    columns = ["sha256", "pixels", "reason", "detail", "signature"]
-    found = pd.DataFrame(for_each_file(_inspect, paths, "Reading photos"), paths.index, columns)
-    # In an order that the photos alone decide, so that the groups do not depend on ids or rows.
-    distinct = found.dropna(subset="pixels").drop_duplicates("pixels").sort_values("pixels")
-    pixels = distinct["pixels"].to_numpy()
-    groups = pd.Series(pixels[copy_groups(stacked(distinct["signature"]))], pixels)
-    found["copy_group"] = found["pixels"].map(groups)
-    return found.astype(dict.fromkeys(found.columns.drop("signature"), "str"))
 
 
 def _inspect(path: Path | None) -> tuple[object, ...]:

@@ -2,17 +2,26 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from streetshift.datasets.provenance import is_synthetic, synthetic_mark
 from streetshift.datasets.surveys.collection import Collection, dimension_name, sd_column
 from streetshift.datasets.surveys.questions import given_column
 from streetshift.errors import UserError
-from streetshift.lifelong.data.ratings import RATING_BOUNDS, rate_votes, votes_column
-from streetshift.lifelong.paths import PARTITIONS
+from streetshift.lifelong.data.ratings import (
+    RATING_BOUNDS,
+    count_junk,
+    describe_votes,
+    rate_votes,
+    votes_column,
+)
+from streetshift.lifelong.paths import PARTITIONS, VOTE_FIELDS
 from streetshift.settings.columns import EVERY_COLUMN, Range, Reading
 from streetshift.settings.photos import PhotoSettings, Ratings
 from streetshift.tables.ranges import Scale, usual_scale
@@ -21,44 +30,51 @@ from streetshift.tables.ranges import Scale, usual_scale
 _FILLED = 0.25
 
 
-def declared_range(reading: Reading, dimension: str) -> Range:
-    names = {dimension, dimension_name(given_column(reading, dimension) or dimension)}
-    own = (ends for name, ends in reading.ranges.items() if dimension_name(name) in names)
-    return next(own, reading.ranges.get(EVERY_COLUMN, (None, None)))
+@dataclass(frozen=True)
+class Rated:
+    # Every source row.
+    images: pd.DataFrame
+    # The usable votes, as VOTE_FIELDS.
+    votes: pd.DataFrame
+    # Every vote of the source, with a `reason` where it is junk.
+    screened: pd.DataFrame
+    # Where each dimension's scores come from, and how many there are.
+    summary: dict[str, Any]
 
 
-def suggest_bounds(scores: pd.Series, declared: Range = (None, None)) -> Scale:
-    """An end that is declared stands."""
-    low, high = _suggested(float(scores.min()), float(scores.max()))
-    return low if declared[0] is None else declared[0], high if declared[1] is None else declared[1]
+def rate(collection: Collection, settings: PhotoSettings) -> Rated:
+    """Scores that the source gives stand; dimensions that have only votes are rated."""
+    images, screened = collection.in_id_order().images.reset_index(drop=True), _screen_votes(collection)
+    votes = screened.loc[screened["reason"].isna(), VOTE_FIELDS].reset_index(drop=True)
+    if len(to_rate := votes[votes["dimension"].isin(collection.only_voted)]):
+        images = images.join(rate_images(images, to_rate, settings.ratings), on="image_id")
+    images = _with_indicator(images, settings.indicator)
+
+    dimensions = {}
+    for name, bounds in settings.bounds.items():
+        if name not in images or images[name].isna().all():
+            among = f" (the data has {describe_votes(screened)})" if len(screened) else ""
+            raise UserError(
+                f"No image has a score for {name!r}{among}. Remove it from photos.bounds, lower "
+                "photos.ratings.min_votes, or `streetshift ingest` data that has it."
+            )
+        check_within_bounds(images, name, bounds)
+        dimensions[name] = {
+            "scores_from": "source" if name in collection.scored else settings.ratings.method,
+            "votes": int((votes["dimension"] == name).sum()),
+            "scored": int(images[name].notna().sum()),
+            "missing": int(images[name].isna().sum()),
+        }
+    mark = synthetic_mark(is_synthetic(images["city"].dropna().unique()))
+    summary = mark | {"dimensions": dimensions, "junk_votes": count_junk(screened)}
+    return Rated(images, votes, screened, summary)
 
 
-def _suggested(lowest: float, highest: float) -> Scale:
-    """A usual scale that the scores fill, or else round numbers with room for cities yet to come."""
-    span = highest - lowest
-    scale = (-1, 1) if -1 <= lowest < 0 and highest <= 1 else usual_scale([lowest, highest], _FILLED)
-    if scale and span >= _FILLED * (scale[1] - scale[0]):
-        return scale
-    digits = -math.floor(math.log10(span / 2))
-    step, room = 10.0**-digits, span / 4
-    low_steps, high_steps = math.floor((lowest - room) / step), math.ceil((highest + room) / step)
-    return round(low_steps * step, digits), round(high_steps * step, digits)
-
-
-def screen_votes(collection: Collection) -> pd.DataFrame:
+def _screen_votes(collection: Collection) -> pd.DataFrame:
     """The votes, with those that name an image outside the collection marked as junk."""
     votes, ids = collection.votes, pd.Index(collection.images["image_id"])
     known = (ids.get_indexer(votes["left"]) >= 0) & (ids.get_indexer(votes["right"]) >= 0)
     return votes.assign(reason=votes["reason"].mask(votes["reason"].isna() & ~known, "unknown_image"))
-
-
-def label_images(collection: Collection, usable_votes: pd.DataFrame, settings: Ratings) -> pd.DataFrame:
-    """Scores that the source gives stand; dimensions that have only votes are rated."""
-    collection = collection.in_id_order()
-    votes = usable_votes[usable_votes["dimension"].isin(collection.only_voted)]
-    if votes.empty:
-        return collection.images
-    return collection.images.join(rate_images(collection.images, votes, settings), on="image_id")
 
 
 def rate_images(
@@ -121,7 +137,7 @@ def rate_by_side(images: pd.DataFrame, votes: pd.DataFrame, settings: PhotoSetti
     return images
 
 
-def add_indicator(images: pd.DataFrame, indicator: str | Mapping[str, float] | None) -> pd.DataFrame:
+def _with_indicator(images: pd.DataFrame, indicator: str | Mapping[str, float] | None) -> pd.DataFrame:
     """The `indicator` column as the setting asks: the source's own, one value a city, or none."""
     images = images.drop(columns="indicator_name")
     if indicator is None:
@@ -135,22 +151,37 @@ def add_indicator(images: pd.DataFrame, indicator: str | Mapping[str, float] | N
     return images
 
 
-def check_labels(images: pd.DataFrame, bounds: Mapping[str, tuple[float, float]]) -> None:
-    for dimension in bounds:
-        if dimension not in images or images[dimension].isna().all():
-            raise UserError(
-                f"No image has a score for {dimension!r}. Remove it from photos.bounds, lower "
-                "photos.ratings.min_votes, or `streetshift ingest` data that has it."
-            )
-        check_within_bounds(images, dimension, bounds[dimension])
-
-
-def check_within_bounds(images: pd.DataFrame, dimension: str, bounds: tuple[float, float]) -> None:
+def check_within_bounds(images: pd.DataFrame, dimension: str, bounds: Scale, remedy: str = "") -> None:
+    """`remedy` replaces the advice that suits a project."""
     low, high = bounds
-    outside = images[(images[dimension] < low) | (images[dimension] > high)]
-    if len(outside):
+    if len(outside := images[(images[dimension] < low) | (images[dimension] > high)]):
         image_id, score = outside.iloc[0][["image_id", dimension]]
+        remedy = remedy or f"Correct them, or widen photos.bounds.{dimension}."
         raise UserError(
-            f"{len(outside):,} scores lie outside photos.bounds.{dimension} = [{low:g}, {high:g}], "
-            f"such as {score:g} for image {image_id}. Correct them, or widen the bounds."
+            f"{len(outside):,} {dimension} scores lie outside the scale of {low:g} to {high:g}, such as "
+            f"{score:g} for image {image_id}. {remedy}"
         )
+
+
+def declared_range(reading: Reading, dimension: str) -> Range:
+    names = {dimension, dimension_name(given_column(reading, dimension) or dimension)}
+    own = (ends for name, ends in reading.ranges.items() if dimension_name(name) in names)
+    return next(own, reading.ranges.get(EVERY_COLUMN, (None, None)))
+
+
+def suggest_bounds(scores: pd.Series, declared: Range = (None, None)) -> Scale:
+    """An end that is declared stands."""
+    low, high = _suggested(float(scores.min()), float(scores.max()))
+    return low if declared[0] is None else declared[0], high if declared[1] is None else declared[1]
+
+
+def _suggested(lowest: float, highest: float) -> Scale:
+    """A usual scale that the scores fill, or else round numbers with room for cities yet to come."""
+    span = highest - lowest
+    scale = (-1, 1) if -1 <= lowest < 0 and highest <= 1 else usual_scale([lowest, highest], _FILLED)
+    if scale and span >= _FILLED * (scale[1] - scale[0]):
+        return scale
+    digits = -math.floor(math.log10(span / 2))
+    step, room = 10.0**-digits, span / 4
+    low_steps, high_steps = math.floor((lowest - room) / step), math.ceil((highest + room) / step)
+    return round(low_steps * step, digits), round(high_steps * step, digits)

@@ -21,10 +21,54 @@ PRIOR_SD = PRIOR_MEAN / 3
 BETA = PRIOR_SD / 2
 # Added before each vote, so that a rating never becomes certain.
 TAU = PRIOR_SD / 100
+# The logistic curve of 1.702 x is within 0.01 of the normal one of x. With this many points to a unit of
+# log-odds, a lead means the same chance of winning under both methods, and one set of bounds serves both.
+POINTS_PER_LOG_ODDS = sqrt(2) * BETA / 1.702
+# Three prior standard deviations either side of the prior mean.
+RATING_BOUNDS = (0.0, 2 * PRIOR_MEAN)
 
 Floats = NDArray[np.float64]
 
+_PRIOR_PRECISION = (POINTS_PER_LOG_ODDS / PRIOR_SD) ** 2
 _ROOT_2, _ROOT_2_PI = sqrt(2), sqrt(2 * pi)
+_MOST_WORDS_SHOWN = 20
+
+
+def votes_column(dimension: str) -> str:
+    return f"{dimension}_votes"
+
+
+def rate_votes(votes: pd.DataFrame, settings: Ratings, pools: pd.Series | None = None) -> pd.DataFrame:
+    """By `image_id`: `<dimension>`, `<dimension>_sd` and `<dimension>_votes`.
+
+    `votes` has `left`, `right`, `dimension` and `outcome`, in the order cast. `pools` labels sets of
+    votes that share no image; each is fitted alone, so that one cannot touch another even by rounding.
+    """
+    groups = votes.groupby([votes["dimension"], np.zeros(len(votes)) if pools is None else pools])
+    jobs = (group for _, group in groups)
+    fits = run_jobs(partial(_rate_pool, settings=settings), jobs, "Rating", workers=1, total=groups.ngroups)
+    columns = {}
+    for dimension, rated in pd.concat(fits).groupby("dimension"):
+        enough = rated["votes"] >= settings.min_votes
+        columns[dimension] = rated["score"].where(enough)
+        columns[sd_column(dimension)] = rated["sd"].where(enough)
+        columns[votes_column(dimension)] = rated["votes"]
+    scores = pd.DataFrame(columns).sort_index().rename_axis("image_id")
+    counts = [votes_column(dimension) for dimension in votes["dimension"].unique()]
+    return scores.fillna(dict.fromkeys(counts, 0)).astype(dict.fromkeys(counts, int))
+
+
+def _rate_pool(votes: pd.DataFrame, settings: Ratings) -> pd.DataFrame:
+    codes, ids = pd.factorize(pd.concat([votes["left"], votes["right"]]), sort=True)
+    left, right = np.split(codes, 2)
+    right_won, ties = ((votes["outcome"] == outcome).to_numpy() for outcome in ("right", "equal"))
+    winners, losers = np.where(right_won, right, left), np.where(right_won, left, right)
+    if settings.method == "trueskill":
+        score, sd = fit_trueskill(winners, losers, ties, len(ids), settings.draw_margin)
+    else:
+        score, sd = fit_bradley_terry(winners, losers, ties, len(ids))
+    columns = {"dimension": votes["dimension"].iloc[0], "score": score, "sd": sd, "votes": np.bincount(codes)}
+    return pd.DataFrame(columns, index=ids)
 
 
 def fit_trueskill(
@@ -74,12 +118,6 @@ def _below(x: float) -> float:
     return erfc(-x / _ROOT_2) / 2
 
 
-# The logistic curve of 1.702 x is within 0.01 of the normal one of x. With this many points to a unit of
-# log-odds, a lead means the same chance of winning under both methods, and one set of bounds serves both.
-POINTS_PER_LOG_ODDS = sqrt(2) * BETA / 1.702
-_PRIOR_PRECISION = (POINTS_PER_LOG_ODDS / PRIOR_SD) ** 2
-
-
 def fit_bradley_terry(
     winners: NDArray[np.intp], losers: NDArray[np.intp], ties: NDArray[np.bool_], count: int
 ) -> tuple[Floats, Floats]:
@@ -111,48 +149,6 @@ def fit_bradley_terry(
     strength = minimize(loss, np.zeros(count), jac=True, hess=hessian, method="Newton-CG", tol=1e-10).x
     sd = 1 / np.sqrt(hessian(strength).diagonal())
     return PRIOR_MEAN + POINTS_PER_LOG_ODDS * strength, POINTS_PER_LOG_ODDS * sd
-
-
-# Three prior standard deviations either side of the prior mean.
-RATING_BOUNDS = (0.0, 2 * PRIOR_MEAN)
-_MOST_WORDS_SHOWN = 20
-
-
-def votes_column(dimension: str) -> str:
-    return f"{dimension}_votes"
-
-
-def rate_votes(votes: pd.DataFrame, settings: Ratings, pools: pd.Series | None = None) -> pd.DataFrame:
-    """By `image_id`: `<dimension>`, `<dimension>_sd` and `<dimension>_votes`.
-
-    `votes` has `left`, `right`, `dimension` and `outcome`, in the order cast. `pools` labels sets of
-    votes that share no image; each is fitted alone, so that one cannot touch another even by rounding.
-    """
-    groups = votes.groupby([votes["dimension"], np.zeros(len(votes)) if pools is None else pools])
-    jobs = (group for _, group in groups)
-    fits = run_jobs(partial(_rate_pool, settings=settings), jobs, "Rating", workers=1, total=groups.ngroups)
-    columns = {}
-    for dimension, rated in pd.concat(fits).groupby("dimension"):
-        enough = rated["votes"] >= settings.min_votes
-        columns[dimension] = rated["score"].where(enough)
-        columns[sd_column(dimension)] = rated["sd"].where(enough)
-        columns[votes_column(dimension)] = rated["votes"]
-    scores = pd.DataFrame(columns).sort_index().rename_axis("image_id")
-    counts = [votes_column(dimension) for dimension in votes["dimension"].unique()]
-    return scores.fillna(dict.fromkeys(counts, 0)).astype(dict.fromkeys(counts, int))
-
-
-def _rate_pool(votes: pd.DataFrame, settings: Ratings) -> pd.DataFrame:
-    codes, ids = pd.factorize(pd.concat([votes["left"], votes["right"]]), sort=True)
-    left, right = np.split(codes, 2)
-    right_won, ties = ((votes["outcome"] == outcome).to_numpy() for outcome in ("right", "equal"))
-    winners, losers = np.where(right_won, right, left), np.where(right_won, left, right)
-    if settings.method == "trueskill":
-        score, sd = fit_trueskill(winners, losers, ties, len(ids), settings.draw_margin)
-    else:
-        score, sd = fit_bradley_terry(winners, losers, ties, len(ids))
-    columns = {"dimension": votes["dimension"].iloc[0], "score": score, "sd": sd, "votes": np.bincount(codes)}
-    return pd.DataFrame(columns, index=ids)
 
 
 def count_junk(votes: pd.DataFrame) -> dict[str, int]:

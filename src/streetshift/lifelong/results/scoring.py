@@ -1,8 +1,9 @@
 """From predictions to the paper's tables and figures. Cities and dimensions always count equally."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -18,12 +19,45 @@ from streetshift.evaluation.scores import (
     spearman,
 )
 from streetshift.lifelong.data.dataset import Dataset
-from streetshift.lifelong.paths import PREDICTIONS
 from streetshift.lifelong.results.predictions import FIT, HELD_OUT, MAIN, label_column, score_column
-from streetshift.runtime.files import read_parquet
 from streetshift.runtime.hashing import derive_seed
 
+_HEADLINE = ("spearman", "mae", "bwt", "fwt", "gap", "noise_gap", "worst_city", "pairwise_accuracy")
 _NOISE_DRAWS = 50
+
+Fits = Sequence["ScoredFit"]
+
+
+@dataclass(frozen=True)
+class Scores:
+    # `methods`, `cities` and the other tables of the methods, by name.
+    tables: dict[str, pd.DataFrame]
+    # One table for each experiment.
+    experiments: dict[str, pd.DataFrame]
+
+
+def score(
+    methods: Iterable[pd.DataFrame],
+    dataset: Dataset,
+    votes: pd.DataFrame,
+    experiments: Mapping[str, pd.DataFrame] = MappingProxyType({}),
+) -> Scores:
+    """Score each method's predictions, and each named experiment's."""
+    fits = [fit for predictions in methods for fit in _fits_in(predictions, dataset)]
+    tables = {name: _experiment_table(name, _fits_in(rows, dataset)) for name, rows in experiments.items()}
+    return Scores(_method_tables(fits, dataset, votes), tables)
+
+
+def summarise(scores: Scores) -> dict[str, dict[str, dict[str, float]]]:
+    """Each method's headline figures, less the undefined, such as transfer over one city: DVC drops nulls."""
+    return {
+        row["method"]: {
+            metric: {"mean": round(row[metric], 6), "sd": round(row[f"{metric}_sd"], 6)}
+            for metric in _HEADLINE
+            if pd.notna(row[metric])
+        }
+        for _, row in scores.tables["methods"].iterrows()
+    }
 
 
 @dataclass(frozen=True)
@@ -148,17 +182,13 @@ def _last_step(rows: pd.DataFrame) -> pd.DataFrame:
     return rows[rows["step"] == rows["step"].max()]
 
 
-def read_fits(name: str, dataset: Dataset) -> list[ScoredFit]:
-    """The fits in one method's or experiment's predictions file."""
+def _fits_in(predictions: pd.DataFrame, dataset: Dataset) -> list[ScoredFit]:
     labels = dataset.images.set_index("image_id")[dataset.dimensions].rename(columns=label_column)
-    rows = read_parquet(PREDICTIONS / f"{name}.parquet").join(labels, on="image_id", validate="m:1")
+    rows = predictions.join(labels, on="image_id", validate="m:1")
     return [
         ScoredFit(dict(zip(FIT, key, strict=True)), group, dataset.dimensions)
         for key, group in rows.groupby(FIT, sort=False)
     ]
-
-
-Fits = Sequence[ScoredFit]
 
 
 def over_seeds(
@@ -180,7 +210,7 @@ def over_seeds(
     return table.reset_index()
 
 
-def method_tables(fits: Fits, dataset: Dataset, votes: pd.DataFrame) -> dict[str, pd.DataFrame]:
+def _method_tables(fits: Fits, dataset: Dataset, votes: pd.DataFrame) -> dict[str, pd.DataFrame]:
     def summary(fit: ScoredFit) -> pd.DataFrame:
         accuracy = fit.vote_accuracy(votes)["pairwise_accuracy"].mean()
         return pd.DataFrame([fit.headline() | fit.equity() | {"pairwise_accuracy": accuracy}], dtype=float)
@@ -210,7 +240,7 @@ def _held_out_with_average(fit: ScoredFit) -> pd.DataFrame:
     return cities.reset_index()
 
 
-def experiment_table(name: str, fits: Fits) -> pd.DataFrame:
+def _experiment_table(name: str, fits: Fits) -> pd.DataFrame:
     table = over_seeds(fits, lambda fit: pd.DataFrame([fit.headline()]), ["variant"])
     if name == "ablations":
         return _with_contributions(table)

@@ -1,4 +1,4 @@
-"""The fits behind the paper's ablations (Table 2), sensitivity grid (Figure 6) and city orders."""
+"""Stage: the fits behind the paper's ablations (Table 2), sensitivity grid (Figure 6) and city orders."""
 
 import math
 import random
@@ -9,17 +9,39 @@ from itertools import product
 from streetshift.errors import UserError
 from streetshift.gates.receipt import require_passed
 from streetshift.lifelong.data.dataset import Dataset
-from streetshift.lifelong.fitting import Fit, city_order, run_fits
+from streetshift.lifelong.fitting import Fit, Fitted, city_order, run_fits
 from streetshift.lifelong.methods.base import Recipe, recipe_for
 from streetshift.lifelong.methods.hvsp_ll import HvspOptions
-from streetshift.lifelong.paths import PREDICTIONS
+from streetshift.lifelong.paths import PREDICTIONS, TIMINGS
 from streetshift.lifelong.results.predictions import DEFAULT_VARIANT, MAIN
-from streetshift.runtime.files import write_parquet
+from streetshift.runtime.files import write_csv, write_parquet
 from streetshift.runtime.hashing import derive_seed
 from streetshift.settings.compute import Compute
 from streetshift.settings.lifelong import ExperimentOptions, LifelongSettings
 
 Experiment = Callable[[Recipe[HvspOptions], Sequence[str], ExperimentOptions], list[Fit]]
+
+_GRID_AXES = ("equity_weight", "retention_weight", "spread_weight")
+
+
+def run(name: str) -> None:
+    require_passed("lifelong")
+    fitted = fit_experiment(name, Dataset.load(), LifelongSettings.load(), Compute.load())
+    write_csv(TIMINGS / f"{name}.csv", fitted.timings)
+    write_parquet(PREDICTIONS / f"{name}.parquet", fitted.predictions)
+
+
+def fit_experiment(name: str, dataset: Dataset, settings: LifelongSettings, compute: Compute) -> Fitted:
+    experiments: dict[str, Experiment] = {
+        "ablations": ablations,
+        "sensitivity": sensitivity,
+        "orders": orders,
+    }
+    if name not in experiments:
+        raise UserError(f"{name} is not an experiment. Choose from: {', '.join(experiments)}.")
+    order = city_order(dataset, settings.stream)
+    fits = experiments[name](recipe_for("hvsp_ll", settings), order, settings.experiment)
+    return run_fits(name, fits, dataset, compute)
 
 
 def ablations(recipe: Recipe[HvspOptions], order: Sequence[str], options: ExperimentOptions) -> list[Fit]:
@@ -43,7 +65,7 @@ def sensitivity(recipe: Recipe[HvspOptions], order: Sequence[str], options: Expe
         *product(grid.equity_weights, grid.retention_weights, [base.spread_weight]),
         *product([base.equity_weight], [base.retention_weight], grid.spread_weights),
     ]
-    changes = [dict(zip(GRID_AXES, point, strict=True)) for point in points]
+    changes = [dict(zip(_GRID_AXES, point, strict=True)) for point in points]
     variants = {" ".join(f"{axis}={value:g}" for axis, value in change.items()): change for change in changes}
     return _variant_fits(recipe, variants, order, grid.seeds)
 
@@ -70,17 +92,3 @@ def _variant_fits(
         options = HvspOptions.parse({**recipe.options.model_dump(), **changes}, "lifelong.method.hvsp_ll")
         fits += [Fit(replace(recipe, options=options), seed, {MAIN: order}, variant) for seed in range(seeds)]
     return fits
-
-
-GRID_AXES = ("equity_weight", "retention_weight", "spread_weight")
-EXPERIMENTS: dict[str, Experiment] = {"ablations": ablations, "sensitivity": sensitivity, "orders": orders}
-
-
-def run(name: str) -> None:
-    require_passed("lifelong")
-    if name not in EXPERIMENTS:
-        raise UserError(f"{name} is not an experiment. Choose from: {', '.join(EXPERIMENTS)}.")
-    settings, dataset = LifelongSettings.load(), Dataset.load()
-    order = city_order(dataset, settings.stream)
-    fits = EXPERIMENTS[name](recipe_for("hvsp_ll", settings), order, settings.experiment)
-    write_parquet(PREDICTIONS / f"{name}.parquet", run_fits(name, fits, dataset, Compute.load()))

@@ -1,4 +1,4 @@
-"""Publish the headline figures. This stage always exists, so that others can depend on it."""
+"""Stage: publish the headline figures. It always exists, so that others can depend on it."""
 
 from pathlib import Path
 
