@@ -16,14 +16,15 @@ from lifelong_data.support import (
     write_votes,
 )
 from PIL import Image, PngImagePlugin
+from typer.testing import CliRunner
 
+from streetshift.cli import app
 from streetshift.errors import UserError
 from streetshift.lifelong import paths
 from streetshift.lifelong.data.population import split_images
 from streetshift.lifelong.stages import prepare, rate
 from streetshift.runtime.files import read_json
 from streetshift.runtime.hashing import files_under
-from streetshift.use.rate import rate_file
 
 
 def split(rows, **settings):
@@ -182,7 +183,7 @@ def test_no_output_holds_a_voters_id_even_from_a_garbled_vote(originals):
         votes.write("\n".join(garbled))
     start_project(originals)
     prepared_images()
-    rate_file(originals / "votes.csv", Path("scores.csv"), DEFAULTS.ratings, None, by_time=True)
+    CliRunner().invoke(app, ["rate", str(originals / "votes.csv"), "--out", "scores.csv"])
     assert len(pd.read_csv(paths.JUNK_VOTES)) == len(pd.read_csv("scores.junk.csv")) == len(garbled)
     for path in files_under([Path.cwd()]):
         content = pd.read_parquet(path).to_csv().encode() if path.suffix == ".parquet" else path.read_bytes()
@@ -220,7 +221,7 @@ def test_the_indicator_comes_from_a_column_or_from_each_city(originals):
 @pytest.mark.parametrize(
     ("assignment", "message"),
     [
-        ("photos.bounds.safe=[0, 5]", r"outside photos.bounds.safe = \[0, 5\]"),
+        ("photos.bounds.safe=[0, 5]", r"outside the scale of 0 to 5.*widen photos.bounds.safe"),
         ("photos.bounds.safe=[5, 0]", r"photos.bounds.safe: bounds are \[lowest, highest\]"),
         ("photos.bounds.quiet=[0, 5]", "No image has a score for 'quiet'"),
         ("photos.indicator={Lnud: 1}", "'Lnud', which is not a city"),

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import trueskill
-from lifelong.support import DEFAULTS
+from lifelong_data.support import DEFAULTS
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from typer.testing import CliRunner
@@ -14,6 +14,7 @@ from streetshift.cli import lifelong
 from streetshift.datasets.surveys.votes import read_vote_table, read_votes
 from streetshift.errors import UserError
 from streetshift.lifelong.data.ratings import POINTS_PER_LOG_ODDS, rate_votes
+from streetshift.use import rate as public
 
 METHODS = ["trueskill", "bradley_terry"]
 
@@ -149,6 +150,47 @@ def test_the_command_refuses(outcome, arguments, message):
     assert Path("votes.csv").read_text() == text
 
 
-def test_the_command_and_the_stage_have_the_same_defaults():
-    options = inspect.signature(lifelong.rate).parameters
+@pytest.mark.parametrize("function", [lifelong.rate, public.rate])
+def test_the_command_the_function_and_the_stage_have_the_same_defaults(function):
+    options = inspect.signature(function).parameters
     assert {name: options[name].default for name, _ in DEFAULTS.ratings} == dict(DEFAULTS.ratings)
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [
+        pd.Series([2, 10, 2**60 + 1]),
+        pd.Series([2, 10, 11], dtype="Int32"),
+        pd.Series([2.0, 10.0, 11.0]),
+        pd.Series(["007", "10", "7"]),
+    ],
+    ids=lambda ids: str(ids.dtype),
+)
+@pytest.mark.parametrize("sides", [("left", "right"), ("winner", "loser")])
+def test_a_frames_ids_come_back_as_they_were_with_the_scores_of_its_file(ids, sides):
+    votes = pd.DataFrame({sides[0]: ids[[2, 1, 2]].array, sides[1]: ids[[1, 0, 0]].array})
+    votes = votes if "winner" in votes else votes.assign(winner="left")
+    scores = public.rate(votes, min_votes=1)
+    assert not list(Path().iterdir())
+    pd.testing.assert_series_equal(scores["image_id"], ids, check_names=False)
+    assert scores["score"].is_monotonic_increasing
+
+    votes.to_csv("votes.csv", index=False)
+    assert sorted(public.rate("votes.csv", min_votes=1)["score"]) == scores["score"].tolist()
+
+
+def test_junk_rows_keep_the_frames_index_and_a_gap_leaves_the_ids_whole():
+    votes = pd.DataFrame({"left": [1, 2, 3, 1], "right": [2, None, 3, 3], "pick": "links"}, index=[*"abcd"])
+    options = {"columns": {"winner": "pick"}, "outcomes": {"links": "left"}, "method": "bradley_terry"}
+    scores, junk = public.rate(votes, dimension="safer", min_votes=2, return_junk=True, **options)
+    assert junk["reason"].to_dict() == {"b": "missing_image_id", "c": "image_against_itself"}
+    assert scores["image_id"].dtype == "int64" and scores["safe_votes"].tolist() == [2, 1, 1]
+    assert scores["safe"][0] > 25 and scores["safe"][1:].isna().all()
+
+
+@pytest.mark.parametrize(
+    "options", [{"method": "elo"}, {"min_votes": 0}, {"draw_margin": 0}, {"outcomes": {"left": "links"}}]
+)
+def test_a_bad_argument_is_named(options):
+    with pytest.raises(UserError, match=f"^{next(iter(options))}"):
+        public.rate(pd.DataFrame({"winner": [1], "loser": [2]}), **options)

@@ -15,6 +15,7 @@ from streetshift.cli.options import (
     parse_outcomes,
 )
 from streetshift.cli.stage import run_stage
+from streetshift.errors import UserError
 
 app = typer.Typer(help="Stages of the lifelong study. `dvc repro` runs them in order.", no_args_is_help=True)
 
@@ -124,20 +125,38 @@ def rate(
     force: ForceOption = False,
 ) -> None:
     """Turn pairwise votes into scores with uncertainty."""
-    from streetshift.settings.photos import Ratings
-    from streetshift.use.rate import rate_file
+    from streetshift.runtime.files import write_csv, write_parquet
+    from streetshift.runtime.outputs import Outputs
+    from streetshift.use.rate import rate as rate_votes
 
-    settings = Ratings(method=method.value, min_votes=min_votes, draw_margin=draw_margin)
-    rate_file(
+    writers = {".csv": write_csv, ".parquet": write_parquet}
+    if out.suffix.lower() not in writers:
+        raise UserError(f"--out must end in {' or '.join(writers)}, not {out.name}.")
+    outputs, junk_path = Outputs("rate", [votes], force), out.with_name(f"{out.stem}.junk.csv")
+    outputs.check(out)
+    scores, junk = rate_votes(
         votes,
-        out,
-        settings,
-        dimension,
-        by_time=not file_order,
+        method=method.value,
+        min_votes=min_votes,
+        dimension=dimension,
+        draw_margin=draw_margin,
+        file_order=file_order,
         columns=parse_columns(columns),
         outcomes=parse_outcomes(outcomes),
-        force=force,
+        return_junk=True,
     )
+    if len(junk):
+        outputs.check(junk_path)
+    with outputs.writing(out):
+        writers[out.suffix.lower()](out, scores)
+    if len(junk):
+        with outputs.writing(junk_path):
+            write_csv(junk_path, junk)
+        print(f"{junk_path} lists the junk rows.")
+    else:
+        # A list left by an earlier run would describe other votes.
+        outputs.remove(junk_path)
+    print(f"Wrote {out}.")
 
 
 @fetch.command()
