@@ -3,21 +3,25 @@
 import re
 import shutil
 import zipfile
+from collections import Counter
 from pathlib import Path
 
+import geopandas as gpd
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from PIL import Image
+from typer.testing import CliRunner
 from use.survey import ONE_WORKER, rated_streets, train
 
+from streetshift.cli import app
 from streetshift.errors import UserError
 from streetshift.lifelong.ledger import Ledger
 from streetshift.lifelong.methods.probe import Statistics
 from streetshift.lifelong.model import Deployed
 from streetshift.lifelong.results.exam import Exam
-from streetshift.runtime.hashing import file_sha256
+from streetshift.runtime.hashing import file_sha256, files_under
 from streetshift.use.absorb import absorb
 from streetshift.use.repeats import TopUp
 from streetshift.use.score import score
@@ -38,7 +42,14 @@ def fresh(tmp_path_factory):
 
 
 def teach(rows, model, out="out", **options):
-    return absorb(rows, model, out, ONE_WORKER, **options)
+    absorbed = absorb(rows, Deployed.load(Path(model)), options.pop("compute", ONE_WORKER), **options)
+    absorbed.model.save(Path(out))
+    return absorbed.comparison
+
+
+def saved_bytes(model, folder):
+    model.save(folder)
+    return {path.relative_to(folder): path.read_bytes() for path in files_under([folder])}
 
 
 def sides(model, rows):
@@ -68,9 +79,12 @@ def test_absorbing_city_by_city_equals_running_the_stream(survey, method, precis
     monkeypatch.chdir(tmp_path)
 
     rows[rows["city"] == "B"].to_csv("b.csv", index=False)
-    absorb(Path("b.csv"), first, Path("ab"), compute)
-    table = absorb(rows[rows["city"] == "C"], Path("ab"), Path("abc"), compute)
-    absorb(rows[rows["city"] != "A"], first, Path("at-once"), compute)
+    ab = absorb("b.csv", Deployed.load(first), compute).model
+    before = saved_bytes(ab, Path("ab"))
+    abc = absorb(rows[rows["city"] == "C"], ab, compute)
+    assert saved_bytes(ab, Path("ab")) == before
+    abc.model.save(Path("abc"))
+    table = teach(rows[rows["city"] != "A"], first, "at-once", compute=compute)
 
     for taught in ("abc", "at-once"):
         assert (
@@ -81,6 +95,45 @@ def test_absorbing_city_by_city_equals_running_the_stream(survey, method, precis
     pd.testing.assert_frame_equal(
         *(score(rows[:5], m, compute).scores for m in (streamed, Path("abc"))), atol=1e-4
     )
+
+
+def test_absorb_writes_nothing_decodes_a_photo_once_and_returns_what_it_logs(
+    model, fresh, monkeypatch, capsys
+):
+    rows, known = fresh.assign(city=["b"] * 10 + ["New"] * 50), Deployed.load(model)
+    # Embedding decodes a photo too, unless the cache has it.
+    Embedder(known.learner.recipe.encoding, ONE_WORKER).photos(
+        rows.assign(sha256=rows["path"].map(Path).map(file_sha256))
+    )
+    opened, open_image = [], Image.open
+    monkeypatch.setattr(Image, "open", lambda file, **kw: opened.append(file.name) or open_image(file, **kw))
+    capsys.readouterr()
+    absorbed = absorb(rows, known, ONE_WORKER)
+    assert Counter(opened) == Counter(rows["path"]) and not list(Path().iterdir())
+    assert absorbed.model.learner.cities == ["A", "B", "C", "New"] and known.learner.cities == ["A", "B", "C"]
+    assert "b is taken to be B" in absorbed.notes
+    assert capsys.readouterr().out.splitlines() == list(absorbed.notes)
+
+
+def test_positions_come_from_a_geodataframe_or_from_written_points(model, fresh):
+    points = gpd.GeoSeries.from_xy(10 + fresh.index / 1000, [1] * len(fresh), crs=4326)
+    for rows in (gpd.GeoDataFrame(fresh, geometry=points.to_crs(3857)), fresh.assign(place=points.to_wkt())):
+        areas = absorb(rows, Deployed.load(model), ONE_WORKER).model.ledger.areas
+        assert areas["partition"].tolist() == ["test", "val"] and areas["west"].between(10, 10.06).all()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"outcomes": {"left": "links"}}, "^outcomes.left: .*'left', 'right'"),
+        ({"ranges": {"safe": (5, 1)}}, "^ranges.safe: a range is"),
+        ({"columns": {"ctiy": "town"}}, "ctiy"),
+        ({"scale": (5, 1)}, "lowest and then the highest"),
+    ],
+)
+def test_a_bad_argument_is_named(model, fresh, options, message):
+    with pytest.raises(UserError, match=message):
+        teach(fresh, model, **options)
 
 
 def test_removing_a_city_leaves_nothing_of_it(survey, model, tmp_path):
@@ -315,11 +368,27 @@ def test_noise_is_seldom_called_worse_but_a_loss_of_rank_or_of_level_alone_is():
 
 def test_only_force_replaces_a_model_and_nothing_replaces_the_one_that_is_taught(model, fresh):
     shutil.copytree(model, "out")
+    fresh.to_csv("new.csv", index=False)
+
+    def command(*options):
+        arguments = [
+            "absorb",
+            "new.csv",
+            "--out",
+            "out",
+            "--threads",
+            "1",
+            "--precision",
+            "float32",
+            *options,
+        ]
+        return CliRunner().invoke(app, arguments, catch_exceptions=False).stdout
+
     with pytest.raises(UserError, match="already exists"):
-        teach(fresh, model)
+        command("--model", str(model))
     with pytest.raises(UserError, match="is an input"):
-        teach(fresh, "out", force=True)
-    teach(fresh, model, force=True)
+        command("--model", "out", "--force")
+    assert "New: 42 train, 9 val, 9 test" in command("--model", str(model), "--force")
     assert "New" in photos_learnt("out")
 
 
@@ -331,7 +400,7 @@ def test_only_force_replaces_a_model_and_nothing_replaces_the_one_that_is_taught
         (lambda safe: 10 - safe, "safe labels of New run against the model's scores.*-0.9"),
         (lambda safe: safe / 10, "--scale"),
         (lambda safe: 10 * safe, "--scale"),
-        (lambda safe: safe.mask(safe.index == 3, 11), "Image 203 has a safe score of 11"),
+        (lambda safe: safe.mask(safe.index == 3, 11), "such as 11 for image 203.*--scale"),
         (lambda safe: safe.mask(safe.index == 3, -999), "-999.*--range"),
     ],
     ids=["constant", "1 to 5", "reversed", "shares", "percentages", "one too high", "a code"],

@@ -7,7 +7,6 @@ from scipy.spatial import KDTree
 
 from streetshift.errors import UserError
 from streetshift.gates.cities import city_overlap, is_qualified
-from streetshift.lifelong.data.inspection import inspect_photos
 from streetshift.lifelong.data.population import farthest_side, split_at_random, split_images
 from streetshift.lifelong.ledger import Ledger, sequence_marks
 from streetshift.lifelong.model import Deployed
@@ -31,9 +30,11 @@ _AMONG_ANOTHER_CITY = 0.45
 _ANOTHER_CITY_KM = 50
 
 
-def recognise(model: Deployed, images: pd.DataFrame, compute: Compute) -> pd.DataFrame:
+def recognise(
+    model: Deployed, images: pd.DataFrame, inspected: pd.DataFrame, compute: Compute
+) -> pd.DataFrame:
     """Each row's `sha256` and `copy_group`, with the city (`met_in`) and partition (`met_as`) of a repeat."""
-    found = inspect_photos(images["path"]).join(images[["path", "city"]])
+    found = inspected.join(images[["path", "city"]])
     distinct, recorded = found.dropna(subset="sha256").drop_duplicates("sha256"), model.ledger.photos
     # A group is named by its first row, so by a recorded photo if it holds one.
     firsts = copy_groups(stacked([*recorded["signature"], *distinct["signature"]]))[len(recorded) :]
