@@ -9,14 +9,14 @@ from streetshift.errors import UserError
 from streetshift.income.data.dataset import TEST, TRAIN, Joined
 from streetshift.income.methods import Labelled, fit_model
 from streetshift.income.results.scoring import score_direction
-from streetshift.income.stages.fit import fit_splits
+from streetshift.income.stages.fit import fit
 from streetshift.project.studies import paper_preset
 from streetshift.settings.income import IncomeSettings
 
 
 def r2_by_model(joined, settings):
     splits = [split_of(joined, settings, source) for source in (SOURCE, TARGET)]
-    predictions, _ = fit_splits(splits, settings.models, workers=1)
+    predictions, _ = fit(splits, settings.models, workers=1)
     scores = [score_direction(predictions.rows(d), settings.bootstrap) for d in predictions.directions]
     return {model: [direction[model]["r2"]["mean"] for direction in scores] for model in scores[0]}
 
@@ -35,7 +35,7 @@ def test_without_a_relation_r2_is_not_above_zero(project, settings):
 
 def test_only_random_models_are_repeated_and_the_constant_is_the_training_mean(joined, settings):
     split = split_of(joined, settings)
-    table = fit_splits([split], settings.models, workers=1)[0].table
+    table = fit([split], settings.models, workers=1)[0].table
     assert table.groupby("model")["seed"].nunique().to_dict() == {
         "constant": 1,
         "random_forest": 2,
@@ -48,12 +48,12 @@ def test_only_random_models_are_repeated_and_the_constant_is_the_training_mean(j
 
 def test_the_target_area_cannot_change_a_fit(joined, settings):
     split = split_of(joined, settings)
-    predictions, trials = fit_splits([split], settings.models, workers=1)
+    predictions, trials = fit([split], settings.models, workers=1)
     kept, *others = split.rows(TEST)[0].index
     tracts, features = split.tracts.copy(), split.features.copy()
     tracts.loc[[kept, *others], "observed"] = 1.0
     features.loc[others] += 50
-    changed, same_trials = fit_splits([replace(split, tracts=tracts, features=features)], settings.models, 1)
+    changed, same_trials = fit([replace(split, tracts=tracts, features=features)], settings.models, 1)
     assert same_trials.equals(trials)
     rows = predictions.table["tract_id"] == tracts.at[kept, "tract_id"]
     assert changed.table["fitted"][rows].equals(predictions.table["fitted"][rows])
@@ -79,7 +79,7 @@ def test_validation_chooses_the_penalty_and_is_not_trained_on(slope, alpha):
 )
 def test_a_bad_model_setting_is_named(joined, settings, change, message):
     with pytest.raises(UserError, match=message):
-        fit_splits([split_of(joined, settings)], settings.models.model_copy(update=change), workers=1)
+        fit([split_of(joined, settings)], settings.models.model_copy(update=change), workers=1)
 
 
 def test_the_paper_preset_is_the_protocols(tmp_path):

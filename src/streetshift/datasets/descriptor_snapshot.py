@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, count
+from itertools import chain
 from pathlib import Path
 
 import pandas as pd
@@ -32,14 +32,55 @@ from streetshift.tables.intake import (
     stored_ids,
 )
 from streetshift.tables.locations import parse_locations
-from streetshift.tables.names import matching
+from streetshift.tables.names import free_name, matching
 from streetshift.tables.points import GIS_SUFFIXES
-from streetshift.tables.ranges import Scale, outcome_range, rescaled
+from streetshift.tables.ranges import Scale, outcome_range, range_of, rescaled
 from streetshift.tables.roles import SPELLINGS, describes_the_record
 from streetshift.tables.table import MISSING_CLASS, TABLE_SUFFIXES, Table, TableFile
 
+_ROWS_TO_SHOW_A_UNIT = 2000
+_VALUES_TO_SHOW_A_SHARE = 20
 
-class Values:
+
+@dataclass(frozen=True)
+class Usage:
+    """What a project reads of its descriptors."""
+
+    reading: Reading
+    features: Sequence[str]
+    # Whether each holds numbers.
+    labels: Mapping[str, bool]
+
+    @property
+    def measured(self) -> list[str]:
+        return [name for name, numeric in self.labels.items() if numeric]
+
+    def open_new(self, data: Path, intake: Intake) -> Descriptors:
+        return open_descriptors(data, intake.reading_beside(self.reading, column_names(data), self.measured))
+
+    def rows(self, source: Descriptors) -> pd.DataFrame:
+        return source.rows({name: numeric for name, numeric in self.labels.items() if source.has(name)})
+
+
+def add_descriptors(
+    new: Descriptors, folder: Path, usage: Usage, intake: Intake, cities: Collection[str] = ()
+) -> Receipt:
+    """Of Global Streetscapes, only `cities` are copied if any are given."""
+    held = open_descriptors(folder, as_held(usage.reading)) if any(folder.glob("*")) else None
+    if held and type(held) is not type(new) and not intake.replace:
+        raise UserError("Plain tables and Global Streetscapes tables cannot share a project.")
+    if isinstance(new, PlainTables):
+        return _add_plain(new, held, folder, usage, intake)
+    assert isinstance(new, StreetscapesFolder)
+    if intake.scale or intake.reading.columns:
+        raise UserError("--columns and --scale are for plain tables: Global Streetscapes has its own.")
+    before = held.rows({})["image_id"] if held else pd.Series(dtype="str")
+    if intake.replace:
+        _empty(folder)
+    return Receipt({"Images": _tally(before, new.snapshot(folder, cities), intake)})
+
+
+class _Values:
     """A table's cells as numbers and text that read alike in any file, under the project's names."""
 
     def __init__(
@@ -98,44 +139,6 @@ def is_number_column(table: Table, column: str) -> bool:
     return True
 
 
-def take_rows(
-    held: list[Values], ids: pd.Series, new: list[Values], folder: Path, reading: Reading
-) -> pd.DataFrame:
-    """Remove the rows with these `ids` from the held tables. Returns, by id, what `new` may lack of them."""
-    index, complete, earlier = IdIndex(ids), None, []
-    for table in held:
-        replaced = pd.concat(pd.Series(index.find(rows["image_id"]) >= 0) for rows in table.frames(()))
-        if not replaced.any():
-            continue
-        complete = complete or _complete_columns(new)
-        wanted = [name for name in table.columns if not matching([name], complete)]
-        for rows in table.frames(wanted) if wanted else ():
-            earlier.append(rows.set_index("image_id").loc[index.find(rows["image_id"]) >= 0, wanted])
-        if not replaced.all():
-            kept = (rows[index.find(rows["image_id"]) < 0] for rows in table.frames())
-            _write(_free_path(folder, table.file.path.relative_to(folder), ".parquet"), kept, reading)
-        table.file.path.unlink()
-    return pd.concat(earlier).dropna(how="all").dropna(axis=1, how="all") if earlier else pd.DataFrame()
-
-
-def add_table(
-    table: Values,
-    name: Path,
-    change: Callable[[pd.DataFrame], pd.DataFrame] | None,
-    folder: Path,
-    reading: Reading,
-) -> None:
-    """With no `change` to make to its rows, the file is copied."""
-    suffix = name.suffix if name.suffix.lower() in TABLE_SUFFIXES else f"{name.suffix}.csv"
-    # A folder of tables is not searched for these.
-    if change or name.suffix.lower() in (*GIS_SUFFIXES, ".json"):
-        frames = map(change, table.frames()) if change else table.frames()
-        _write(_free_path(folder, name, ".parquet"), frames, reading)
-        return
-    with atomic(_free_path(folder, name, suffix)) as draft:
-        shutil.copyfile(table.file.path, draft)
-
-
 def filled(rows: pd.DataFrame, earlier: pd.DataFrame) -> pd.DataFrame:
     """`rows` with their gaps, and the columns that they lack, from the same rows of `earlier`."""
     columns = {}
@@ -148,73 +151,6 @@ def filled(rows: pd.DataFrame, earlier: pd.DataFrame) -> pd.DataFrame:
         else:
             columns[own] = rows[own].astype("str").fillna(old.astype("str"))
     return rows.assign(**columns)
-
-
-def _complete_columns(tables: list[Values]) -> list[str]:
-    """Those with a value in every row of every table."""
-    complete = tables[0].columns
-    for rows in chain.from_iterable(table.frames() for table in tables):
-        complete = matching(complete, rows.columns[rows.notna().all()])
-    return complete
-
-
-def _free_path(folder: Path, name: Path, suffix: str) -> Path:
-    """Not a hidden name, nor one that would make the folder pass for Global Streetscapes."""
-    stem = name.stem.lstrip(".~$") or "table"
-    stems = chain([] if stem in TABLES else [stem], (f"{stem}-{number}" for number in count(2)))
-    return next(path for stem in stems if not (path := folder / name.with_name(stem + suffix)).exists())
-
-
-def _write(path: Path, frames: Iterable[pd.DataFrame], reading: Reading) -> None:
-    names = {name: own for name, own in reading.columns.items() if own}
-    tables = (pa.Table.from_pandas(rows.rename(columns=names), preserve_index=False) for rows in frames)
-    first = next(tables)
-    options = {"compression": "zstd", "write_page_checksum": True}
-    with atomic(path) as draft, pq.ParquetWriter(draft, first.schema, **options) as writer:
-        for table in chain([first], tables):
-            writer.write(table.cast(first.schema))
-
-
-_ROWS_TO_SHOW_A_UNIT = 2000
-_VALUES_TO_SHOW_A_SHARE = 20
-
-
-@dataclass(frozen=True)
-class Usage:
-    """What a project reads of its descriptors."""
-
-    reading: Reading
-    features: Sequence[str]
-    # Whether each holds numbers.
-    labels: Mapping[str, bool]
-
-    @property
-    def measured(self) -> list[str]:
-        return [name for name, numeric in self.labels.items() if numeric]
-
-    def open_new(self, data: Path, intake: Intake) -> Descriptors:
-        return open_descriptors(data, intake.reading_beside(self.reading, column_names(data), self.measured))
-
-    def rows(self, source: Descriptors) -> pd.DataFrame:
-        return source.rows({name: numeric for name, numeric in self.labels.items() if source.has(name)})
-
-
-def add_descriptors(
-    new: Descriptors, folder: Path, usage: Usage, intake: Intake, cities: Collection[str] = ()
-) -> Receipt:
-    """Of Global Streetscapes, only `cities` are copied if any are given."""
-    held = open_descriptors(folder, as_held(usage.reading)) if any(folder.glob("*")) else None
-    if held and type(held) is not type(new) and not intake.replace:
-        raise UserError("Plain tables and Global Streetscapes tables cannot share a project.")
-    if isinstance(new, PlainTables):
-        return _add_plain(new, held, folder, usage, intake)
-    assert isinstance(new, StreetscapesFolder)
-    if intake.scale or intake.reading.columns:
-        raise UserError("--columns and --scale are for plain tables: Global Streetscapes has its own.")
-    before = held.rows({})["image_id"] if held else pd.Series(dtype="str")
-    if intake.replace:
-        _empty(folder)
-    return Receipt({"Images": _tally(before, new.snapshot(folder, cities), intake)})
 
 
 def _add_plain(
@@ -235,7 +171,7 @@ def _add_plain(
         if not intake.replace and (shared := list(filter(held.has, features))):
             _check_units(_sample(held, before, shared), _sample(new, rows, shared), new.path)
         scales = {
-            name: outcome_range(before[name], new.files[0].head.read_with(usage.reading).range_of(name))
+            name: outcome_range(before[name], range_of(usage.reading, name))
             for name in usage.measured
             if name in before
         }
@@ -244,13 +180,13 @@ def _add_plain(
 
     classes = usage.labels.keys() - usage.measured
     measures = [*usage.measured, *usage.features, *intake.reading.ranges]
-    tables = [Values(file, new.standard[file], classes, measures) for file in new.files]
+    tables = [_Values(file, new.standard[file], classes, measures) for file in new.files]
     earlier = pd.DataFrame()
     if intake.replace:
         _empty(folder)
     elif tally.updated and isinstance(held, PlainTables):
-        old = [Values(file, held.standard[file], classes) for file in held.files]
-        earlier = take_rows(old, ids, tables, folder, usage.reading)
+        old = [_Values(file, held.standard[file], classes) for file in held.files]
+        earlier = _take_rows(old, ids, tables, folder, usage.reading)
     given = IdIndex(rows["image_id"])
 
     def change(batch: pd.DataFrame) -> pd.DataFrame:
@@ -264,7 +200,7 @@ def _add_plain(
         reads_alike = table.file.head.reading.columns == own_names and not intake.reading.ranges
         as_it_is = reads_alike and earlier.empty and not scales and ids.equals(rows["image_id"])
         name = table.file.path.relative_to(new.path if new.path.is_dir() else new.path.parent)
-        add_table(table, name, None if as_it_is else change, folder, usage.reading)
+        _add_table(table, name, None if as_it_is else change, folder, usage.reading)
     absent = [name for name in usage.labels if name in before and name not in rows]
     if absent and tally.added:
         notes.append(f"{new.path} has no {', '.join(absent)}: new images are unlabelled there.")
@@ -307,3 +243,66 @@ def _check_units(held: pd.DataFrame, new: pd.DataFrame, origin: Path) -> None:
 def _empty(folder: Path) -> None:
     shutil.rmtree(folder)
     folder.mkdir()
+
+
+def _take_rows(
+    held: list[_Values], ids: pd.Series, new: list[_Values], folder: Path, reading: Reading
+) -> pd.DataFrame:
+    """Remove the rows with these `ids` from the held tables. Returns, by id, what `new` may lack of them."""
+    index, complete, earlier = IdIndex(ids), None, []
+    for table in held:
+        replaced = pd.concat(pd.Series(index.find(rows["image_id"]) >= 0) for rows in table.frames(()))
+        if not replaced.any():
+            continue
+        complete = complete or _complete_columns(new)
+        wanted = [name for name in table.columns if not matching([name], complete)]
+        for rows in table.frames(wanted) if wanted else ():
+            earlier.append(rows.set_index("image_id").loc[index.find(rows["image_id"]) >= 0, wanted])
+        if not replaced.all():
+            kept = (rows[index.find(rows["image_id"]) < 0] for rows in table.frames())
+            _write(_free_path(folder, table.file.path.relative_to(folder), ".parquet"), kept, reading)
+        table.file.path.unlink()
+    return pd.concat(earlier).dropna(how="all").dropna(axis=1, how="all") if earlier else pd.DataFrame()
+
+
+def _add_table(
+    table: _Values,
+    name: Path,
+    change: Callable[[pd.DataFrame], pd.DataFrame] | None,
+    folder: Path,
+    reading: Reading,
+) -> None:
+    """With no `change` to make to its rows, the file is copied."""
+    suffix = name.suffix if name.suffix.lower() in TABLE_SUFFIXES else f"{name.suffix}.csv"
+    # A folder of tables is not searched for these.
+    if change or name.suffix.lower() in (*GIS_SUFFIXES, ".json"):
+        frames = map(change, table.frames()) if change else table.frames()
+        _write(_free_path(folder, name, ".parquet"), frames, reading)
+        return
+    with atomic(_free_path(folder, name, suffix)) as draft:
+        shutil.copyfile(table.file.path, draft)
+
+
+def _complete_columns(tables: list[_Values]) -> list[str]:
+    """Those with a value in every row of every table."""
+    complete = tables[0].columns
+    for rows in chain.from_iterable(table.frames() for table in tables):
+        complete = matching(complete, rows.columns[rows.notna().all()])
+    return complete
+
+
+def _free_path(folder: Path, name: Path, suffix: str) -> Path:
+    """Not a hidden name, nor one that would make the folder pass for Global Streetscapes."""
+    folder, stem = folder / name.parent, name.stem.lstrip(".~$") or "table"
+    stem = free_name(stem, lambda stem: stem in TABLES or (folder / f"{stem}{suffix}").exists())
+    return folder / f"{stem}{suffix}"
+
+
+def _write(path: Path, frames: Iterable[pd.DataFrame], reading: Reading) -> None:
+    names = {name: own for name, own in reading.columns.items() if own}
+    tables = (pa.Table.from_pandas(rows.rename(columns=names), preserve_index=False) for rows in frames)
+    first = next(tables)
+    options = {"compression": "zstd", "write_page_checksum": True}
+    with atomic(path) as draft, pq.ParquetWriter(draft, first.schema, **options) as writer:
+        for table in chain([first], tables):
+            writer.write(table.cast(first.schema))

@@ -20,6 +20,44 @@ from streetshift.tables.roles import counts_rows
 from streetshift.tables.table import MISSING_CLASS, RESPELT, TABLE_SUFFIXES, Table, TableFile, respelt_classes
 
 _PIXEL_COUNT_COLUMNS = ("Total", "Vegetation", "Lane-Marking---General")
+_ROWS_JUDGED_AT_ONCE = 3_000_000
+# A copy may be a percentage of a share, or the reverse.
+_UNITS = (1, 100, 0.01)
+_FEWEST_TO_SHOW_A_COPY = 10
+
+
+class Descriptors(Protocol):
+    """Rows and features are read apart, so that features are loaded only for the rows that are kept."""
+
+    path: Path
+
+    def numeric_columns(self) -> list[str]:
+        """The columns that could be features."""
+
+    def has(self, column: str) -> bool:
+        """Whether `column` can be asked for as an outcome."""
+
+    def is_numeric(self, column: str) -> bool: ...
+
+    def rows(self, outcomes: Mapping[str, bool]) -> pd.DataFrame:
+        """Every image, in id order: the standard columns, `described` (it has features), and `outcomes`.
+
+        `outcomes` says of each column whether it holds numbers. Text that repeats is categorical.
+        """
+
+    def features(self, ids: pd.Series, names: Sequence[str]) -> pd.DataFrame:
+        """float32 columns on the index of `ids`."""
+
+    def label_cells(self, outcome: str) -> Iterator[LabelCells]:
+        """Where an outcome is stored, for a gate to look at."""
+
+
+def open_descriptors(path: Path, reading: Reading = AS_SAVED) -> Descriptors:
+    if not path.exists():
+        raise UserError(f"{path} does not exist. Run `dvc pull`, or correct the source path in params.yaml.")
+    if path.is_dir() and find_tables(path):
+        return StreetscapesFolder(path, reading)
+    return PlainTables(path, reading)
 
 
 class PlainTables:
@@ -150,38 +188,6 @@ def _distinct_sequences(rows: pd.DataFrame) -> pd.Series:
     return sequences.astype("str").mask(reused, prefixed).astype("category")
 
 
-_ROWS_JUDGED_AT_ONCE = 3_000_000
-# A copy may be a percentage of a share, or the reverse.
-_UNITS = (1, 100, 0.01)
-_FEWEST_TO_SHOW_A_COPY = 10
-
-
-class Descriptors(Protocol):
-    """Rows and features are read apart, so that features are loaded only for the rows that are kept."""
-
-    path: Path
-
-    def numeric_columns(self) -> list[str]:
-        """The columns that could be features."""
-
-    def has(self, column: str) -> bool:
-        """Whether `column` can be asked for as an outcome."""
-
-    def is_numeric(self, column: str) -> bool: ...
-
-    def rows(self, outcomes: Mapping[str, bool]) -> pd.DataFrame:
-        """Every image, in id order: the standard columns, `described` (it has features), and `outcomes`.
-
-        `outcomes` says of each column whether it holds numbers. Text that repeats is categorical.
-        """
-
-    def features(self, ids: pd.Series, names: Sequence[str]) -> pd.DataFrame:
-        """float32 columns on the index of `ids`."""
-
-    def label_cells(self, outcome: str) -> Iterator[LabelCells]:
-        """Where an outcome is stored, for a gate to look at."""
-
-
 def feature_batches(source: Descriptors, ids: pd.Series, names: Sequence[str]) -> Iterator[pd.DataFrame]:
     for start in range(0, len(ids), _ROWS_JUDGED_AT_ONCE):
         yield source.features(ids.iloc[start : start + _ROWS_JUDGED_AT_ONCE], names)
@@ -225,11 +231,3 @@ def survey_features(
 def _differ(feature: NDArray[np.floating], target: NDArray[np.floating]) -> bool:
     """By more than single precision explains, in some row that has both."""
     return bool((np.abs(feature - target) > 1e-6 * np.abs(target)).any())
-
-
-def open_descriptors(path: Path, reading: Reading = AS_SAVED) -> Descriptors:
-    if not path.exists():
-        raise UserError(f"{path} does not exist. Run `dvc pull`, or correct the source path in params.yaml.")
-    if path.is_dir() and find_tables(path):
-        return StreetscapesFolder(path, reading)
-    return PlainTables(path, reading)

@@ -1,4 +1,4 @@
-"""Tract keys and outcome tables as IBGE's 2022 census publishes them. Other keyed tables read alike."""
+"""IBGE's 2022 census: fetching it, and reading its tract keys and outcomes. Other keyed tables read alike."""
 
 import tempfile
 import zlib
@@ -27,6 +27,15 @@ MEAN_INCOME, INCOME_VARIANCE, MEDIAN_INCOME = INCOME_VARIABLES = ("V06004", "V06
 STUDY_AREAS = {"3550308": "São Paulo", "3304557": "Rio de Janeiro"}
 
 PUBLISHED, SUPPRESSED, EMPTY, ABSENT = "published", "suppressed", "empty", "absent"
+
+CENSUS_URL = "https://ftp.ibge.gov.br/Censos/Censo_Demografico_2022"
+_INCOME = (
+    "Agregados_por_Setores_Censitarios_Rendimento_do_Responsavel/Agregados_por_setores_renda_responsavel"
+)
+INCOME_RELEASES = {"2026": f"{_INCOME}_BR_20260508_csv.zip", "2025": f"{_INCOME}_BR_csv.zip"}
+TRACTS = "Agregados_por_Setores_Censitarios/malha_com_atributos/setores/gpkg/UF/{0}/{0}_setores_CD2022.gpkg"
+FCU = "Favelas_e_comunidades_urbanas_Resultados_do_universo/arquivos_vetoriais/poligonos_FCUs_shp.zip"
+_STATES = "AC AL AM AP BA CE DF ES GO MA MG MS MT PA PB PE PI PR RJ RN RO RR RS SC SE SP TO"
 
 
 def read_outcome_table(path: Path) -> Table:
@@ -102,18 +111,6 @@ def read_outcome(table: Table, name: str) -> tuple[pd.Series, pd.Series]:
     values = without(signs | without(signs).numbers(column).isin(ANNOTATION_VALUES)).measures(column)
     status = np.select([labels.isna(), values.isna()], [EMPTY, SUPPRESSED], PUBLISHED)
     return values, pd.Series(status, index=values.index)
-
-
-CENSUS_URL = "https://ftp.ibge.gov.br/Censos/Censo_Demografico_2022"
-
-_INCOME = (
-    "Agregados_por_Setores_Censitarios_Rendimento_do_Responsavel/Agregados_por_setores_renda_responsavel"
-)
-INCOME_RELEASES = {"2026": f"{_INCOME}_BR_20260508_csv.zip", "2025": f"{_INCOME}_BR_csv.zip"}
-TRACTS = "Agregados_por_Setores_Censitarios/malha_com_atributos/setores/gpkg/UF/{0}/{0}_setores_CD2022.gpkg"
-FCU = "Favelas_e_comunidades_urbanas_Resultados_do_universo/arquivos_vetoriais/poligonos_FCUs_shp.zip"
-
-_STATES = "AC AL AM AP BA CE DF ES GO MA MG MS MT PA PB PE PI PR RJ RN RO RR RS SC SE SP TO"
 
 
 def fetch_census(folder: Path, states: Sequence[str], release: str, url: str) -> list[Path]:

@@ -21,7 +21,12 @@ from streetshift.settings.columns import Reading
 from streetshift.tables.locations import read_locations
 from streetshift.tables.table import Table, read_table
 
+# Place Pulse 1.0's columns, and the tables of 2.0's zip.
 _SCORES = {"safe": "QS_Safer", "unique": "QS_Unique", "upperclass": "QS_Upperclass"}
+ARCHIVE_TABLES = ("locations.tsv", "places.tsv", "votes.tsv", "qscores.tsv")
+_LONG_PHOTO_NAME = re.compile(r"-?[\d.]+_-?[\d.]+_(?P<image_id>[^_]+)_(?P<city>.+)")
+# Street View has no city south of 60 degrees, so a "latitude" beyond that is a longitude too.
+_LATITUDES = (-60, 90)
 
 
 def is_score_table(table: Table) -> bool:
@@ -43,13 +48,6 @@ def read_score_table(table: Table, wanted: Wanted) -> Collection:
             if error := table.find(f"Error_{column}"):
                 images[sd_column(dimension)] = table.measures(error)
     return Collection("the Place Pulse 1.0 score table", images)
-
-
-ARCHIVE_TABLES = ("locations.tsv", "places.tsv", "votes.tsv", "qscores.tsv")
-
-_LONG_PHOTO_NAME = re.compile(r"-?[\d.]+_-?[\d.]+_(?P<image_id>[^_]+)_(?P<city>.+)")
-# Street View has no city south of 60 degrees, so a "latitude" beyond that is a longitude too.
-_LATITUDES = (-60, 90)
 
 
 def read_archive(folder: Path, wanted: Wanted) -> Collection:

@@ -2,22 +2,6 @@
 
 from collections.abc import Iterable
 
-_PREFIX = "Synthetic"
-
-
-def synthetic_city(number: int) -> str:
-    return f"{_PREFIX} {number:02d}"
-
-
-def is_synthetic(cities: Iterable[str]) -> bool:
-    return any(city.startswith(_PREFIX) for city in cities)
-
-
-def synthetic_mark(synthetic: bool) -> dict[str, str]:
-    """The key of a metrics file, or the column of a table, that marks results from generated data."""
-    return {"data": "synthetic"} if synthetic else {}
-
-
 GLOBAL_STREETSCAPES = (
     "Global Streetscapes: NUS Urban Analytics Lab, Hou et al. (2024). CC BY-SA 4.0. "
     "https://huggingface.co/datasets/NUS-UAL/global-streetscapes"
@@ -33,3 +17,18 @@ CREDITS = (
     "Mapillary photos: its contributors. CC BY-SA 4.0.",
     "Census tracts, incomes and FCU boundaries: IBGE, Censo Demográfico 2022.",
 )
+
+_PREFIX = "Synthetic"
+
+
+def synthetic_city(number: int) -> str:
+    return f"{_PREFIX} {number:02d}"
+
+
+def is_synthetic(cities: Iterable[str]) -> bool:
+    return any(city.startswith(_PREFIX) for city in cities)
+
+
+def synthetic_mark(synthetic: bool) -> dict[str, str]:
+    """The key of a metrics file, or the column of a table, that marks results from generated data."""
+    return {"data": "synthetic"} if synthetic else {}

@@ -1,4 +1,4 @@
-"""SPECS (Quintana et al. 2025), laid out as on Hugging Face."""
+"""SPECS (Quintana et al. 2025): fetching it, and reading it as Hugging Face lays it out."""
 
 from http import HTTPStatus
 from pathlib import Path
@@ -22,6 +22,7 @@ from streetshift.runtime.progress import log
 from streetshift.tables.locations import read_locations
 from streetshift.tables.table import Table, read_table
 
+REPOSITORY = "matiasqr/specs"
 METADATA = "svi/metadata.csv"
 # labels/inferences holds a model's outputs, and is never read.
 SCORES = "labels/processed/global_mapped_cleaned_qscores.csv"
@@ -61,9 +62,6 @@ def _scores(table: Table) -> pd.DataFrame:
     ).dropna()
     table.refuse(image, scores.duplicated(["number", "dimension"]), "has two scores for one question.")
     return scores.pivot(index="number", columns="dimension", values="score")
-
-
-REPOSITORY = "matiasqr/specs"
 
 
 def fetch_specs(folder: Path, revision: str) -> None:

@@ -1,6 +1,6 @@
 """Global Streetscapes: fetching a few cities, and reading its tables, joined on `uuid` a batch at a time.
 
-Each table is one Parquet file for all cities. Range requests read only the columns in use, of the row
+Each published table is one Parquet file for all cities. A fetch reads only the columns in use, of the row
 groups that hold a wanted image, and each finished row group is kept so that a broken run can resume.
 """
 
@@ -14,8 +14,6 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-import aiohttp
-import fsspec
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -45,36 +43,8 @@ from streetshift.tables.names import matching, normal_name
 from streetshift.tables.roles import GREEN_VIEW, PERCEPTION, SPELLINGS, VISTAS_CLASSES
 from streetshift.tables.table import MISSING_CLASS, Table, TableFile
 
-
-def label_cities(catalogue: pd.DataFrame) -> pd.DataFrame:
-    """One row a `city_id`, with a `label` that adds the country, then the id, only where it must."""
-    cities = catalogue.astype("str").dropna(subset="city_id").sort_values(list(catalogue.columns))
-    cities = cities.drop_duplicates("city_id", ignore_index=True)
-    cities["name"] = cities["city_ascii"].replace("", None).fillna(cities["city"]).fillna(cities["city_id"])
-    cities["label"] = cities["name"]
-    for detail in (cities["country"].fillna(cities["city_id"]), cities["city_id"]):
-        cities["label"] = cities["label"].mask(
-            cities["label"].duplicated(keep=False), cities["name"] + " (" + detail + ")"
-        )
-    return cities
-
-
-def select_cities(cities: pd.DataFrame, wanted: Collection[str]) -> pd.DataFrame:
-    """The labelled cities that the user means by a label, a name or a `city_id`."""
-    spellings = cities[["label", "name", "city", "city_id"]].map(normal_name, na_action="ignore")
-    chosen = []
-    for name in wanted:
-        matches = cities[(spellings == normal_name(name)).any(axis=1)]
-        if matches.empty:
-            close = difflib.get_close_matches(name, cities["label"].tolist(), n=3)
-            raise UserError(
-                f"There is no city {name!r}." + (f" Nearest: {', '.join(close)}." if close else "")
-            )
-        if len(matches) > 1:
-            raise UserError(f"{name!r} could be {' or '.join(map(repr, matches['label']))}. Say which.")
-        chosen.append(matches.index[0])
-    return cities.loc[sorted(set(chosen))]
-
+REPOSITORY = "NUS-UAL/global-streetscapes"
+REVISION = "7bd2e7697a3cb5f74ff05bd718babdb927f8b60d"
 
 CITY_COLUMNS = ("city_id", "city", "city_ascii", "country")
 # The columns that streetshift reads, besides `uuid`. Features come from `instances` alone:
@@ -302,8 +272,34 @@ def _parse(batch: Table, found: dict[str, str], columns: Sequence[str]) -> pd.Da
     return pd.DataFrame(read, index=batch.cells.index, copy=False)
 
 
-REPOSITORY = "NUS-UAL/global-streetscapes"
-REVISION = "7bd2e7697a3cb5f74ff05bd718babdb927f8b60d"
+def label_cities(catalogue: pd.DataFrame) -> pd.DataFrame:
+    """One row a `city_id`, with a `label` that adds the country, then the id, only where it must."""
+    cities = catalogue.astype("str").dropna(subset="city_id").sort_values(list(catalogue.columns))
+    cities = cities.drop_duplicates("city_id", ignore_index=True)
+    cities["name"] = cities["city_ascii"].replace("", None).fillna(cities["city"]).fillna(cities["city_id"])
+    cities["label"] = cities["name"]
+    for detail in (cities["country"].fillna(cities["city_id"]), cities["city_id"]):
+        cities["label"] = cities["label"].mask(
+            cities["label"].duplicated(keep=False), cities["name"] + " (" + detail + ")"
+        )
+    return cities
+
+
+def select_cities(cities: pd.DataFrame, wanted: Collection[str]) -> pd.DataFrame:
+    """The labelled cities that the user means by a label, a name or a `city_id`."""
+    spellings = cities[["label", "name", "city", "city_id"]].map(normal_name, na_action="ignore")
+    chosen = []
+    for name in wanted:
+        matches = cities[(spellings == normal_name(name)).any(axis=1)]
+        if matches.empty:
+            close = difflib.get_close_matches(name, cities["label"].tolist(), n=3)
+            raise UserError(
+                f"There is no city {name!r}." + (f" Nearest: {', '.join(close)}." if close else "")
+            )
+        if len(matches) > 1:
+            raise UserError(f"{name!r} could be {' or '.join(map(repr, matches['label']))}. Say which.")
+        chosen.append(matches.index[0])
+    return cities.loc[sorted(set(chosen))]
 
 
 def fetch_streetscapes(folder: Path, cities: Collection[str], revision: str, perception: bool) -> None:
@@ -343,7 +339,7 @@ def _fetch_parts(
     table: str, revision: str, folder: Path, keep: Callable[[pa.ChunkedArray], pa.ChunkedArray | None]
 ) -> list[Path]:
     """One local file a row group, with the rows whose `uuid` passes `keep` (None keeps all)."""
-    with _open_remote(hub_url(REPOSITORY, revision, f"data/parquet/{table}.parquet")) as remote:
+    with _open_remote(table, revision) as remote:
         columns = [name for name in TABLES[table] if name in remote.schema_arrow.names]
         schema = pa.schema([remote.schema_arrow.field(name) for name in ("uuid", *columns)])
         files = [folder / table / f"{group}.parquet" for group in range(remote.num_row_groups)]
@@ -362,7 +358,12 @@ def _fetch_parts(
 
 
 @contextmanager
-def _open_remote(url: str) -> Iterator[pq.ParquetFile]:
+def _open_remote(table: str, revision: str) -> Iterator[pq.ParquetFile]:
+    # Slow to import, and only a fetch needs them.
+    import aiohttp
+    import fsspec
+
+    url = hub_url(REPOSITORY, revision, f"data/parquet/{table}.parquet")
     try:
         web = fsspec.filesystem("http", client_kwargs={"trust_env": True})
         with web.open(url, cache_type="none") as stream:

@@ -14,6 +14,8 @@ from streetshift.tables.names import matching
 from streetshift.tables.roles import GREEN_VIEW
 from streetshift.tables.table import MISSING_CLASS, Table
 
+Flags = NDArray[np.bool_]
+
 
 def partition_counts(rows: pd.DataFrame, limits: pd.DataFrame, label: str = "") -> pd.DataFrame:
     """Rows by city and partition, beside their limits.
@@ -70,10 +72,11 @@ def split_leakage(
     `sequence_id`, `sha256` and positions are checked where rows have them.
     """
     rows = rows.reset_index(drop=True)
+    ids = rows["image_id"]
     facts = pd.DataFrame(
         {
-            "subject": label + rows["image_id"].astype("str") + " in " + rows["partition"].astype("str"),
-            "repeated_id": _repeats(rows["image_id"]),
+            "subject": label + ids.astype("str") + " in " + rows["partition"].astype("str"),
+            "repeated_id": ids.isin(ids[repeated_ids(ids)]),
             "shared_sequence": False,
             "identical_image": False,
             "metres_inside_buffer": 0.0,
@@ -95,19 +98,12 @@ def split_leakage(
     return facts
 
 
-def _repeats(ids: pd.Series) -> pd.Series:
-    return ids.isin(ids[repeated_ids(ids)])
-
-
 def _metres_inside(near: Floats, far: Floats, buffer_m: float) -> Floats:
     # A straight line is shorter than the way over the ground, so this bound misses nothing.
     chords, _ = KDTree(far, balanced_tree=False).query(near, distance_upper_bound=buffer_m + 1, workers=-1)
     arcs = 2 * EARTH_RADIUS_M * np.arcsin(np.minimum(chords / (2 * EARTH_RADIUS_M), 1))
     # Half a millimetre more, so that a shared location breaks even a buffer of zero.
     return np.asarray(np.maximum(buffer_m + 5e-4 - arcs, 0))
-
-
-Flags = NDArray[np.bool_]
 
 
 def has_numbers(stored: Sequence[LabelCells], index: IdIndex) -> Flags:

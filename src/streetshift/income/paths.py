@@ -1,22 +1,27 @@
-"""Where the study's results go."""
+"""Where the income study keeps its files."""
 
 from pathlib import Path
 
-import pandas as pd
+from streetshift.tables.names import folder_name, within_bytes
 
-from streetshift.datasets.provenance import synthetic_mark
-from streetshift.runtime.files import write_csv
-from streetshift.tables.names import folder_name
+DEMO = Path("data/demo/income")
+JOINED = Path("data/prepared/income/joined")
+SPLITS = Path("data/prepared/income/splits")
+PREDICTIONS = Path("data/predictions/income/tracts.parquet")
+DIRECTIONS = Path("data/predictions/income/directions.json")
 
+HEADLINE = Path("metrics/income.json")
 METRICS = Path("metrics/income")
-
-
-def write_results(path: Path, table: pd.DataFrame, *, synthetic: bool) -> None:
-    write_csv(path, table.assign(**synthetic_mark(synthetic)))
+SOURCES = METRICS / "sources.json"
+FATES = METRICS / "fates.csv"
+SELECTION = METRICS / "selection.csv"
+SCORES = METRICS / "scores.csv"
+SCATTER = METRICS / "scatter"
+MAPS = METRICS / "maps"
+TRACTS = METRICS / "tracts.gpkg"
+COVERAGE = METRICS / "coverage.json"
 
 
 def file_stem(number: int, direction: str, model: str) -> str:
     """Safe on any file system. The number keeps apart two areas whose names differ only in punctuation."""
-    # A name may have 255 bytes, and a Thai letter takes three.
-    short = direction[:80].encode()[:200].decode(errors="ignore")
-    return folder_name(f"{number} {short} {model}".lower(), "-")
+    return folder_name(f"{number} {within_bytes(direction[:80], 200)} {model}".lower(), "-")

@@ -16,6 +16,7 @@ from streetshift.runtime.environment import TEMPLATE
 from streetshift.runtime.files import relative_path
 from streetshift.runtime.progress import log
 from streetshift.settings.base import PARAMS, read_params
+from streetshift.settings.columns import AS_SAVED
 from streetshift.settings.whole import check_params
 from streetshift.tables.names import matching
 from streetshift.tables.roles import ROLES
@@ -45,16 +46,12 @@ def _check_request(root: Path, request: Request) -> None:
     if root.exists() and (not root.is_dir() or any(root.iterdir())):
         raise UserError(f"{root} already exists and is not an empty folder. Choose another.")
     if request.data is None:
-        reading = request.reading
-        if any(
-            (
-                request.targets,
-                request.exclude,
-                request.link,
-                reading.columns,
-                reading.ranges,
-                request.outcomes,
-            )
+        if (
+            request.targets
+            or request.exclude
+            or request.link
+            or request.outcomes
+            or request.reading != AS_SAVED
         ):
             raise UserError(
                 "--target, --exclude, --link, --columns, --range and --outcomes describe your own data: "

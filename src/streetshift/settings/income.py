@@ -1,7 +1,7 @@
 """Settings of the census-income study."""
 
 from pathlib import Path, PurePosixPath, PureWindowsPath
-from typing import Annotated, ClassVar, Literal, Self, TypeVar
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -13,10 +13,8 @@ from pydantic import (
     model_validator,
 )
 
-from streetshift.settings.base import Distinct, Name, Section, Share
+from streetshift.settings.base import Distinct, Item, Name, Section, Share
 from streetshift.settings.columns import Reading
-
-Item = TypeVar("Item")
 
 # As `source.images`: generate images inside the tracts.
 SYNTHETIC_IMAGES = "synthetic"

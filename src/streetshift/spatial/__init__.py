@@ -1,1 +1,1 @@
-"""Positions on the globe and spatial partitions."""
+"""Positions on the globe, spatial partitions, and areas with their maps."""

@@ -1,11 +1,12 @@
-"""Geometry on the sphere. Unit vectors have no seam at the antimeridian and no trouble near the poles."""
+"""Distances and square blocks on the sphere. Unit vectors have no seam at the antimeridian or the poles."""
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from scipy.spatial import KDTree
 
 EARTH_RADIUS_M = 6_371_008.8
+# Of latitude, to the nearest metre.
+METRES_A_DEGREE = round(EARTH_RADIUS_M * np.pi / 180)
 _SMALLEST_CUBE = 50 / EARTH_RADIUS_M
 
 Floats = NDArray[np.float64]
@@ -55,6 +56,8 @@ def _cubes(points: Floats, side: float) -> tuple[NDArray[np.intp], Floats]:
 
 
 def _has_neighbour(points: Floats, others: Floats, bound: float, norm: float) -> NDArray[np.bool_]:
+    from scipy.spatial import KDTree  # Slow to import, and only a buffer needs it.
+
     tree = KDTree(others, balanced_tree=False)
     return np.asarray(np.isfinite(tree.query(points, p=norm, distance_upper_bound=bound, workers=-1)[0]))
 

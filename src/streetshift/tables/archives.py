@@ -1,7 +1,6 @@
 """The zip archives in which data sets, boundaries and their tables are published."""
 
 import tempfile
-import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -50,14 +49,12 @@ def unpacked(data: Path, suffixes: tuple[str, ...] = ("",)) -> Iterator[Path]:
         folder = Path(scratch, data.stem)
         folder.mkdir()
         try:
-            with zipfile.ZipFile(data) as archive:
-                members = [
-                    member for member in archive.infolist() if member.filename.lower().endswith(suffixes)
-                ]
-                limits.check_unpacked_size(data, members, limits.MAX_ARCHIVE_BYTES)
-                for member in track(members, "Unpacking", len(members)):
+            with ZipFile(data) as archive:
+                wanted = [file for file in archive.infolist() if file.filename.lower().endswith(suffixes)]
+                limits.check_unpacked_size(data, wanted, limits.MAX_ARCHIVE_BYTES)
+                for member in track(wanted, "Unpacking", len(wanted)):
                     archive.extract(member, folder)
-        except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:
+        except (BadZipFile, zlib.error, RuntimeError) as error:
             raise UserError(f"{data} cannot be unpacked: {error}") from error
         try:
             yield folder

@@ -24,48 +24,6 @@ RowNumbers = NDArray[np.intp]
 
 _SCAN_BYTES = 2**19
 _FEED, _RETURN = b"\n\r"
-
-
-def places_among(wanted: RowNumbers, first: int, rows: int) -> NDArray[np.intp]:
-    """Where the wanted rows lie in a stretch of `rows` that starts with the row numbered `first`."""
-    start, stop = np.searchsorted(wanted, [first, first + rows])
-    return wanted[start:stop] - first
-
-
-def count_lines(path: Path) -> int | None:
-    """None if a carriage return alone ends a line, since `pick_lines` would not see that."""
-    lines = 0
-    for block in _blocks(path):
-        text = np.frombuffer(block, np.uint8)
-        if _RETURN in block and ((text[:-1] == _RETURN) & (text[1:] != _FEED)).any():
-            return None
-        lines += int(np.count_nonzero(text == _FEED))
-    return lines
-
-
-def pick_lines(path: Path, wanted: RowNumbers, at_once: int) -> Iterator[tuple[RowNumbers, pa.Buffer]]:
-    """The wanted lines' numbers and their text, about `at_once` at a time."""
-    held: list[pa.Array] = []
-    first, given, picked = 1, 0, 0
-    for block in _blocks(path):
-        bounds = np.append(0, np.flatnonzero(np.frombuffer(block, np.uint8) == _FEED) + 1)
-        lines = pa.Array.from_buffers(
-            pa.large_binary(), len(bounds) - 1, [None, *map(pa.py_buffer, (bounds, block))]
-        )
-        held.append(lines.take(places_among(wanted, first, len(lines))))
-        first, picked = first + len(lines), picked + len(held[-1])
-        if picked - given >= at_once or picked == len(wanted) > given:
-            yield wanted[given:picked], pa.concat_arrays(held).buffers()[2]
-            held, given = [], picked
-
-
-def _blocks(path: Path) -> Iterator[bytes]:
-    """Whole lines, each with its line feed."""
-    with path.open("rb") as stream:
-        while block := stream.read(_SCAN_BYTES) + stream.readline():
-            yield block if block.endswith(b"\n") else block + b"\n"
-
-
 # What spreadsheets save text in. Among all the encodings there are, a few names are too little to go by.
 _ENCODINGS = [
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "gb18030", "big5hkscs", "cp932", "cp949", "cp874"),
@@ -210,6 +168,46 @@ class DelimitedFile:
         with self.path.open("rb") as stream:
             stream.seek(max(0, self.path.stat().st_size - _SAMPLE_BYTES))
             return stream.read().rstrip(b"\0 \t\r\n")[-1:].decode("latin-1")
+
+
+def places_among(wanted: RowNumbers, first: int, rows: int) -> NDArray[np.intp]:
+    """Where the wanted rows lie in a stretch of `rows` that starts with the row numbered `first`."""
+    start, stop = np.searchsorted(wanted, [first, first + rows])
+    return wanted[start:stop] - first
+
+
+def count_lines(path: Path) -> int | None:
+    """None if a carriage return alone ends a line, since `pick_lines` would not see that."""
+    lines = 0
+    for block in _line_blocks(path):
+        text = np.frombuffer(block, np.uint8)
+        if _RETURN in block and ((text[:-1] == _RETURN) & (text[1:] != _FEED)).any():
+            return None
+        lines += int(np.count_nonzero(text == _FEED))
+    return lines
+
+
+def pick_lines(path: Path, wanted: RowNumbers, at_once: int) -> Iterator[tuple[RowNumbers, pa.Buffer]]:
+    """The wanted lines' numbers and their text, about `at_once` at a time."""
+    held: list[pa.Array] = []
+    first, given, picked = 1, 0, 0
+    for block in _line_blocks(path):
+        bounds = np.append(0, np.flatnonzero(np.frombuffer(block, np.uint8) == _FEED) + 1)
+        lines = pa.Array.from_buffers(
+            pa.large_binary(), len(bounds) - 1, [None, *map(pa.py_buffer, (bounds, block))]
+        )
+        held.append(lines.take(places_among(wanted, first, len(lines))))
+        first, picked = first + len(lines), picked + len(held[-1])
+        if picked - given >= at_once or picked == len(wanted) > given:
+            yield wanted[given:picked], pa.concat_arrays(held).buffers()[2]
+            held, given = [], picked
+
+
+def _line_blocks(path: Path) -> Iterator[bytes]:
+    """Whole lines, each with its line feed."""
+    with path.open("rb") as stream:
+        while block := stream.read(_SCAN_BYTES) + stream.readline():
+            yield block if block.endswith(b"\n") else block + b"\n"
 
 
 def _grid(block: pa.Table, numbers: pd.Index | RowNumbers, columns: Sequence[int]) -> pd.DataFrame:

@@ -17,10 +17,57 @@ from streetshift.tables import limits, points
 from streetshift.tables.delimited import DelimitedFile, RowNumbers, places_among
 from streetshift.tables.names import normal_name
 
+PARQUET_SUFFIXES = (".parquet", ".geoparquet", ".pq")
+
+# Enough that pandas' cost for each call is lost in the work.
+_CELLS_AT_ONCE, _MOST_ROWS_AT_ONCE = 6_000_000, 150_000
+_HEAD_ROWS = 1000
+# The name for an unnamed first column that holds ids, and not row numbers.
+_INDEX = "key"
+_PANDAS_INDEX = "__index_level_0__"
+# As floats, long whole numbers with gaps would lose their last digits.
+_LONG_NUMBERS = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
 _LAST_CELL = re.compile(rb'dimension ref="[A-Z]+\d+:([A-Z]+)(\d+)"')
 
 
-class Workbook:
+class Format(Protocol):
+    # The first rows, with every column.
+    head: pd.DataFrame
+    # Of delimited text.
+    separator: str | None
+
+    def frames(self, columns: Sequence[str], wanted: RowNumbers | None) -> Iterator[pd.DataFrame]:
+        """Rows that are not `wanted` are skipped where that saves work."""
+
+
+def open_format(path: Path, header: list[str] | None, *, ragged: bool, whole: bool) -> Format:
+    stored = _open(path, header, ragged=ragged, whole=whole)
+    located = {"lat", "latitude"}.intersection(map(normal_name, stored.head.columns))
+    column = None if located else points.written_points_column(stored.head)
+    return _WithWrittenPoints(stored, column, path) if column else stored
+
+
+def _open(path: Path, header: list[str] | None, *, ragged: bool, whole: bool) -> Format:
+    suffix = path.suffix.lower()
+    if suffix in (*points.GIS_SUFFIXES, ".json"):
+        return _Whole(points.read_records(path) if suffix == ".json" else points.read_gis(path))
+    if suffix in (".xls", ".ods", ".numbers", ".zip", ".gz"):
+        raise UserError(f"{path} is not read as it is. Save or unpack it as CSV, xlsx or Parquet.")
+    if suffix in PARQUET_SUFFIXES:
+        stored = pq.read_metadata(path)
+        is_spatial = b"geo" in (stored.metadata or {})
+        limits.check_shape(path, stored.num_rows, stored.num_columns, whole=whole or is_spatial)
+        return _Whole(points.read_geoparquet(path)) if is_spatial else _Parquet(path)
+    grids = _Workbook(path) if suffix == ".xlsx" else DelimitedFile(path, ragged=ragged)
+    grids.check_size(whole=whole)
+    return _Sheet(grids, header)
+
+
+def _rows_at_once(columns: Sequence[str]) -> int:
+    return min(_MOST_ROWS_AT_ONCE, _CELLS_AT_ONCE // len(columns))
+
+
+class _Workbook:
     """The first sheet that holds a table. Notes, with nothing beside them, are not one."""
 
     odd_header = None
@@ -63,60 +110,10 @@ def _check_before_opening(path: Path) -> None:
                         limits.check_shape(path, int(last[2]), columns, whole=True)
 
 
-PARQUET_SUFFIXES = (".parquet", ".geoparquet", ".pq")
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", *PARQUET_SUFFIXES)
-
-# Enough that pandas' cost for each call is lost in the work.
-_CELLS_AT_ONCE, _MOST_ROWS_AT_ONCE = 6_000_000, 150_000
-_HEAD_ROWS = 1000
-# The name for an unnamed first column that holds ids, and not row numbers.
-_INDEX = "key"
-_PANDAS_INDEX = "__index_level_0__"
-# As floats, long whole numbers with gaps would lose their last digits.
-_LONG_NUMBERS = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
-
-
-class Format(Protocol):
-    # The first rows, with every column.
-    head: pd.DataFrame
-    # Of delimited text.
-    separator: str | None
-
-    def frames(self, columns: Sequence[str], wanted: RowNumbers | None) -> Iterator[pd.DataFrame]:
-        """Rows that are not `wanted` are skipped where that saves work."""
-
-
-def open_format(path: Path, header: list[str] | None, *, ragged: bool, whole: bool) -> Format:
-    stored = _open(path, header, ragged=ragged, whole=whole)
-    located = {"lat", "latitude"}.intersection(map(normal_name, stored.head.columns))
-    column = None if located else points.written_points_column(stored.head)
-    return _WithWrittenPoints(stored, column, path) if column else stored
-
-
-def _open(path: Path, header: list[str] | None, *, ragged: bool, whole: bool) -> Format:
-    suffix = path.suffix.lower()
-    if suffix in (*points.GIS_SUFFIXES, ".json"):
-        return _Whole(points.read_records(path) if suffix == ".json" else points.read_gis(path))
-    if suffix in (".xls", ".ods", ".numbers", ".zip", ".gz"):
-        raise UserError(f"{path} is not read as it is. Save or unpack it as CSV, xlsx or Parquet.")
-    if suffix in PARQUET_SUFFIXES:
-        stored = pq.read_metadata(path)
-        is_spatial = b"geo" in (stored.metadata or {})
-        limits.check_shape(path, stored.num_rows, stored.num_columns, whole=whole or is_spatial)
-        return _Whole(points.read_geoparquet(path)) if is_spatial else _Parquet(path)
-    grids = Workbook(path) if suffix == ".xlsx" else DelimitedFile(path, ragged=ragged)
-    grids.check_size(whole=whole)
-    return _Sheet(grids, header)
-
-
-def _rows_at_once(columns: Sequence[str]) -> int:
-    return min(_MOST_ROWS_AT_ONCE, _CELLS_AT_ONCE // len(columns))
-
-
 class _Sheet:
     """A grid of text, less its titles, empty rows and unnamed columns."""
 
-    def __init__(self, grids: DelimitedFile | Workbook, header: list[str] | None) -> None:
+    def __init__(self, grids: DelimitedFile | _Workbook, header: list[str] | None) -> None:
         self._grids, self.separator = grids, grids.separator
         filled = (_filled_rows(grid) for grid in grids.grids(range(grids.width), _HEAD_ROWS, None))
         top = next((grid for grid in filled if len(grid)), None)

@@ -18,7 +18,7 @@ from streetshift.settings.columns import AS_SAVED, EVERY_COLUMN, Reading
 from streetshift.spatial.sphere import metres_apart
 from streetshift.tables.ids import IdIndex
 from streetshift.tables.locations import check_city_spellings
-from streetshift.tables.names import matching
+from streetshift.tables.names import given_among, matching
 from streetshift.tables.ranges import Scale, other_scale, require_scale
 from streetshift.tables.roles import refuse_unknown_roles
 from streetshift.tables.table import TABLE_SUFFIXES, TableFile
@@ -28,6 +28,11 @@ _MOST_JSON_TABLES = 10
 _MOSTLY = 0.9
 # Every column, no column, and a column of a vote file that has no header.
 _NOT_IN_A_HEADER = re.compile(r"\*|none|column \d+", re.IGNORECASE)
+# Further than a corrected position moves.
+_SAME_SPOT_M = 100
+# Such as 17 or IMG_0017.jpg: the next batch may count from one again.
+_SERIAL = r"\D*\d{1,6}\D*"
+_FEWEST_TO_SHOW_A_RESTART = 3
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,7 @@ class Intake:
 
     def reading_beside(self, project: Reading, columns: Collection[str], labels: Collection[str]) -> Reading:
         """The options, over as much of the project's way of reading as suits data with these `columns`."""
-        named = {name: own for name, own in project.columns.items() if own and matching([own], columns)}
+        named = given_among(project, columns)
         replaced = [*self.reading.ranges, *([*labels, EVERY_COLUMN] if self.scale else [])]
         ranges = {
             name: ends
@@ -142,13 +147,6 @@ def check_reading(given: Reading, roles: Collection[str], columns: Collection[st
             close = difflib.get_close_matches(column, columns, n=1)
             hint = f" Did you mean {close[0]}?" if close else ""
             raise UserError(f"{option}: {origin} has no such column.{hint}")
-
-
-# Further than a corrected position moves.
-_SAME_SPOT_M = 100
-# Such as 17 or IMG_0017.jpg: the next batch may count from one again.
-_SERIAL = r"\D*\d{1,6}\D*"
-_FEWEST_TO_SHOW_A_RESTART = 3
 
 
 def stored_ids(held: pd.DataFrame, new: pd.DataFrame, origin: Path) -> pd.Series:

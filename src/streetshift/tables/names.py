@@ -2,9 +2,11 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import lru_cache
-from itertools import groupby
+from itertools import chain, count, groupby
+
+from streetshift.settings.columns import Reading
 
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 
@@ -40,7 +42,34 @@ def matching(names: Iterable[str], columns: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(column for column in found if column is not None))
 
 
-def folder_name(text: str, separator: str) -> str:
-    """Each run of other signs than letters, their marks, digits and `_` becomes one `separator`."""
-    runs = groupby(text, lambda sign: sign == "_" or unicodedata.category(sign).startswith(("L", "M", "Nd")))
-    return "".join("".join(signs) if is_word else separator for is_word, signs in runs)
+def given_columns(reading: Reading) -> dict[str, str]:
+    """The columns that the user has named, each under the `normal_name` of what it is for."""
+    return {normal_name(role): column for role, column in reading.columns.items() if column}
+
+
+def given_column(reading: Reading, role: str) -> str | None:
+    return given_columns(reading).get(normal_name(role))
+
+
+def given_among(reading: Reading, columns: Collection[str]) -> dict[str, str | None]:
+    """One mapping may serve several files. This is the part of it that suits one with these `columns`."""
+    return {role: own for role, own in reading.columns.items() if own and matching([own], columns)}
+
+
+def _is_word_sign(sign: str) -> bool:
+    return sign == "_" or unicodedata.category(sign).startswith(("L", "M", "Nd"))
+
+
+def folder_name(text: str, separator: str, keeps: Callable[[str], bool] = _is_word_sign) -> str:
+    """Each run of signs that are not kept becomes one `separator`. Letters, marks, digits and `_` are."""
+    return "".join("".join(signs) if kept else separator for kept, signs in groupby(text, keeps))
+
+
+def within_bytes(name: str, most: int) -> str:
+    """A file's name may have 255 bytes, and a Thai letter takes three."""
+    return name.encode()[:most].decode(errors="ignore")
+
+
+def free_name(stem: str, is_taken: Callable[[str], bool]) -> str:
+    """`stem`, or else the first that is free of stem-2, stem-3 and so on."""
+    return next(name for name in chain([stem], (f"{stem}-{n}" for n in count(2))) if not is_taken(name))

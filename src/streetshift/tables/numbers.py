@@ -13,8 +13,9 @@ import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
 from streetshift.tables.names import name_words
+from streetshift.tables.ranges import Floats, known_values
 
-Floats = NDArray[np.float64]
+Counts = NDArray[np.intp]
 DecimalMark = Literal[".", ","]
 # Raises an error that names the first of the marked rows, if any is marked, and the cause.
 Refuse = Callable[[pd.Series, str], None]
@@ -27,6 +28,30 @@ _SPELLINGS: dict[DecimalMark, str] = {
 _SIGN = r"[%$€£¥₹₩₽₺₦฿]"
 _UNIT = rf" *(?:(?i:r|us)\$|{_SIGN}) *"
 _EITHER_WAY = r"\s*[+-]?[1-9]\d{0,2}\.\d{3}\s*"
+
+# Such as 99, 998, 9999.9 and 88, or the ends of 8, 16 and 32 bits.
+_CODE = re.compile(
+    r"9[6-9](\.9+)?|99+\d(\.9+)?|([5-8])\3+|(\d)\4{3,}|255|3276[78]|65535|214748364[78]|4294967295"
+)
+# Among fractions, these stand out too.
+_ROUND_CODE = re.compile(r"9|100+")
+# No survey or agency uses more codes in one column.
+MOST_CODES = 8
+# A value that looks like a code is one at this many times the largest other; at half that if it recurs.
+_CODE_APART = 4
+_RECURS = 3
+# No heavy tail leaps this far from one value to the next.
+_ANY_VALUE_APART = 1000
+_RAREST_SHORT_CODE = 0.001
+# So many distinct values show where a column ends.
+_MANY = 20
+
+_MOST_CLASSES = 100
+_CLASS_WORDS = re.compile(
+    r"(class|code|type|kind|cat|category|typology|cluster|zone|zoning|label|lu|lulc|nlcd|clc|lcz|corine)\d*"
+    r"|(land|world)(use|cover)\d*"
+)
+_BESIDE_THE_POINT = re.compile(r"\d+|id|true|truth|pred|predicted|prediction")
 
 
 def look_like_numbers(labels: pd.Series) -> bool:
@@ -115,38 +140,11 @@ def _require_one_unit(labels: pd.Series, numbers: Floats, refuse: Refuse) -> Non
         refuse(fractions, "may be a fraction, beside percentages. Write the whole column one way.")
 
 
-Counts = NDArray[np.intp]
-
-# Such as 99, 998, 9999.9 and 88, or the ends of 8, 16 and 32 bits.
-_CODE = re.compile(
-    r"9[6-9](\.9+)?|99+\d(\.9+)?|([5-8])\3+|(\d)\4{3,}|255|3276[78]|65535|214748364[78]|4294967295"
-)
-# Among fractions, these stand out too.
-_ROUND_CODE = re.compile(r"9|100+")
-# No survey or agency uses more codes in one column.
-MOST_CODES = 8
-# A value that looks like a code is one at this many times the largest other; at half that if it recurs.
-_CODE_APART = 4
-_RECURS = 3
-# No heavy tail leaps this far from one value to the next.
-_ANY_VALUE_APART = 1000
-_RAREST_SHORT_CODE = 0.001
-# So many distinct values show where a column ends.
-_MANY = 20
-
-_MOST_CLASSES = 100
-_CLASS_WORDS = re.compile(
-    r"(class|code|type|kind|cat|category|typology|cluster|zone|zoning|label|lu|lulc|nlcd|clc|lcz|corine)\d*"
-    r"|(land|world)(use|cover)\d*"
-)
-_BESIDE_THE_POINT = re.compile(r"\d+|id|true|truth|pred|predicted|prediction")
-
-
 def missing_value_codes(values: Floats) -> Floats:
     """The distinct values that stand apart as -999 or -1 among shares do, and as a heavy tail does not."""
     if not (values < 0).any() and not (values >= 8).any():
         return values[:0]
-    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    distinct, counts = np.unique(known_values(values), return_counts=True)
     rules = (_written_as_codes, _lone_negatives, _beyond_a_leap, _after_ratings)
     return np.unique(np.concatenate([rule(distinct, counts) for rule in rules]))
 
@@ -213,8 +211,7 @@ def _after_ratings(distinct: Floats, counts: Counts) -> Floats:
 
 def are_class_codes(values: ArrayLike, name: str) -> bool:
     """Whether whole numbers name classes: by their column's name, or as a few scattered values that recur."""
-    known = np.asarray(values, dtype=float)
-    known = known[~np.isnan(known)]
+    known = known_values(values)
     if not len(known) or (known % 1).any() or len(distinct := np.unique(known)) > _MOST_CLASSES:
         return False
     return _names_classes(name) or (

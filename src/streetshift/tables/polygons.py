@@ -17,10 +17,12 @@ from shapely.affinity import translate
 from streetshift.errors import UserError
 from streetshift.runtime.files import write_bytes
 from streetshift.tables.archives import only_member
+from streetshift.tables.formats import PARQUET_SUFFIXES
 from streetshift.tables.points import only_layer
-from streetshift.tables.table import PARQUET_SUFFIXES, Table
+from streetshift.tables.table import Table
 
 POLYGON_SUFFIXES = (".gpkg", ".geojson", ".json", ".shp", ".zip", *PARQUET_SUFFIXES)
+DRIVERS = {".gpkg": "GPKG", ".geojson": "GeoJSON"}
 
 Shapes = NDArray[Any]
 
@@ -99,9 +101,6 @@ def one_shape_a_key(keys: pd.Series, shapes: pd.Series) -> tuple[pd.Series, dict
 def _unite(parts: Shapes) -> Any:
     # In a fixed order and normal form, so that the order of rows in the file changes no byte.
     return shapely.normalize(shapely.union_all(sorted(parts, key=shapely.to_wkb)))
-
-
-DRIVERS = {".gpkg": "GPKG", ".geojson": "GeoJSON"}
 
 
 def write_features(path: Path, features: gpd.GeoDataFrame, **options: bool) -> None:

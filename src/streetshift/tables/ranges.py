@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from streetshift.errors import UserError
-from streetshift.settings.columns import Range
-from streetshift.tables.names import name_words
+from streetshift.settings.columns import EVERY_COLUMN, Range, Reading
+from streetshift.tables.names import given_columns, name_words, normal_name
 
 Floats = NDArray[np.float64]
 Scale = tuple[float, float]
@@ -39,9 +39,17 @@ _SCALES = (
 )
 
 
+def range_of(reading: Reading, column: str) -> Range:
+    """As the user declared it, under the column's own name or the one that it was given for."""
+    own, ranges = normal_name(column), reading.ranges
+    names = {own, *(role for role, given in given_columns(reading).items() if normal_name(given) == own)}
+    declared = (ends for name, ends in ranges.items() if name != EVERY_COLUMN and normal_name(name) in names)
+    return next(declared, ranges.get(EVERY_COLUMN, (None, None)))
+
+
 def usual_scale(values: ArrayLike, filled: float = 0.75) -> Scale | None:
     """The narrowest scale of shares, ratings or percentages that holds the values, if there is one."""
-    known = _known(values)
+    known = known_values(values)
     for low, high, must_fill in _SCALES if len(known) else ():
         fills = np.ptp(known) >= filled * (high - low)
         if low <= known.min() and known.max() <= high and (fills or not must_fill):
@@ -51,7 +59,7 @@ def usual_scale(values: ArrayLike, filled: float = 0.75) -> Scale | None:
 
 def outcome_range(values: ArrayLike, declared: Range = (None, None)) -> Scale:
     """What an outcome can be: as declared, or else as its values suggest. An open side is infinite."""
-    known = _known(values)
+    known = known_values(values)
     low, high = (0.0 if len(known) and known.min() >= 0 else -math.inf), math.inf
     # Whole numbers from zero that stop short of a scale's end are counts, and have no end.
     is_count = len(known) and known.min() == 0 and not (known % 1).any()
@@ -74,12 +82,12 @@ def predicted_range(labels: ArrayLike, name: str, declared: Range = (None, None)
     if declared != (None, None) or not 1 < high < math.inf:
         return low, high
     is_named = "%" in name or any(_BOUNDED.fullmatch(word) for word in name_words(name))
-    return (low, high) if is_named or _known(labels).max() == high else (0.0, math.inf)
+    return (low, high) if is_named or known_values(labels).max() == high else (0.0, math.inf)
 
 
 def other_scale(labels: ArrayLike, scale: Scale, reference: ArrayLike) -> str | None:
     """Why `labels` seem not to be on `scale`, on which `reference` are; None if they may well be."""
-    labels, reference = _known(labels), _known(reference)
+    labels, reference = known_values(labels), known_values(reference)
     if not len(labels):
         return None
     found = f"run from {labels.min():g} to {labels.max():g}"
@@ -110,7 +118,7 @@ def require_scale(labels: ArrayLike, scale: Scale, reference: ArrayLike, subject
         shown = (
             scale
             if math.isfinite(scale[1] - scale[0])
-            else (_known(reference).min(), _known(reference).max())
+            else (known_values(reference).min(), known_values(reference).max())
         )
         raise UserError(
             f"{subject} {found}, and {theirs} from {shown[0]:g} to {shown[1]:g}. "
@@ -130,6 +138,6 @@ def rescaled(values: ArrayLike, given: Scale, wanted: Scale) -> Floats:
     return np.asarray(np.interp(numbers, given, wanted))
 
 
-def _known(values: ArrayLike) -> Floats:
+def known_values(values: ArrayLike) -> Floats:
     numbers = np.asarray(values, dtype=float).ravel()
     return np.asarray(numbers[~np.isnan(numbers)])

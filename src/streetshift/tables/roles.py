@@ -28,7 +28,6 @@ PERCEPTION = ("Beautiful", "Boring", "Depressing", "Lively", "Safe", "Wealthy")
 
 GREEN_VIEW = ("green_view", "green_view_index", "gvi")
 
-
 _LONGITUDE = ("lon", "longitude", "lng", "long")
 # Such as GPSLatitude or Mapillary's MAPLatitude. `city_lat` is not the photo's own.
 _WHOSE = ("gps", "map", "pano", "image", "photo", "point", "computed")
@@ -139,10 +138,10 @@ def counts_rows(table: Table, column: str) -> bool:
 
 
 def goes_up_in_ones(table: Table, column: str) -> bool:
-    first = table.text(column).head(1000) if len(table.cells) >= _FEWEST_TO_SHOW_A_KEY else None
-    return first is not None and any(
-        first.tolist() == list(map(str, range(start, start + len(first)))) for start in (0, 1)
-    )
+    if len(table.cells) < _FEWEST_TO_SHOW_A_KEY:
+        return False
+    first = table.first_rows().text(column).tolist()
+    return any(first == list(map(str, range(start, start + len(first)))) for start in (0, 1))
 
 
 def find_key(table: Table, measures: Collection[str] = ()) -> str | None:
@@ -157,7 +156,7 @@ def find_key(table: Table, measures: Collection[str] = ()) -> str | None:
         return path
     taken = {*measures, *(table.find(*spellings) for spellings in SPELLINGS.values())}
     taken |= {table.find(name) for name in table.reading.columns.values() if name}
-    first = Table(table.path, table.cells.head(1000))
+    first = table.first_rows()
     ranks = {name: _key_rank(first, name) for name in table.columns if name not in taken}
     for name in sorted((name for name in ranks if ranks[name]), key=ranks.__getitem__):
         if (values := table.text(name)).is_unique and not values.hasnans:

@@ -23,20 +23,18 @@ from streetshift.errors import UserError
 from streetshift.settings.columns import AS_SAVED, EVERY_COLUMN, Range, Reading
 from streetshift.tables import limits
 from streetshift.tables.delimited import RowNumbers
-from streetshift.tables.formats import PARQUET_SUFFIXES as PARQUET_SUFFIXES
-from streetshift.tables.formats import TABLE_SUFFIXES as TABLE_SUFFIXES
-from streetshift.tables.formats import open_format
-from streetshift.tables.names import normal_name
+from streetshift.tables.formats import PARQUET_SUFFIXES, open_format
+from streetshift.tables.names import given_columns, normal_name
 from streetshift.tables.numbers import (
     MOST_CODES,
-    Floats,
     NumberReader,
     are_class_codes,
     look_like_numbers,
     missing_value_codes,
 )
-from streetshift.tables.ranges import outcome_range
+from streetshift.tables.ranges import Floats, known_values, outcome_range, range_of
 
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", *PARQUET_SUFFIXES)
 # Only where a number or a class is expected: as an id or a country, NA is a value.
 MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "null", "none", "-", ".")
 # "None" is an ordinary class name, as in a column of cycle-lane types.
@@ -63,9 +61,13 @@ class Table:
     def columns(self) -> list[str]:
         return list(self.cells.columns)
 
+    def first_rows(self) -> "Table":
+        """Enough to show what a column is like, at a cost that does not grow with the table."""
+        return Table(self.path, self.cells.head(1000))
+
     def find(self, *spellings: str) -> str | None:
         """The column that the user gave for the first spelling, or else that matches the earliest."""
-        if not (given := self._given):
+        if not (given := given_columns(self.reading)):
             return self._spelt(spellings, self.columns)
         if spellings and (column := given.get(normal_name(spellings[0]))):
             return self._spelt([column], self.columns) or self._lacks(
@@ -97,10 +99,6 @@ class Table:
 
     def read_with(self, reading: Reading) -> "Table":
         return replace(self, reading=reading)
-
-    @cached_property
-    def _given(self) -> dict[str, str]:
-        return {normal_name(name): column for name, column in self.reading.columns.items() if column}
 
     def refuse(self, column: str, bad: pd.Series, cause: str) -> None:
         """Raise an error that names the first bad row, if there is one."""
@@ -164,14 +162,7 @@ class Table:
         return numbers
 
     def range_of(self, column: str) -> Range:
-        """As the user declared it, under the column's own name or the one that it was given for."""
-        ranges = self.reading.ranges
-        own = normal_name(column)
-        names = {own, *(name for name, given in self._given.items() if normal_name(given) == own)}
-        declared = (
-            ends for name, ends in ranges.items() if name != EVERY_COLUMN and normal_name(name) in names
-        )
-        return next(declared, ranges.get(EVERY_COLUMN, (None, None)))
+        return range_of(self.reading, column)
 
     def has_own_range(self, column: str) -> bool:
         """Whether one was declared for this very column, and not for all."""
@@ -217,7 +208,7 @@ class Table:
         return numbers.mask(outside)
 
     def _refuse_codes(self, column: str, coded: pd.Series, others: Floats, codes: Floats) -> None:
-        others = others[~np.isnan(others)]
+        others = known_values(others)
         beside = f", beside values from {others.min():g} to {others.max():g}" if len(others) else ""
         low, high = outcome_range(others)
         # The widest range that leaves the codes out, since other cities' values may go further than these.

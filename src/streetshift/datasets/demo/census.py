@@ -24,6 +24,11 @@ _SIRGAS_2000 = "EPSG:4674"
 _TRACT_DEGREES = 0.0018
 # Municipality code (no state has 99) to south-western corner, in the open Atlantic, and typical income.
 _TOWNS = {"9900001": (-38.0, -25.0, 3000.0), "9900002": (-36.0, -24.0, 2700.0)}
+# Drives run east along strips about 55 m wide, for about 300 m, and so cross tract borders.
+_STRIP_DEGREES, _DRIVE_DEGREES = 0.0005, 0.003
+_YEARS = {2016: 0.08, 2018: 0.06, 2019: 0.06, 2020: 0.25, 2021: 0.25, 2022: 0.25, 2023: 0.05}
+# Rich and poor streets differ by more than two areas do as a whole; otherwise little could transfer.
+_CONTRAST = 3
 
 
 def write_census(folder: Path, tracts_a_side: int, seed: int, release: str = "2026") -> pd.DataFrame:
@@ -115,13 +120,6 @@ def _write_zip(path: Path, files: dict[str, bytes]) -> None:
         for name, content in files.items():
             # A bare ZipInfo is dated 1980, not now.
             archive.writestr(ZipInfo(name), content, ZIP_DEFLATED)
-
-
-# Drives run east along strips about 55 m wide, for about 300 m, and so cross tract borders.
-_STRIP_DEGREES, _DRIVE_DEGREES = 0.0005, 0.003
-_YEARS = {2016: 0.08, 2018: 0.06, 2019: 0.06, 2020: 0.25, 2021: 0.25, 2022: 0.25, 2023: 0.05}
-# Rich and poor streets differ by more than two areas do as a whole; otherwise little could transfer.
-_CONTRAST = 3
 
 
 def write_images(folder: Path, tracts: pd.DataFrame, images_per_tract: int, signal: float, seed: int) -> None:

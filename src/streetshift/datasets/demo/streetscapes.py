@@ -17,15 +17,27 @@ from scipy.special import expit
 from streetshift.datasets.provenance import synthetic_city
 from streetshift.runtime.files import atomic
 from streetshift.runtime.progress import track
+from streetshift.spatial.sphere import METRES_A_DEGREE, Floats
 from streetshift.tables.roles import PERCEPTION, VISTAS_CLASSES
-
-Floats = NDArray[np.float64]
 
 LAND_USES = ("residential", "commercial", "industrial", "green", "transit")
 _GREENNESS = np.array([0.3, -0.7, -0.5, 1.6, -0.2])
 # Panoptic segmentation gives a "stuff" class one segment at most, so its count is 0 or 1.
 _STUFF = (*VISTAS_CLASSES[2:8], *VISTAS_CLASSES[9:19], *VISTAS_CLASSES[24:32])
 _LOG_RATES = {"Road": 3, "Sky": 3, "Building": 2, "Vegetation": 2.8, "Sidewalk": 1, "Car": 1, "Pole": 1.2}
+_TILE_AT_EQUATOR_M = 2446
+_PIXELS = 2048 * 1536
+# Three Places365 names a land use, then three that belong to none.
+_PLACES = np.array(
+    [
+        ["residential_neighborhood", "apartment_building", "house"],
+        ["downtown", "shopfront", "plaza"],
+        ["industrial_area", "construction_site", "loading_dock"],
+        ["park", "forest_road", "formal_garden"],
+        ["highway", "crosswalk", "parking_lot"],
+        ["sky", "car_interior", "church"],
+    ]
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +47,36 @@ class World:
     base: Floats
     by_land_use: Floats
     by_greenness: Floats
+
+
+def write_streetscapes(
+    folder: Path,
+    rows: int,
+    cities: int,
+    missing_share: float,
+    file_format: Literal["csv", "parquet"],
+    seed: int,
+) -> None:
+    """Write city by city, so that memory depends on the largest city and not on the total."""
+    generator = np.random.default_rng(seed)
+    world = draw_world(generator)
+    weights = 1 / np.arange(1, cities + 1) ** 0.6
+    sizes = np.diff(np.round(np.cumsum([0, *weights]) / weights.sum() * rows).astype(int))
+    writer_type = pyarrow.csv.CSVWriter if file_format == "csv" else pyarrow.parquet.ParquetWriter
+    with atomic(folder) as draft, ExitStack() as open_files:
+        tables = draft / ("data" if file_format == "csv" else "data/parquet")
+        tables.mkdir(parents=True)
+        writers = {}
+        for number, size in enumerate(track(sizes, "Drawing cities", cities), start=1):
+            for name, frame in _city_tables(generator, world, number, int(size), missing_share):
+                # The real tables do not share a row order.
+                table = pa.Table.from_pandas(
+                    frame.sample(frac=1, random_state=generator), preserve_index=False
+                )
+                if name not in writers:
+                    writer = writer_type(str(tables / f"{name}.{file_format}"), table.schema)
+                    writers[name] = open_files.enter_context(writer)
+                writers[name].write_table(table)
 
 
 def draw_world(generator: np.random.Generator) -> World:
@@ -87,52 +129,6 @@ def draw_counts(
     return pd.DataFrame(counts, columns=list(VISTAS_CLASSES))
 
 
-_TILE_AT_EQUATOR_M = 2446
-_METRES_A_DEGREE = 111_195
-_PIXELS = 2048 * 1536
-# Three Places365 names a land use, then three that belong to none.
-_PLACES = np.array(
-    [
-        ["residential_neighborhood", "apartment_building", "house"],
-        ["downtown", "shopfront", "plaza"],
-        ["industrial_area", "construction_site", "loading_dock"],
-        ["park", "forest_road", "formal_garden"],
-        ["highway", "crosswalk", "parking_lot"],
-        ["sky", "car_interior", "church"],
-    ]
-)
-
-
-def write_streetscapes(
-    folder: Path,
-    rows: int,
-    cities: int,
-    missing_share: float,
-    file_format: Literal["csv", "parquet"],
-    seed: int,
-) -> None:
-    """Write city by city, so that memory depends on the largest city and not on the total."""
-    generator = np.random.default_rng(seed)
-    world = draw_world(generator)
-    weights = 1 / np.arange(1, cities + 1) ** 0.6
-    sizes = np.diff(np.round(np.cumsum([0, *weights]) / weights.sum() * rows).astype(int))
-    writer_type = pyarrow.csv.CSVWriter if file_format == "csv" else pyarrow.parquet.ParquetWriter
-    with atomic(folder) as draft, ExitStack() as open_files:
-        tables = draft / ("data" if file_format == "csv" else "data/parquet")
-        tables.mkdir(parents=True)
-        writers = {}
-        for number, size in enumerate(track(sizes, "Drawing cities", cities), start=1):
-            for name, frame in _city_tables(generator, world, number, int(size), missing_share):
-                # The real tables do not share a row order.
-                table = pa.Table.from_pandas(
-                    frame.sample(frac=1, random_state=generator), preserve_index=False
-                )
-                if name not in writers:
-                    writer = writer_type(str(tables / f"{name}.{file_format}"), table.schema)
-                    writers[name] = open_files.enter_context(writer)
-                writers[name].write_table(table)
-
-
 def _city_tables(
     generator: np.random.Generator, world: World, number: int, rows: int, missing_share: float
 ) -> Iterator[tuple[str, pd.DataFrame]]:
@@ -148,8 +144,8 @@ def _city_tables(
     name = synthetic_city(number)
     yield "simplemaps", keys.assign(city=name, city_ascii=name, city_id=number, country="Synthetic")
     metadata = keys.assign(
-        lat=lat + drives["north"] / _METRES_A_DEGREE,
-        lon=lon + drives["east"] / (_METRES_A_DEGREE * shrink),
+        lat=lat + drives["north"] / METRES_A_DEGREE,
+        lon=lon + drives["east"] / (METRES_A_DEGREE * shrink),
         year=2016 + drives["sequence"] % 8,
         sequence_id=f"drive-{number}-" + drives["sequence"].astype("str"),
     )
@@ -166,9 +162,7 @@ def _city_tables(
     yield "perception", perception[generator.random(rows) >= missing_share]
 
 
-def _pixel_counts(
-    counts: pd.DataFrame, greenness: Floats, failed: np.typing.NDArray[np.bool_]
-) -> pd.DataFrame:
+def _pixel_counts(counts: pd.DataFrame, greenness: Floats, failed: NDArray[np.bool_]) -> pd.DataFrame:
     green = expit(greenness - 1.5) * (counts["Vegetation"] > 0)
     others = counts.assign(Vegetation=0)
     shares = (

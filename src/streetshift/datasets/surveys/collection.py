@@ -6,8 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.sparse.csgraph import connected_components
-from scipy.spatial import KDTree
 
 from streetshift.errors import UserError
 from streetshift.runtime.files import read_parquet
@@ -46,17 +44,6 @@ _SYNONYMS = {
     "walk": "walkable",
 }
 
-
-def dimension_name(wording: str) -> str:
-    """One spelling of a column name or survey question, fit for params.yaml and for file names."""
-    name = "_".join(words(wording)).lower()
-    return _SYNONYMS.get(name, name)
-
-
-def sd_column(dimension: str) -> str:
-    return f"{dimension}_sd"
-
-
 SNAPSHOT = "a snapshot"
 
 IMAGE_COLUMNS = {
@@ -89,6 +76,29 @@ MARKED_INVALID = "marked_invalid"
 UNKNOWN_WORD = "unknown_word"
 # Who gave a rating is never kept.
 RATING_COLUMNS = {"image_id": "str", "dimension": "str", "rating": "float"}
+
+STORED_IMAGES = "snapshot.parquet"
+STORED_VOTES = "votes.parquet"
+# Only where some score is the mean of several.
+STORED_RATINGS = "ratings.parquet"
+STORED_PHOTOS = "photos"
+
+# Archives unpack as images/ or images/images/. Going deeper could walk a whole home folder.
+_DEPTHS = ("*", "*/*", "*/*/*")
+# Wider than a harbour or a park, and well short of the way to the next surveyed city.
+_GAP_M = 25_000
+# Clustering cells in place of images keeps the neighbour graph small.
+_CELL_DEGREES = 0.05
+
+
+def dimension_name(wording: str) -> str:
+    """One spelling of a column name or survey question, fit for params.yaml and for file names."""
+    name = "_".join(words(wording)).lower()
+    return _SYNONYMS.get(name, name)
+
+
+def sd_column(dimension: str) -> str:
+    return f"{dimension}_sd"
 
 
 def no_ratings() -> pd.DataFrame:
@@ -215,13 +225,6 @@ class Collection:
         )
 
 
-STORED_IMAGES = "snapshot.parquet"
-STORED_VOTES = "votes.parquet"
-# Only where some score is the mean of several.
-STORED_RATINGS = "ratings.parquet"
-STORED_PHOTOS = "photos"
-
-
 def read_snapshot(folder: Path) -> Collection:
     stored = read_stored(folder)
     return replace(stored, images=stored.images.assign(path=f"{folder.as_posix()}/" + stored.images["path"]))
@@ -233,10 +236,6 @@ def read_stored(folder: Path) -> Collection:
     return Collection(
         SNAPSHOT, read_parquet(folder / STORED_IMAGES), read_parquet(folder / STORED_VOTES), ratings=ratings
     )
-
-
-# Archives unpack as images/ or images/images/. Going deeper could walk a whole home folder.
-_DEPTHS = ("*", "*/*", "*/*/*")
 
 
 def photos_by_stem(folder: Path) -> dict[str, str]:
@@ -251,14 +250,12 @@ def photos_by_stem(folder: Path) -> dict[str, str]:
     return found
 
 
-# Wider than a harbour or a park, and well short of the way to the next surveyed city.
-_GAP_M = 25_000
-# Clustering cells in place of images keeps the neighbour graph small.
-_CELL_DEGREES = 0.05
-
-
 def name_settlements(lat: pd.Series, lon: pd.Series, known: pd.Series) -> pd.Series:
     """Cluster positions. A cluster takes the commonest `known` name in it, or else that of its centre."""
+    # Slow to import, and only photos without a city need them.
+    from scipy.sparse.csgraph import connected_components
+    from scipy.spatial import KDTree
+
     places = pd.DataFrame({"lat": lat, "lon": lon, "known": known}).dropna(subset=["lat", "lon"])
     cities = pd.Series(None, index=lat.index, dtype="str")
     if places.empty:

@@ -17,7 +17,7 @@ from streetshift.datasets.surveys.collection import (
     dimension_name,
 )
 from streetshift.settings.columns import Reading
-from streetshift.tables.names import matching, name_words, normal_name
+from streetshift.tables.names import given_among, given_column, matching, name_words, normal_name
 from streetshift.tables.roles import SPELLINGS
 from streetshift.tables.table import Table
 
@@ -28,17 +28,8 @@ NO_COLUMN = "none"
 RATER_WORDS = frozenset(
     {
         *("rater", "voter", "user", "username", "respondent", "participant", "subject", "person", "worker"),
-        *(
-            "annotator",
-            "labeler",
-            "labeller",
-            "judge",
-            "coder",
-            "reviewer",
-            "observer",
-            "evaluator",
-            "expert",
-        ),
+        *("annotator", "labeler", "labeller", "judge", "coder"),
+        *("reviewer", "observer", "evaluator", "expert"),
     }
 )
 NUMBERING_WORDS = frozenset({"id", "uid", "uuid", "uniqueid", "no", "nr", "num", "number", "code"})
@@ -57,14 +48,26 @@ _FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(
     ("false", "f", "no", "n", "0"), False
 )
 
+_QUESTION = ("dimension", "category", "question", "study_question", "study_id")
+_QUESTION_WORDS = {
+    *("question", "dimension", "attribute", "criterion", "criteria", "aspect", "perception", "indicator"),
+    *("construct", "prompt", "topic", "variable", "measure", "metric", "trait"),
+}
+_NOT_A_QUESTION = TRAIT_WORDS | {*SPELLINGS, "country", "left", "right", "winner", "loser"}
+# The paper's dimensions in any form, such as `looks safer`.
+_PERCEIVED = re.compile("(?<![a-z])(safe|livel|beaut|wealth|depress|bor(?=ing|edom)|walkab)")
+# Unlike `wealthy`, these cannot describe a voter or a photo.
+_QUALITIES = {"safety", "liveliness", "beauty", "wealth", "boredom", "walkability"}
+_MOST_QUESTIONS = 20
+_FEWEST_REPEATS = 10
+# Groups of people who answer one question agree on photos more closely than this, once noise is allowed for.
+_LEAST_CORRELATION = 0.75
+_CHANCE = 0.002
+
 
 def plain_words(text: str) -> list[str]:
     """Without digits, so that `voter12` is a voter."""
     return name_words(re.sub(r"\d+", " ", text))
-
-
-def given_column(reading: Reading, role: str) -> str | None:
-    return next((reading.columns[name] for name in matching([role], reading.columns)), None)
 
 
 def is_ruled_out(table: Table, role: str) -> bool:
@@ -77,12 +80,8 @@ def find_role(table: Table, *spellings: str) -> str | None:
 
 def as_far_as_it_fits(table: Table) -> Table:
     """One mapping serves a manifest and the tables beside it, and each has only some of the columns."""
-    columns = {
-        role: column
-        for role, column in table.reading.columns.items()
-        if column and (normal_name(column) == NO_COLUMN or matching([column], table.columns))
-    }
-    return table.read_with(Reading(columns=dict(columns), ranges=table.reading.ranges))
+    columns = given_among(table.reading, [*table.columns, NO_COLUMN])
+    return table.read_with(Reading(columns=columns, ranges=table.reading.ranges))
 
 
 def names_a_rater(column: str) -> bool:
@@ -135,23 +134,6 @@ def one_row_a_photo(
     return replace(table, cells=table.cells.assign(**firsts)[~later])
 
 
-_QUESTION = ("dimension", "category", "question", "study_question", "study_id")
-_QUESTION_WORDS = {
-    *("question", "dimension", "attribute", "criterion", "criteria", "aspect", "perception", "indicator"),
-    *("construct", "prompt", "topic", "variable", "measure", "metric", "trait"),
-}
-_NOT_A_QUESTION = TRAIT_WORDS | {*SPELLINGS, "country", "left", "right", "winner", "loser"}
-# The paper's dimensions in any form, such as `looks safer`.
-_PERCEIVED = re.compile("(?<![a-z])(safe|livel|beaut|wealth|depress|bor(?=ing|edom)|walkab)")
-# Unlike `wealthy`, these cannot describe a voter or a photo.
-_QUALITIES = {"safety", "liveliness", "beauty", "wealth", "boredom", "walkability"}
-_MOST_QUESTIONS = 20
-_FEWEST_REPEATS = 10
-# Groups of people who answer one question agree on photos more closely than this, once noise is allowed for.
-_LEAST_CORRELATION = 0.75
-_CHANCE = 0.002
-
-
 def read_questions(
     table: Table, answers: pd.DataFrame, taken: Collection[str | None], expected: Collection[str]
 ) -> pd.Series | None:
@@ -198,7 +180,7 @@ def _dimensions(table: Table, column: str) -> pd.Series:
 
 def _with_few_values(table: Table, columns: list[str]) -> dict[str, pd.Series]:
     """Those of `columns` that could list a survey's questions. The first rows rule most of them out."""
-    first = Table(table.path, table.cells.head(1000))
+    first = table.first_rows()
     labels = {name: table.labels(name) for name in columns if first.labels(name).nunique() <= _MOST_QUESTIONS}
     return {name: values for name, values in labels.items() if 0 < values.nunique() <= _MOST_QUESTIONS}
 

@@ -27,14 +27,13 @@ from streetshift.datasets.surveys.questions import (
     find_rater,
     find_role,
     find_validity,
-    given_column,
     marked_invalid,
     names_a_rater,
     plain_words,
     read_questions,
 )
 from streetshift.errors import UserError
-from streetshift.tables.names import name_words
+from streetshift.tables.names import given_column, name_words
 from streetshift.tables.ranges import usual_scale
 from streetshift.tables.roles import ROLES, counts_rows, describes_the_record, find_places
 from streetshift.tables.table import Table

@@ -2,25 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import Self
 
 import pandas as pd
 
+from streetshift.income.paths import JOINED, SPLITS
 from streetshift.runtime.files import atomic, read_json, read_parquet, write_json, write_parquet
 from streetshift.settings.columns import Range
 from streetshift.settings.income import Scale, window_years
 from streetshift.tables.preprocessing import Preprocessing
 
-
-def in_window(years: pd.Series, window: str) -> pd.Series:
-    limits = window_years(window)
-    return years.between(*limits) if limits else pd.Series(True, index=years.index)
-
-
-JOINED = Path("data/prepared/income/joined")
+TRAIN, VALIDATION, TEST = PARTITIONS = ("source_train", "source_val", "target_test")
 
 _TABLES = ("tracts", "outcomes", "images", "features", "settlements")
+_SPLIT_TABLES = ("tracts", "images", "features")
 
 
 @dataclass(frozen=True)
@@ -41,6 +36,18 @@ class Joined:
     # The range that the user declared for each outcome.
     ranges: Mapping[str, Range] = field(default_factory=dict)
 
+    def image_areas(self) -> pd.Series:
+        return self.images["tract_id"].map(self.tracts.set_index("tract_id")["area"])
+
+    def images_in(self, window: str) -> pd.Series:
+        """Whether each image was taken in the window's years."""
+        years = window_years(window)
+        return self.images["year"].between(*years) if years else pd.Series(True, index=self.images.index)
+
+    def outcome(self, name: str) -> pd.DataFrame:
+        """Its rows of `outcomes`, by tract."""
+        return self.outcomes[self.outcomes["outcome"] == name].set_index("tract_id")
+
     def save(self) -> None:
         with atomic(JOINED) as draft:
             for name in _TABLES:
@@ -52,13 +59,6 @@ class Joined:
     def load(cls) -> Self:
         flags = read_json(JOINED / "flags.json")
         return cls(**{name: read_parquet(JOINED / f"{name}.parquet") for name in _TABLES}, **flags)
-
-
-SPLITS = Path("data/prepared/income/splits")
-
-TRAIN, VALIDATION, TEST = PARTITIONS = ("source_train", "source_val", "target_test")
-
-_SPLIT_TABLES = ("tracts", "images", "features")
 
 
 @dataclass(frozen=True)

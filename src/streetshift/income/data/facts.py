@@ -19,10 +19,7 @@ _SEPARATED = {TRAIN: [VALIDATION, TEST], VALIDATION: [TEST]}
 
 
 def gather_facts(
-    joined: Joined,
-    splits: list[Split],
-    rules: Partition,
-    exact_counts: Mapping[str, int],
+    joined: Joined, splits: list[Split], rules: Partition, exact_counts: Mapping[str, int]
 ) -> dict[str, pd.DataFrame]:
     """A table for each suite. A split that is not estimable trains nothing, so it has no facts."""
     tables = defaultdict(list)
@@ -49,9 +46,9 @@ def _facts_of_split(joined: Joined, split: Split, rules: Partition) -> Iterator[
     labelled = tracts.dropna(subset="observed")
     areas = labelled["tract_id"].map(joined.tracts.set_index("tract_id")["area"])
     counted = pd.DataFrame({"city": areas, "partition": labelled["fate"]})
-    yield "partition_counts", partition_counts(counted, _limits(limits, "minimum"), label)
+    yield "partition_counts", partition_counts(counted, _minimums(limits), label)
 
-    status = joined.outcomes[joined.outcomes["outcome"] == plan.outcome].set_index("tract_id")["status"]
+    status = joined.outcome(plan.outcome)["status"]
     observed = tracts.set_index("tract_id")["observed"]
     yield "missing_targets", missing_targets(observed, status != PUBLISHED, plan.label)
 
@@ -66,8 +63,8 @@ def _facts_of_split(joined: Joined, split: Split, rules: Partition) -> Iterator[
         yield "determining_features", facts
 
 
-def _limits(rows: list[tuple[str, str, int]], name: str) -> pd.DataFrame:
-    return pd.DataFrame(rows, columns=["city", "partition", name])
+def _minimums(rows: list[tuple[str, str, int]]) -> pd.DataFrame:
+    return pd.DataFrame(rows, columns=["city", "partition", "minimum"])
 
 
 def _exact_counts(splits: list[Split], exact_counts: Mapping[str, int]) -> pd.DataFrame:
@@ -78,7 +75,7 @@ def _exact_counts(splits: list[Split], exact_counts: Mapping[str, int]) -> pd.Da
             f"income.exact_counts: {unknown[0]} is not one of {', '.join(tracts['area'].unique())}."
         )
     scored = tracts[(tracts["fate"] == TEST) & tracts["observed"].notna()].drop_duplicates("tract_id")
-    limits = _limits([(area, TEST, 0) for area in tracts["area"].unique()], "minimum")
+    limits = _minimums([(area, TEST, 0) for area in tracts["area"].unique()])
     limits["exact"] = limits["city"].map(exact_counts)
     return partition_counts(scored.assign(city=scored["area"], partition=TEST), limits, "primary analysis: ")
 

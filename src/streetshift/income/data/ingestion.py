@@ -7,7 +7,6 @@ import filecmp
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import chain, count
 from pathlib import Path
 
 import geopandas as gpd
@@ -41,9 +40,9 @@ from streetshift.tables.intake import (
     column_names,
     describe_rescaled,
 )
-from streetshift.tables.names import normal_name
+from streetshift.tables.names import free_name, normal_name
 from streetshift.tables.polygons import read_layer
-from streetshift.tables.ranges import outcome_range, rescaled
+from streetshift.tables.ranges import outcome_range, range_of, rescaled
 from streetshift.tables.roles import ROLES
 from streetshift.tables.table import Table
 
@@ -176,10 +175,8 @@ class _Merger:
                 new.snapshot(held, cities)
                 return
         if held.is_file() or self.source.images == ".":
-            files, held = (
-                _parts(held) if held.is_file() else find_tables(held).values(),
-                self._free("images", ""),
-            )
+            files = _parts(held) if held.is_file() else find_tables(held).values()
+            held = self._free("images", "")
             held.mkdir()
             for file in files:
                 file.rename(held / file.name)
@@ -218,8 +215,7 @@ class _Merger:
         given, known = (
             rows.reindex(columns=outcomes).replace(WITHHELD, float("nan")) for rows in (new, held)
         )
-        ranges = Table(origin, known, reading=self.source)
-        scales = {name: outcome_range(known[name], ranges.range_of(name)) for name in outcomes}
+        scales = {name: outcome_range(known[name], range_of(self.source, name)) for name in outcomes}
         for name in self.intake.to_rescale(given, known, scales, origin):
             values = rescaled(given[name], self.intake.scale or scales[name], scales[name])
             new = new.assign(**{name: new[name].where(given[name].isna(), values)})
@@ -287,8 +283,8 @@ class _Merger:
         self._set(setting, (path.name,) if setting == "tracts" else path.name)
 
     def _free(self, stem: str, suffix: str) -> Path:
-        stems = chain([stem], (f"{stem}-{number}" for number in count(2)))
-        return next(path for stem in stems if not (path := self.source.path / f"{stem}{suffix}").exists())
+        folder = self.source.path
+        return folder / (free_name(stem, lambda name: (folder / f"{name}{suffix}").exists()) + suffix)
 
     def _set(self, setting: str, value: object) -> None:
         if value != getattr(self.source, setting):

@@ -1,4 +1,4 @@
-"""Reading the study's tracts, outcomes and settlements, and finding those that each image lies in."""
+"""Reading the study's tracts, outcomes and settlements, and choosing its images' features."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,67 +17,16 @@ from streetshift.datasets.ibge import (
     read_outcomes,
     require_one_mesh,
 )
-from streetshift.datasets.provenance import is_synthetic
 from streetshift.datasets.us_census import SUMMARY_LEVEL
 from streetshift.errors import UserError
-from streetshift.income.data.dataset import Joined
 from streetshift.settings.columns import Range, Reading
 from streetshift.settings.income import Areas, Source
 from streetshift.spatial.areas import OUTSIDE, centroids, locate_points
 from streetshift.spatial.sphere import local_metres, unit_vectors
-from streetshift.tables.names import matching
+from streetshift.tables.names import given_among, matching
 from streetshift.tables.polygons import one_shape_a_key, read_layer
 from streetshift.tables.roles import ROLES, eligible_features
 from streetshift.tables.table import Table
-
-
-def as_spelt_in(keys: pd.Series, known: pd.Series, *, any_prefix: bool = True) -> pd.Series:
-    """Each key as `known` writes it, where only one of those can be meant; else as it is."""
-    known = known.drop_duplicates()
-    free, open_keys = known[~known.isin(keys)], keys[~keys.isin(known)].drop_duplicates()
-    if free.empty or open_keys.empty:
-        return keys
-    theirs, ours = _bare(free), _bare(open_keys)
-    if any_prefix and len(free) == len(known) and not ours.isin(theirs).any():
-        if theirs.str.isdigit().all():
-            ours = _bare(_without_prefix(ours))
-        elif ours.str.isdigit().all():
-            theirs = _bare(_without_prefix(theirs))
-    meant = free.set_axis(theirs)[~theirs.duplicated(keep=False).to_numpy()]
-    spellings = ours.map(meant).set_axis(open_keys)[~ours.duplicated(keep=False).to_numpy()]
-    return keys.map(spellings).astype("str").fillna(keys)
-
-
-def _bare(keys: pd.Series) -> pd.Series:
-    """Spreadsheets drop leading zeros, and pandas adds .0 to numbers in a column with gaps."""
-    keys = keys.str.upper().str.replace(SUMMARY_LEVEL, "", regex=True)
-    return keys.str.replace(r"^0*(\d+?(\.\d*[1-9]\d*)?)(\.0+)?$", r"\1", regex=True)
-
-
-def _without_prefix(keys: pd.Series) -> pd.Series:
-    """If all have the same text before their number."""
-    prefixes = keys.str.replace(r"\d+$", "", regex=True)
-    return keys.str.removeprefix(prefixes.iloc[0]) if prefixes.nunique() == 1 else keys
-
-
-def describe_join(tracts: pd.Series, given: pd.Series, joined: pd.Series, table: str) -> list[str]:
-    """What a user must know of a join that was not one to one. `joined` are the `given` keys, respelt."""
-    notes = []
-    if len(respelt := given[given != joined]):
-        example = f"{respelt.iloc[0]!r} as {joined[given != joined].iloc[0]!r}"
-        notes.append(f"{respelt.nunique():,} keys of {table} are read as the polygons write them: {example}.")
-    if len(absent := tracts[~tracts.isin(joined)]):
-        spare = given[~joined.isin(tracts)]
-        notes.append(
-            f"{len(absent):,} of {len(tracts):,} tracts, such as {absent.iloc[0]!r}, have no row in {table}, "
-            "and so no outcome."
-            + (
-                f" {spare.nunique():,} of its keys, such as {spare.iloc[0]!r}, match none."
-                if len(spare)
-                else ""
-            )
-        )
-    return notes
 
 
 @dataclass(frozen=True)
@@ -92,21 +41,6 @@ class Census:
     notes: list[str]
     # The range that the user declared for each outcome.
     ranges: dict[str, Range]
-
-
-def read_for_outcomes(table: Table, reading: Reading) -> Table:
-    """One setting names the columns of polygons, outcomes and images, and each file has only some of them."""
-    named = {name: own for name, own in reading.columns.items() if own and name not in ROLES}
-    columns: dict[str, str | None] = {
-        name: own for name, own in named.items() if matching([own], table.columns)
-    }
-    return table.read_with(Reading(columns=columns, ranges=reading.ranges))
-
-
-def image_reading(source: Source) -> Reading:
-    return Reading(
-        columns={name: own for name, own in source.columns.items() if name in ROLES}, ranges=source.ranges
-    )
 
 
 def read_census(source: Source, areas: Areas, outcome_names: Sequence[str]) -> Census:
@@ -130,7 +64,7 @@ def read_census(source: Source, areas: Areas, outcome_names: Sequence[str]) -> C
     notes = []
     if source.table:
         given, keys[origins[0]] = keys[origins[0]], as_spelt_in(keys[origins[0]], pieces["tract_id"])
-        notes = describe_join(tracts["tract_id"], given, keys[origins[0]], source.table)
+        notes = _describe_join(tracts["tract_id"], given, keys[origins[0]], source.table)
     listed = pd.concat(read_outcomes(tables[path], keys[path], outcome_names) for path in origins)
     outcomes = _outcomes_of_tracts(tracts, listed.drop_duplicates(), origins[0])
     for name, count in outcomes.loc[outcomes["status"] == SUPPRESSED, "outcome"].value_counts().items():
@@ -190,6 +124,18 @@ def _outcomes_of_tracts(tracts: pd.DataFrame, listed: pd.DataFrame, origin: Path
     return wanted.merge(listed, how="left", on=keys).fillna({"status": ABSENT})
 
 
+def read_for_outcomes(table: Table, reading: Reading) -> Table:
+    """One setting names the columns of polygons, outcomes and images, and each file has only some of them."""
+    columns = {name: own for name, own in given_among(reading, table.columns).items() if name not in ROLES}
+    return table.read_with(Reading(columns=columns, ranges=reading.ranges))
+
+
+def image_reading(source: Source) -> Reading:
+    return Reading(
+        columns={name: own for name, own in source.columns.items() if name in ROLES}, ranges=source.ranges
+    )
+
+
 def read_settlements(source: Source, tracts: pd.DataFrame) -> pd.Series | None:
     """Shapes by key, of the settlements near the tracts; None if the study has no boundaries."""
     if source.settlements is None:
@@ -210,39 +156,6 @@ def choose_features(images: Descriptors, wanted: Sequence[str] | str, left_out: 
     raise UserError(f"{images.path} has no numeric column to use as a feature.")
 
 
-def join_images(
-    census: Census, settlements: pd.Series | None, source: Descriptors, features: Sequence[str]
-) -> tuple[Joined, dict[str, int]]:
-    """The canonical tables, and how many of the source's images went where."""
-    tracts = census.tracts.set_index("tract_id")
-    rows = source.rows({})
-    usable = rows[rows["described"]].dropna(subset=["lat", "lon"])
-    images = usable.assign(tract_id=key_at(usable, tracts["shape"])).dropna(subset="tract_id")
-    if images.empty:
-        raise UserError(
-            f"None of the {len(rows):,} images in {source.path} has features and lies in a tract, such as "
-            f"the one at latitude {tracts['lat'].iloc[0]:.3f}, longitude {tracts['lon'].iloc[0]:.3f}. "
-            "Do they cover the same place? Are latitude and longitude swapped?"
-        )
-    boundaries = pd.Series(dtype=object) if settlements is None else settlements
-    images = images.assign(settlement_id=key_at(images, boundaries)).reset_index(drop=True)
-    joined = Joined(
-        tracts=census.tracts.drop(columns="shape").assign(wkb=shapely.to_wkb(tracts["shape"].to_numpy())),
-        outcomes=census.outcomes,
-        images=images.drop(columns=["city", "described"]).astype({"sequence_id": "str"}),
-        features=source.features(images["image_id"], features),
-        settlements=_settlement_areas(boundaries, tracts),
-        ranges=census.ranges,
-        has_settlement_boundaries=settlements is not None,
-        synthetic=is_synthetic([*images["city"].unique(), *tracts["area"].unique()]),
-    )
-    return joined, {
-        "in_tracts": len(images),
-        "outside_tracts": len(usable) - len(images),
-        "without_position_or_features": len(rows) - len(usable),
-    }
-
-
 def key_at(points: pd.DataFrame, shapes: pd.Series) -> pd.Series:
     """The key of the shape at each point. Shapes come in key order, so on a border the lowest key wins."""
     found = locate_points(points["lat"], points["lon"], shapes)
@@ -250,7 +163,50 @@ def key_at(points: pd.DataFrame, shapes: pd.Series) -> pd.Series:
     return pd.Series(keys, index=points.index)
 
 
-def _settlement_areas(boundaries: pd.Series, tracts: pd.DataFrame) -> pd.DataFrame:
-    lon, lat = shapely.get_coordinates(shapely.point_on_surface(boundaries.to_numpy())).T
-    areas = key_at(pd.DataFrame({"lat": lat, "lon": lon}), tracts["shape"]).map(tracts["area"])
-    return pd.DataFrame({"settlement_id": boundaries.index, "area": areas}, dtype="str").dropna()
+def as_spelt_in(keys: pd.Series, known: pd.Series, *, any_prefix: bool = True) -> pd.Series:
+    """Each key as `known` writes it, where only one of those can be meant; else as it is."""
+    known = known.drop_duplicates()
+    free, open_keys = known[~known.isin(keys)], keys[~keys.isin(known)].drop_duplicates()
+    if free.empty or open_keys.empty:
+        return keys
+    theirs, ours = _bare(free), _bare(open_keys)
+    if any_prefix and len(free) == len(known) and not ours.isin(theirs).any():
+        if theirs.str.isdigit().all():
+            ours = _bare(_without_prefix(ours))
+        elif ours.str.isdigit().all():
+            theirs = _bare(_without_prefix(theirs))
+    meant = free.set_axis(theirs)[~theirs.duplicated(keep=False).to_numpy()]
+    spellings = ours.map(meant).set_axis(open_keys)[~ours.duplicated(keep=False).to_numpy()]
+    return keys.map(spellings).astype("str").fillna(keys)
+
+
+def _bare(keys: pd.Series) -> pd.Series:
+    """Spreadsheets drop leading zeros, and pandas adds .0 to numbers in a column with gaps."""
+    keys = keys.str.upper().str.replace(SUMMARY_LEVEL, "", regex=True)
+    return keys.str.replace(r"^0*(\d+?(\.\d*[1-9]\d*)?)(\.0+)?$", r"\1", regex=True)
+
+
+def _without_prefix(keys: pd.Series) -> pd.Series:
+    """If all have the same text before their number."""
+    prefixes = keys.str.replace(r"\d+$", "", regex=True)
+    return keys.str.removeprefix(prefixes.iloc[0]) if prefixes.nunique() == 1 else keys
+
+
+def _describe_join(tracts: pd.Series, given: pd.Series, joined: pd.Series, table: str) -> list[str]:
+    """What a user must know of a join that was not one to one. `joined` are the `given` keys, respelt."""
+    notes = []
+    if len(respelt := given[given != joined]):
+        example = f"{respelt.iloc[0]!r} as {joined[given != joined].iloc[0]!r}"
+        notes.append(f"{respelt.nunique():,} keys of {table} are read as the polygons write them: {example}.")
+    if len(absent := tracts[~tracts.isin(joined)]):
+        spare = given[~joined.isin(tracts)]
+        notes.append(
+            f"{len(absent):,} of {len(tracts):,} tracts, such as {absent.iloc[0]!r}, have no row in {table}, "
+            "and so no outcome."
+            + (
+                f" {spare.nunique():,} of its keys, such as {spare.iloc[0]!r}, match none."
+                if len(spare)
+                else ""
+            )
+        )
+    return notes

@@ -1,30 +1,19 @@
 """What fitting leaves for scoring and maps."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 import pandas as pd
 
+from streetshift.income.paths import DIRECTIONS, PREDICTIONS
 from streetshift.runtime.files import read_json, read_parquet, write_json, write_parquet
 from streetshift.settings.income import Scale
-
-_TABLE = Path("data/predictions/income/tracts.parquet")
-_DIRECTIONS = Path("data/predictions/income/directions.json")
 
 BASELINE = "constant"
 # `predicted` is in the outcome's units and `fitted` on the scale of the fit. `seed` is 0 where there is none.
 COLUMNS = [
-    "direction",
-    "model",
-    "seed",
-    "tract_id",
-    "lat",
-    "lon",
-    "images",
-    "observed",
-    "predicted",
-    "fitted",
+    *("direction", "model", "seed", "tract_id"),
+    *("lat", "lon", "images", "observed", "predicted", "fitted"),
 ]
 
 
@@ -62,11 +51,11 @@ class Predictions:
         return groups.agg({"images": "first", "observed": "first", "predicted": "mean"})
 
     def save(self) -> None:
-        write_parquet(_TABLE, self.table[COLUMNS])
-        write_json(_DIRECTIONS, {"synthetic": self.synthetic, "directions": list(map(vars, self.directions))})
+        write_parquet(PREDICTIONS, self.table[COLUMNS])
+        write_json(DIRECTIONS, {"synthetic": self.synthetic, "directions": list(map(vars, self.directions))})
 
     @classmethod
     def load(cls) -> Self:
-        record = read_json(_DIRECTIONS)
+        record = read_json(DIRECTIONS)
         directions = [Direction(**direction) for direction in record["directions"]]
-        return cls(directions, read_parquet(_TABLE), record["synthetic"])
+        return cls(directions, read_parquet(PREDICTIONS), record["synthetic"])

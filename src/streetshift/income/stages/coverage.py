@@ -3,18 +3,31 @@
 import pandas as pd
 
 from streetshift.datasets.provenance import synthetic_mark
-from streetshift.income.data.dataset import Joined, in_window
-from streetshift.income.paths import METRICS
+from streetshift.income import paths
+from streetshift.income.data.dataset import Joined
 from streetshift.runtime.files import write_json
 from streetshift.settings.income import Coverage, IncomeSettings
+
+
+def run() -> None:
+    write_json(paths.COVERAGE, coverage(Joined.load(), IncomeSettings.load()))
+
+
+def coverage(joined: Joined, settings: IncomeSettings) -> dict[str, object]:
+    """The verdict in the primary window, with the criteria behind it."""
+    window, images_per_tract = settings.windows[0], settings.partition.images_per_tract
+    result: dict[str, object] = {"status": "not_applicable", "reason": "There are no settlement boundaries."}
+    if joined.has_settlement_boundaries:
+        result = settlement_coverage(joined, window, settings.coverage, images_per_tract)
+    criteria = {"window": window, "images_per_tract": images_per_tract, **settings.coverage.model_dump()}
+    return {**synthetic_mark(joined.synthetic), **result, "criteria": criteria}
 
 
 def settlement_coverage(
     joined: Joined, window: str, criteria: Coverage, images_per_tract: int
 ) -> dict[str, object]:
     """Counts for each area, and the verdict: transfer needs every area to meet every criterion."""
-    images = joined.images[in_window(joined.images["year"], window)]
-    area_of_image = images["tract_id"].map(joined.tracts.set_index("tract_id")["area"])
+    timely, area_of_image = joined.images_in(window), joined.image_areas()
     minimums = {
         "covered_settlements": criteria.min_settlements,
         "sequences_in_covered_settlements": criteria.min_sequences,
@@ -23,8 +36,8 @@ def settlement_coverage(
     areas, shortfalls = {}, []
     for area in sorted(joined.tracts["area"].unique()):
         own = joined.settlements.loc[joined.settlements["area"] == area, "settlement_id"]
-        counts = _counts(images[area_of_image == area], own, criteria.images_per_settlement, images_per_tract)
-        areas[area] = counts
+        images = joined.images[timely & (area_of_image == area)]
+        areas[area] = counts = _counts(images, own, criteria.images_per_settlement, images_per_tract)
         shortfalls += [
             f"{area} has {counts[name]} {name.replace('_', ' ')}; {needed} are needed."
             for name, needed in minimums.items()
@@ -53,15 +66,3 @@ def _counts(
         "sequences_in_covered_settlements": covered["sequence_id"].nunique(),
         "other_covered_tracts": int((elsewhere["tract_id"].value_counts() >= images_per_tract).sum()),
     }
-
-
-def run() -> None:
-    settings, joined = IncomeSettings.load(), Joined.load()
-    window, images_per_tract = settings.windows[0], settings.partition.images_per_tract
-    result: dict[str, object] = {"status": "not_applicable", "reason": "There are no settlement boundaries."}
-    if joined.has_settlement_boundaries:
-        result = settlement_coverage(joined, window, settings.coverage, images_per_tract)
-    criteria = {"window": window, "images_per_tract": images_per_tract, **settings.coverage.model_dump()}
-    write_json(
-        METRICS / "coverage.json", {**synthetic_mark(joined.synthetic), **result, "criteria": criteria}
-    )

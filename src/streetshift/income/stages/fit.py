@@ -6,11 +6,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from streetshift.datasets.provenance import synthetic_mark
 from streetshift.gates.receipt import require_passed
+from streetshift.income import paths
 from streetshift.income.data.dataset import TEST, TRAIN, VALIDATION, Plan, Split, load_splits
 from streetshift.income.methods import Grid, Labelled, Trial, fit_model, require_models, seeds_of
-from streetshift.income.paths import METRICS, write_results
 from streetshift.income.results.predictions import BASELINE, COLUMNS, Direction, Predictions
+from streetshift.runtime.files import write_csv
 from streetshift.runtime.jobs import run_jobs
 from streetshift.settings.compute import Compute
 from streetshift.settings.income import IncomeSettings, Models
@@ -30,9 +32,14 @@ class _Job:
     target_features: NDArray[np.float64]
 
 
-def fit_splits(
-    splits: list[Split], models: Models, workers: Compute | int
-) -> tuple[Predictions, pd.DataFrame]:
+def run() -> None:
+    require_passed("income")
+    predictions, trials = fit(load_splits(), IncomeSettings.load().models, Compute.load())
+    predictions.save()
+    write_csv(paths.SELECTION, trials.assign(**synthetic_mark(predictions.synthetic)))
+
+
+def fit(splits: list[Split], models: Models, workers: Compute | int) -> tuple[Predictions, pd.DataFrame]:
     """The predictions, and a table of every setting that was tried."""
     require_models([*models.names, *models.grids])
     names = dict.fromkeys([BASELINE, *models.names])
@@ -58,12 +65,11 @@ def fit_splits(
         tables.append(rows.assign(predicted=predicted, fitted=fitted))
         for trial in trials:
             parameters = " ".join(f"{name}={value}" for name, value in trial.parameters.items())
-            run = (plan.outcome, plan.window, plan.source, job.model, job.seed)
-            tried.append((*run, parameters, trial.validation_rmse, trial.chosen))
+            about = (plan.outcome, plan.window, plan.source, job.model, job.seed)
+            tried.append((*about, parameters, trial.validation_rmse, trial.chosen))
     table = pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=COLUMNS)
-    return Predictions(directions, table, splits[0].plan.synthetic), pd.DataFrame(
-        tried, columns=_TRIAL_COLUMNS
-    )
+    predictions = Predictions(directions, table, splits[0].plan.synthetic)
+    return predictions, pd.DataFrame(tried, columns=_TRIAL_COLUMNS)
 
 
 def _fit_and_predict(job: _Job) -> tuple[NDArray[np.float64], list[Trial]]:
@@ -101,10 +107,3 @@ def _labelled(split: Split, partition: str) -> Labelled:
 def _direction(plan: Plan, target: str) -> Direction:
     reason = plan.not_estimable.get(target)
     return Direction(plan.outcome, plan.window, plan.source, target, plan.primary, plan.scale, reason)
-
-
-def run() -> None:
-    require_passed("income")
-    predictions, trials = fit_splits(load_splits(), IncomeSettings.load().models, Compute.load())
-    predictions.save()
-    write_results(METRICS / "selection.csv", trials, synthetic=predictions.synthetic)

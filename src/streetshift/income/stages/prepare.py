@@ -5,10 +5,13 @@ then are images counted and averaged: so no tract's features hold an image that 
 """
 
 from collections.abc import Collection
+from functools import partial
 
 import pandas as pd
 
+from streetshift.datasets.provenance import synthetic_mark
 from streetshift.errors import UserError
+from streetshift.income import paths
 from streetshift.income.data.dataset import (
     PARTITIONS,
     TEST,
@@ -17,10 +20,9 @@ from streetshift.income.data.dataset import (
     Joined,
     Plan,
     Split,
-    in_window,
     save_splits,
 )
-from streetshift.income.paths import METRICS, write_results
+from streetshift.runtime.files import write_csv
 from streetshift.runtime.progress import track
 from streetshift.settings.income import IncomeSettings, Partition, Scale
 from streetshift.spatial.partition import HELD_OUT, IN_BUFFER, SHARED, split_spatially
@@ -33,6 +35,31 @@ TOO_FEW_IMAGES = "too_few_images"
 TOO_FEW_LEFT = "too_few_images_after_exclusions"
 NO_OUTCOME = "outcome_missing"
 NOT_ESTIMABLE = "area_not_estimable"
+
+
+def run() -> None:
+    joined = Joined.load()
+    splits, fates = prepare(joined, IncomeSettings.load())
+    save_splits(splits)
+    write_csv(paths.FATES, fates.assign(**synthetic_mark(joined.synthetic)))
+
+
+def prepare(joined: Joined, settings: IncomeSettings) -> tuple[list[Split], pd.DataFrame]:
+    """A split for each analysis and source area, and how many tracts and images met each fate in them."""
+    if settings.scale == "log1p":
+        _refuse_negative_outcomes(joined.outcomes)
+    counts = _count_columns(joined.features, settings.features.counts)
+    # Each sensitivity changes one thing: the outcome or the window.
+    primary = settings.outcomes[0], settings.windows[0]
+    analyses = [(outcome, primary[1]) for outcome in settings.outcomes]
+    analyses += [(primary[0], window) for window in settings.windows[1:]]
+    plans = [(*analysis, area) for analysis in analyses for area in sorted(joined.tracts["area"].unique())]
+    split = partial(make_split, joined, scale=settings.scale, counts=counts, rules=settings.partition)
+    splits = [
+        split(outcome=outcome, window=window, source=source, primary=(outcome, window) == primary)
+        for outcome, window, source in track(plans, "Partitioning", len(plans))
+    ]
+    return splits, pd.concat(_count_fates(split, joined) for split in splits)
 
 
 def make_split(
@@ -48,8 +75,8 @@ def make_split(
 ) -> Split:
     images = joined.images
     tracts = joined.tracts.drop(columns="wkb").set_index("tract_id")
-    tracts["observed"] = joined.outcomes[joined.outcomes["outcome"] == outcome].set_index("tract_id")["value"]
-    eligible = in_window(images["year"], window)
+    tracts["observed"] = joined.outcome(outcome)["value"]
+    eligible = joined.images_in(window)
     tracts["fate"] = _assign_tracts(tracts, images, eligible, source, rules)
     fates = images["tract_id"].map(tracts["fate"]).astype("str").where(eligible, OUTSIDE_WINDOW)
 
@@ -75,23 +102,11 @@ def make_split(
     targets = [area for area in others if area not in reasons]
     preprocessing = fit_preprocessing(features[tracts["fate"] == TRAIN], counts) if targets else {}
     declared = joined.ranges.get(outcome, (None, None))
-    return Split(
-        Plan(
-            outcome,
-            window,
-            source,
-            primary,
-            scale,
-            joined.synthetic,
-            targets,
-            reasons,
-            preprocessing,
-            declared,
-        ),
-        tracts.reset_index(),
-        images[["image_id"]].assign(fate=fates),
-        features.reset_index(drop=True),
+    plan = Plan(
+        outcome, window, source, primary, scale, joined.synthetic, targets, reasons, preprocessing, declared
     )
+    image_fates = images[["image_id"]].assign(fate=fates)
+    return Split(plan, tracts.reset_index(), image_fates, features.reset_index(drop=True))
 
 
 def _image_counts(tracts: pd.DataFrame, images: pd.DataFrame) -> pd.Series:
@@ -141,34 +156,6 @@ def _shortfall(tracts: pd.DataFrame, source: str, target: str, rules: Partition)
     return None
 
 
-def run() -> None:
-    settings, joined = IncomeSettings.load(), Joined.load()
-    if settings.scale == "log1p":
-        _refuse_negative_outcomes(joined.outcomes)
-    counts = _count_columns(joined.features, settings.features.counts)
-    # Each sensitivity changes one thing: the outcome or the window.
-    primary = settings.outcomes[0], settings.windows[0]
-    analyses = [(outcome, primary[1]) for outcome in settings.outcomes]
-    analyses += [(primary[0], window) for window in settings.windows[1:]]
-    plans = [(analysis, area) for analysis in analyses for area in sorted(joined.tracts["area"].unique())]
-    splits = [
-        make_split(
-            joined,
-            outcome=analysis[0],
-            window=analysis[1],
-            source=source,
-            primary=analysis == primary,
-            scale=settings.scale,
-            counts=counts,
-            rules=settings.partition,
-        )
-        for analysis, source in track(plans, "Partitioning", len(plans))
-    ]
-    save_splits(splits)
-    fates = pd.concat(_count_fates(split, joined) for split in splits)
-    write_results(METRICS / "fates.csv", fates, synthetic=joined.synthetic)
-
-
 def _refuse_negative_outcomes(outcomes: pd.DataFrame) -> None:
     for row in outcomes[outcomes["value"] < 0].head(1).itertuples():
         raise UserError(
@@ -188,8 +175,7 @@ def _count_columns(features: pd.DataFrame, declared: tuple[str, ...] | str) -> l
 
 
 def _count_fates(split: Split, joined: Joined) -> pd.DataFrame:
-    areas = joined.images["tract_id"].map(joined.tracts.set_index("tract_id")["area"])
-    rows = {"tracts": split.tracts, "images": split.images.assign(area=areas)}
+    rows = {"tracts": split.tracts, "images": split.images.assign(area=joined.image_areas())}
     counts = pd.DataFrame({name: table.groupby(["area", "fate"]).size() for name, table in rows.items()})
     counts = counts.fillna(0).astype(int).sort_index().reset_index()
     plan = {"outcome": split.plan.outcome, "window": split.plan.window, "source": split.plan.source}

@@ -4,25 +4,45 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from streetshift.income.paths import METRICS, file_stem, write_results
+from streetshift.datasets.provenance import synthetic_mark
+from streetshift.income import paths
 from streetshift.income.results.predictions import BASELINE, Direction, Predictions
 from streetshift.income.results.scoring import score_direction, scored_tracts
-from streetshift.runtime.files import atomic
+from streetshift.runtime.files import atomic, write_csv
 from streetshift.settings.income import Bootstrap, IncomeSettings
 from streetshift.spatial.sphere import spatial_blocks
 
+_COLUMNS = [
+    *("outcome", "window", "direction", "model", "scale", "metric"),
+    *("mean", "low", "high", "tracts", "blocks", "fits", "not_estimable"),
+]
+
 
 def run() -> None:
-    bootstrap, predictions = IncomeSettings.load().bootstrap, Predictions.load()
+    predictions = Predictions.load()
+    scores, scatters = score(predictions, IncomeSettings.load().bootstrap)
+    mark = synthetic_mark(predictions.synthetic)
+    write_csv(paths.SCORES, scores.assign(**mark))
+    with atomic(paths.SCATTER) as draft:
+        draft.mkdir()
+        for name, tracts in scatters.items():
+            write_csv(draft / f"{name}.csv", tracts.assign(**mark))
+
+
+def score(predictions: Predictions, bootstrap: Bootstrap) -> tuple[pd.DataFrame, dict[str, pd.DataFrame]]:
+    """Every score with its interval; and by name, the tracts behind each of the primary analysis's."""
     records = [
         {"outcome": direction.outcome, "window": direction.window, "direction": direction.name} | record
         for direction in predictions.directions
         for record in _records(direction, predictions.rows(direction), bootstrap)
     ]
-    columns = ["outcome", "window", "direction", "model", "scale", "metric", "mean", "low", "high"]
-    table = pd.DataFrame(records, columns=[*columns, "tracts", "blocks", "fits", "not_estimable"])
-    write_results(METRICS / "scores.csv", table, synthetic=predictions.synthetic)
-    _write_scatter_plots(predictions)
+    scatters = {
+        paths.file_stem(number, direction.name, model): rows[["tract_id", "observed", "predicted"]]
+        for number, direction in enumerate(predictions.primary(), start=1)
+        for model, rows in predictions.by_tract(direction).dropna(subset="observed").groupby("model")
+        if model != BASELINE
+    }
+    return pd.DataFrame(records, columns=_COLUMNS), scatters
 
 
 def _records(direction: Direction, rows: pd.DataFrame, bootstrap: Bootstrap) -> Iterator[dict[str, object]]:
@@ -39,19 +59,7 @@ def _records(direction: Direction, rows: pd.DataFrame, bootstrap: Bootstrap) -> 
                     "model": model,
                     "scale": scale,
                     "metric": metric,
+                    "fits": fits[model],
                     **interval,
                     **support,
-                    "fits": fits[model],
                 }
-
-
-def _write_scatter_plots(predictions: Predictions) -> None:
-    with atomic(METRICS / "scatter") as draft:
-        draft.mkdir()
-        for number, direction in enumerate(predictions.primary(), start=1):
-            for model, rows in predictions.by_tract(direction).dropna(subset="observed").groupby("model"):
-                if model != BASELINE:
-                    path = draft / f"{file_stem(number, direction.name, model)}.csv"
-                    write_results(
-                        path, rows[["tract_id", "observed", "predicted"]], synthetic=predictions.synthetic
-                    )

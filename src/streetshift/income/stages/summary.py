@@ -1,23 +1,24 @@
 """metrics/income.json: the primary outcome and window, in the outcome's own units."""
 
-from pathlib import Path
-
 from streetshift.datasets.provenance import synthetic_mark
 from streetshift.evaluation.bootstrap import defined
+from streetshift.income import paths
 from streetshift.income.results.predictions import Predictions
 from streetshift.income.results.scoring import score_direction
 from streetshift.runtime.files import write_json
 from streetshift.runtime.progress import log
 from streetshift.settings.base import Studies
-from streetshift.settings.income import IncomeSettings
+from streetshift.settings.income import Bootstrap, IncomeSettings
 
 
 def run() -> None:
-    write_json(Path("metrics/income.json"), _summary() if Studies.load().income else {})
+    is_on = Studies.load().income
+    write_json(
+        paths.HEADLINE, summarise(Predictions.load(), IncomeSettings.load().bootstrap) if is_on else {}
+    )
 
 
-def _summary() -> dict[str, object]:
-    bootstrap, predictions = IncomeSettings.load().bootstrap, Predictions.load()
+def summarise(predictions: Predictions, bootstrap: Bootstrap) -> dict[str, object]:
     summary: dict[str, object] = {**synthetic_mark(predictions.synthetic)}
     for direction in predictions.primary():
         if direction.not_estimable:

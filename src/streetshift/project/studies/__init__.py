@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from streetshift.errors import UserError
 from streetshift.project.params import Request, setting_at
+from streetshift.project.studies.presets import INCOME, LIFELONG, TRANSFER
 
 if TYPE_CHECKING:
     from streetshift.tables.intake import Intake, Receipt
@@ -23,7 +24,7 @@ class StudySetup(Protocol):
     SOURCE_KEY: str
 
     def configure(self, data: Path, request: Request, params: Mapping[str, Any]) -> dict[str, object]:
-        """Look at the user's data, print what was chosen, and return settings by dotted key."""
+        """Look at the user's data, log what was chosen, and return settings by dotted key."""
 
     def snapshot(self, data: Path, folder: Path, params: Mapping[str, Any], intake: "Intake") -> "Receipt":
         """Copy what the study uses of `data` into `folder`, adding to or refreshing what is there."""
@@ -38,7 +39,7 @@ def source_path(study: str, params: Any) -> Path:
 
 
 def paper_preset(study: str) -> dict[str, object]:
-    return dict(getattr(import_module(f"{__name__}.presets"), study.upper()))
+    return dict({"transfer": TRANSFER, "lifelong": LIFELONG, "income": INCOME}[study])
 
 
 @contextmanager
