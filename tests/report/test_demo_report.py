@@ -34,7 +34,7 @@ from streetshift.lifelong.stages import explain
 from streetshift.project.create import create_project
 from streetshift.project.params import Request
 from streetshift.report.compose import compose
-from streetshift.report.document import Chart, Picture, Table
+from streetshift.report.document import Chart, Grid, Picture
 from streetshift.report.evidence import Pairing
 from streetshift.report.files import named_exhibits, numbers_csv
 from streetshift.report.results import Results, where
@@ -261,7 +261,7 @@ def test_every_point_of_every_chart_is_a_row_of_its_csv(project):
 
 
 def test_every_number_of_every_table_is_in_its_csv(project):
-    tables = {name: x for name, _, x in named_exhibits(compose()) if isinstance(x, Table)}
+    tables = {name: x for name, _, x in named_exhibits(compose()) if isinstance(x, Grid)}
     checked = 0
     for name, table in tables.items():
         saved = saved_numbers(table).astype("str").map(lambda cell: str(cell).replace(",", ""))

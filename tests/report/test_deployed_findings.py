@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from streetshift.lifelong.results.scoring import over_seeds
-from streetshift.report.findings.lifelong import lifelong_summary
+from streetshift.report.chapters.lifelong_findings import lifelong_summary
 from streetshift.report.results import Results
 from streetshift.report.stages.write import print_headlines
 from streetshift.runtime.files import write_csv, write_json

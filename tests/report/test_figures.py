@@ -10,9 +10,8 @@ import pandas as pd
 import pytest
 
 from streetshift.report.chapters.data import MOST_POINTS, partition_maps, sample_points
-from streetshift.report.charts import heatmap, intervals
+from streetshift.report.charts import heatmap, intervals, label, render
 from streetshift.report.document import Chapter, Document, Part
-from streetshift.report.drawing import label, render
 from streetshift.report.files import exhibit_files, slug
 from streetshift.report.wording import plain_table, spread_out
 

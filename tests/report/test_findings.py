@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from streetshift.report.chapters.income import direction_finding
+from streetshift.report.chapters.transfer_findings import TaskResults, local_labels, task_summary
 from streetshift.report.chapters.trust import trust_findings
 from streetshift.report.evidence import Pairing, best_method, verdict, worst_cities
-from streetshift.report.findings.transfer import TaskResults, local_labels, task_summary
 from streetshift.report.results import Results
 from streetshift.report.wording import interval, number, with_spread
 from streetshift.runtime.files import write_csv

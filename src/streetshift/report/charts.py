@@ -1,7 +1,14 @@
-"""One function a kind of figure. Each draws the table that it is given, in that table's order."""
+"""One function a kind of figure, and the look that they share. Each draws its table in the table's order."""
 
-from typing import Any
+import io
+import re
+import textwrap
+import unicodedata
+import warnings
+from collections.abc import Callable
+from typing import Any, Literal
 
+import matplotlib as mpl
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
@@ -9,10 +16,56 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from streetshift.report.drawing import COLOURS, GREY, WIDTH, label, legend, look, panel
+Format = Literal["svg", "pdf"]
 
+# One panel a figure, this narrow, is legible on a phone and fits a paper's column.
+_WIDTH = 4.0
+# Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_GREY = "#777777"
+_MARKERS = "osD^v+x<>*ph"
+_PRIVATE_USE = 0xF0000
+_STYLE: Any = {
+    "font.size": 9,
+    "legend.fontsize": 8.5,
+    "legend.frameon": False,
+    "legend.handletextpad": 0.3,
+    "legend.columnspacing": 1.0,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#e4e4e4",
+    "lines.markersize": 4.5,
+    # A name with two dollar signs is not a formula.
+    "text.parse_math": False,
+    # Text stays text, which can be searched and edited, and which the browser can draw in any script.
+    "svg.fonttype": "none",
+    "pdf.fonttype": 42,
+    "svg.hashsalt": "streetshift",
+}
+_TIMELESS = {"svg": {"Date": None, "Creator": None}, "pdf": {"CreationDate": None}}
 # With more cells a side than this, the figures no longer fit in them.
 _MOST_ANNOTATED = 8
+
+
+def render(draw: Callable[[], Figure], kind: Format, *, synthetic: bool) -> tuple[bytes, float, float]:
+    """The file, and its width and height in inches. The user's matplotlibrc plays no part."""
+    with mpl.rc_context(), warnings.catch_warnings():
+        mpl.rcdefaults()
+        mpl.rcParams.update(_STYLE)
+        if kind == "svg":
+            warnings.filterwarnings("ignore", "Glyph .* missing from")
+        figure = draw()
+        if synthetic:
+            figure.supxlabel("Synthetic data", x=0.99, ha="right", fontsize=7, color=_GREY)
+        # Left in place, the layout engine would have the figure drawn twice.
+        if engine := figure.get_layout_engine():
+            engine.execute(figure)
+            figure.set_layout_engine(None)
+        file = io.BytesIO()
+        figure.savefig(file, format=kind, dpi=200, metadata=_TIMELESS[kind])
+    return file.getvalue(), figure.get_figwidth(), figure.get_figheight()
 
 
 def intervals(
@@ -46,7 +99,7 @@ def intervals(
         if series:
             entries[name] = dots
     if reference:
-        line = axes.axvline(reference[0], color=GREY, linestyle="--", linewidth=1)
+        line = axes.axvline(reference[0], color=_GREY, linestyle="--", linewidth=1)
         entries |= {reference[1]: line} if reference[1] else {}
     axes.set_yticks(range(len(names)), labels)
     axes.tick_params(axis="y", length=0)
@@ -85,7 +138,7 @@ def curves(
             axes.fill_between(places, group["low"], group["high"], color=style["color"], alpha=0.12, lw=0)
             axes.vlines(places, group["low"], group["high"], color=style["color"], linewidth=0.8)
     if zero:
-        axes.axhline(0, color=GREY, linestyle="--", linewidth=1)
+        axes.axhline(0, color=_GREY, linestyle="--", linewidth=1)
     axes.set_xticks(range(len(steps)), [f"{step:g}" for step in steps])
     _finish(axes, *axis_names)
     if series:
@@ -111,7 +164,7 @@ def heatmap(
     upright = longest * len(across) > 28
     annotated = len(across) <= _MOST_ANNOTATED
     height = 1.4 + (0.07 * longest if upright else 0.1) + (0.3 if annotated else 0.15) * len(down)
-    figure, axes = panel(height, max(WIDTH, 1.7 + 0.15 * len(across)))
+    figure, axes = panel(height, max(_WIDTH, 1.7 + 0.15 * len(across)))
     low, high = limits or (None, None)
     colours = colormaps["cividis"].with_extremes(bad="white")
     image = axes.imshow(
@@ -149,10 +202,10 @@ def trade_off(table: pd.DataFrame) -> Figure:
     entries = {}
     for number, row in enumerate(table.itertuples()):
         (entries[row.variant],) = axes.plot(
-            row.gap, row.spearman, linestyle="", ms=7, fillstyle="none", mew=1.4, **look(number)
+            row.gap, row.spearman, linestyle="", ms=7, fillstyle="none", mew=1.4, **_look(number)
         )
     front = table[table["pareto"]].sort_values("gap")
-    (entries["Pareto front"],) = axes.plot(front["gap"], front["spearman"], ":", color=GREY, zorder=1)
+    (entries["Pareto front"],) = axes.plot(front["gap"], front["spearman"], ":", color=_GREY, zorder=1)
     axes.xaxis.set_major_locator(MaxNLocator(4))
     _finish(axes, "gap between cities (lower is fairer)", "Spearman")
     legend(figure, entries)
@@ -164,7 +217,7 @@ def agreement(table: pd.DataFrame, *, unit: str) -> Figure:
     figure, axes = panel(3.2)
     axes.plot(table["observed"], table["predicted"], ".", color=COLOURS[0], alpha=0.5, mew=0, rasterized=True)
     middle = float(np.median(table["observed"]))
-    axes.axline((middle, middle), slope=1, color=GREY, linestyle="--", linewidth=1)
+    axes.axline((middle, middle), slope=1, color=_GREY, linestyle="--", linewidth=1)
     axes.xaxis.set_major_locator(MaxNLocator(5))
     suffix = f" ({label(unit)})" if unit else ""
     _finish(axes, f"observed{suffix}", f"predicted{suffix}")
@@ -174,13 +227,56 @@ def agreement(table: pd.DataFrame, *, unit: str) -> Figure:
 def _series(table: pd.DataFrame, column: str | None) -> list[tuple[object, pd.DataFrame, dict[str, Any]]]:
     """Each series' name, rows and look. Figures that share a categorical column share its looks."""
     if column is None:
-        return [("", table, look(0))]
+        return [("", table, _look(0))]
     values = table[column]
     names = values.cat.categories if values.dtype == "category" else values.unique()
-    groups = ((name, table[values == name], look(number)) for number, name in enumerate(names))
+    groups = ((name, table[values == name], _look(number)) for number, name in enumerate(names))
     return [group for group in groups if len(group[1])]
 
 
 def _finish(axes: Axes, across: str, up: str) -> None:
     axes.set(xlabel=across, ylabel=up)
     axes.grid(True)
+
+
+def panel(height: float, width: float = _WIDTH) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(width, height), layout="constrained")
+    return figure, figure.subplots()
+
+
+def _look(series: int) -> dict[str, Any]:
+    """Shape as well as colour tells series apart."""
+    return {"color": COLOURS[series % len(COLOURS)], "marker": _MARKERS[series % len(_MARKERS)]}
+
+
+def label(name: object, width: int = 24, lines: int = 1) -> str:
+    """A user's text, cut to fit, and without the control characters that XML forbids."""
+    text = re.sub(r"[\x00-\x1f\ufffe\uffff]", " ", str(name))
+    # A letter and its vowel marks count as one, and are never parted: a private-use character stands in.
+    letters = _letters(text)
+    marked = dict.fromkeys(letter for letter in letters if len(letter) > 1)
+    stand_ins = {letter: chr(_PRIVATE_USE + number) for number, letter in enumerate(marked)}
+    text = "".join(stand_ins.get(letter, letter) for letter in letters)
+    wrapped = textwrap.wrap(text, width) if lines > 1 else [text]
+    # The middle goes: long names tend to differ at their ends.
+    if len(last := " ".join(wrapped[lines - 1 :])) > width:
+        wrapped[lines - 1 :] = [f"{last[: width // 2]}…{last[-(width // 2 - 1) :]}"]
+    return "\n".join(wrapped).translate({ord(stand_in): letter for letter, stand_in in stand_ins.items()})
+
+
+def _letters(text: str) -> list[str]:
+    letters: list[str] = []
+    for character in text:
+        if letters and unicodedata.category(character).startswith("M"):
+            letters[-1] += character
+        else:
+            letters.append(character)
+    return letters
+
+
+def legend(figure: Figure, entries: dict[Any, Any], columns: int = 0) -> None:
+    """Above the panel, by default in as many columns as fit. The figure grows to make room."""
+    names = [label(name, 34) for name in entries]
+    columns = columns or max(1, int(figure.get_figwidth() / (0.42 + 0.066 * max(map(len, names)))))
+    figure.legend(entries.values(), names, loc="outside upper center", ncols=columns)
+    figure.set_figheight(figure.get_figheight() + 0.19 * -(-len(names) // columns))

@@ -12,12 +12,11 @@ from ruamel.yaml import YAML
 from streetshift.errors import UserError
 from streetshift.evaluation.bootstrap import cluster_interval
 from streetshift.gates.receipt import receipt_path
-from streetshift.report.chapters.provenance import flatten
 from streetshift.report.charts import intervals
-from streetshift.report.document import Chapter, Chart, Document, Finding, Part, Summary, Table
+from streetshift.report.document import Chapter, Chart, Document, Finding, Grid, Part, Summary
 from streetshift.report.evidence import FEWEST_CLUSTERS, Pairing, verdict
 from streetshift.report.results import STUDIES, Results, where
-from streetshift.report.wording import METRICS, heading, interval, listed, number
+from streetshift.report.wording import METRICS, flatten, heading, interval, listed, number
 from streetshift.settings.transfer import PRIMARY
 from streetshift.spatial.sphere import spatial_blocks
 
@@ -145,7 +144,7 @@ def _present(title: str, subject: str, rows: pd.DataFrame, first: Side, second: 
     )
     draw = partial(intervals, rows="method", axis=f"difference in {METRICS[metric]}", reference=(0, ""))
     chart = Chart(f"{second.name} less {first.name}", "", leading, draw)
-    part = Part(subject, "", [chart, Table("Side by side", "", rows, cells)])
+    part = Part(subject, "", [chart, Grid("Side by side", "", rows, cells)])
     return Summary(
         title, list(_claims(leading, metric, second.name)), cells.loc[leading.index].iloc[:, :-1]
     ), part
@@ -177,7 +176,7 @@ def _changes(first: Side, second: Side) -> Chapter:
         if before.get(key) != after.get(key)
     ]
     settings = pd.DataFrame(changed, columns=["setting", "first", "second"])
-    table = Table(
+    table = Grid(
         "Settings that differ", "", settings, settings.set_axis(["setting", first.name, second.name], axis=1)
     )
     text = " ".join(f"{side.name} is {side.commit}." for side in (first, second))

@@ -1,17 +1,21 @@
 """From the saved results to the report's content."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import pandas as pd
+
+from streetshift import __version__
+from streetshift.datasets.provenance import CREDITS
 from streetshift.errors import UserError
+from streetshift.gates.receipt import receipt_path
 from streetshift.report.chapters import data, income, lifelong, transfer
-from streetshift.report.chapters.income import income_summary
-from streetshift.report.chapters.provenance import provenance
+from streetshift.report.chapters.lifelong_findings import lifelong_summary
+from streetshift.report.chapters.transfer_findings import read_tasks, task_summary
 from streetshift.report.document import Chapter, Document, Part, Summary
-from streetshift.report.findings.lifelong import lifelong_summary
-from streetshift.report.findings.transfer import read_tasks, task_summary
 from streetshift.report.results import STUDIES, Results
+from streetshift.report.wording import flatten, plain_table
 from streetshift.settings.base import Section, Studies
 from streetshift.settings.compute import Compute
 from streetshift.settings.income import IncomeSettings
@@ -22,6 +26,11 @@ from streetshift.settings.transfer import TransferSettings
 _DATA = (
     "A spatial split holds out one side of a city. An image near that side, or from the same capture "
     "sequence, would give its answers away, so it is excluded from training."
+)
+# A commit holds the report's hash, so the report cannot hold the commit's.
+_NO_COMMIT = (
+    "This copy belongs to the commit whose dvc.lock lists it. "
+    "For a copy that names the commit, run: streetshift report --out FILE"
 )
 
 
@@ -52,9 +61,33 @@ def compose(commit: str | None = None) -> Document:
         chapters = [
             Chapter("Data", _DATA, data_parts),
             *chapters,
-            provenance(results, studies, settings, commit),
+            _provenance(results, studies, settings, commit),
         ]
     return Document("streetshift report", summaries, chapters, list(filter(results.synthetic, studies)))
+
+
+def _provenance(
+    results: Results, studies: Sequence[str], settings: Mapping[str, Any], commit: str | None
+) -> Chapter:
+    """Call this last: it lists every file that the other chapters read."""
+    prepared = [(study, results.json(receipt_path(study).as_posix())["checked_sha256"]) for study in studies]
+    caption = (
+        "One hash of a study's prepared files and the rules that they passed. dvc.lock has the raw data's."
+    )
+    hashes = plain_table("Prepared data", caption, pd.DataFrame(prepared, columns=["study", "SHA-256"]))
+    files = pd.DataFrame(sorted(results.hashes.items()), columns=["file", "SHA-256"])
+    values = pd.DataFrame(flatten(settings), columns=["setting", "value"])
+    credits = pd.DataFrame([line.split(": ", 1) for line in CREDITS], columns=["data set", "credit"])
+    terms = "Results derived from one of these data sets carry its credit and terms. Not every run uses them."
+    return Chapter(
+        "Provenance",
+        f"Made by streetshift {__version__}. {commit or _NO_COMMIT}",
+        [
+            Part("Hashes", "", [hashes], [plain_table("The result files behind this report", "", files)]),
+            Part("Settings", "", more=[plain_table("Every setting of the studies that ran", "", values)]),
+            Part("Attribution", terms, [plain_table("Public data sets", "", credits)]),
+        ],
+    )
 
 
 def _transfer(results: Results) -> _Study:
@@ -82,7 +115,11 @@ def _income(results: Results) -> _Study:
     settings = IncomeSettings.load()
     parts = income.income_parts(results, settings)
     return _Study(
-        [settings], [income_summary(results, settings)], data.income_data(results), income.INTRODUCTION, parts
+        [settings],
+        [income.income_summary(results, settings)],
+        data.income_data(results),
+        income.INTRODUCTION,
+        parts,
     )
 
 

@@ -15,7 +15,9 @@ class Exhibit:
 
 
 @dataclass(frozen=True)
-class Table(Exhibit):
+class Grid(Exhibit):
+    """A table on the page."""
+
     # `numbers` as a reader sees them: all text, and the first column names the rows.
     cells: pd.DataFrame
 

@@ -9,10 +9,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
-from dvc.api import DVCFileSystem
-from dvc.exceptions import DvcException
-from dvc.repo import Repo
-from dvc.scm import RevError, resolve_rev
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
@@ -95,7 +91,11 @@ def where(table: pd.DataFrame, **values: object) -> pd.DataFrame:
 
 
 @contextmanager
-def _repository() -> Iterator[Repo]:
+def _repository() -> Iterator[Any]:
+    # Slow to import, and the stage reads only the working folder.
+    from dvc.exceptions import DvcException
+    from dvc.repo import Repo
+
     try:
         with Repo() as repo:
             yield repo
@@ -116,6 +116,9 @@ def describe_commit() -> str:
 @contextmanager
 def results_at(revision: str) -> Iterator[tuple[str, Results]]:
     """The revision's commit, and its files from git and from DVC's cache."""
+    from dvc.api import DVCFileSystem
+    from dvc.scm import RevError, resolve_rev
+
     with _repository() as repo:
         try:
             commit = resolve_rev(repo.scm, revision)

@@ -1,11 +1,13 @@
 """Numbers, lists and names as a reader sees them, and what each method, fate and census code is."""
 
+import json
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import pandas as pd
 
-from streetshift.report.document import Part, Table
+from streetshift.report.document import Grid, Part
 
 UNDEFINED = "n/a"
 METRICS = {
@@ -19,6 +21,45 @@ METRICS = {
     "bwt": "BWT",
     "fwt": "FWT",
 }
+_METHODS = {
+    "constant": "the same guess everywhere",
+    "direct": "a network, applied as it was trained",
+    "augmentation": "a network trained on noisy inputs",
+    "dann": "a network adapted to the city by an adversary, without labels",
+    "moment_alignment": "a network adapted to the city's means and variances, without labels",
+    "conditional_adapter": "a network adapted to the city's context, without labels",
+    "local": "a network trained on the target city's own labels",
+    "linear": "a linear model",
+    "boosted_trees": "gradient-boosted decision trees",
+    "coral": "a linear model adapted to the city's covariances, without labels",
+    "ensemble": "a blend of a linear model, trees and a network",
+    "best": "the model to deploy, chosen on the source cities",
+    "hvsp_ll": "visual anchors, with replay of kept photos and an equity penalty",
+    "finetune": "plain further training on each new city",
+    "joint": "retraining on every photo so far, as a reference",
+    "resnet50": "a ResNet-50, trained further on each new city",
+    "swin_b": "a Swin transformer with one head a city",
+    "ewc": "further training that holds important weights still",
+    "icarl": "replay of typical photos, guided by the previous model",
+    "derpp": "replay of random photos and their earlier outputs",
+    "dualprompt": "learnt prompts inside a frozen backbone",
+    "probe": "ridge regression on frozen image features",
+    "analytic": "ridge regression on richer frozen image features",
+}
+_FATES = {
+    "source_val": "a source's held-out side, for choosing models and setting intervals",
+    "target_adapt": "the rest of a target city, to which a method may adapt",
+    "val": "held out for choosing the model and setting its intervals",
+    "within_buffer": "too near a held-out image",
+    "shares_held_out_sequence": "from the same drive, walk or place as a held-out image",
+    "copy_of_held_out_photo": "an edited copy of a validation or test photo",
+    "too_few_votes": "too few votes once those on held-out photos are set aside",
+    "identical_image": "a copy of a photo that is used",
+    "over_cap": "beyond the number of images set for a city",
+    "city_in_one_column": "in a city too narrow to split",
+    "outside_window": "taken in other years",
+}
+_OUTCOMES = {"V06004": "mean income of householders", "V06006": "median income of householders"}
 
 
 def number(value: float, *, signed: bool = False) -> str:
@@ -61,15 +102,24 @@ def heading(column: str) -> str:
     return METRICS.get(column, column.replace("_", " "))
 
 
+def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Each dotted key, with its value as JSON."""
+    for key, value in settings.items():
+        if isinstance(value, Mapping) and value:
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", json.dumps(value, ensure_ascii=False, default=str)
+
+
 def deployed_first(cells: pd.DataFrame, deployed: str | None) -> pd.DataFrame:
     """A table of methods, in which the deployed one leads and is marked."""
     cells = cells.sort_values("method", key=lambda names: names != deployed, kind="stable")
     return cells.assign(method=cells["method"].mask(cells["method"] == deployed, f"{deployed} (deployed)"))
 
 
-def plain_table(title: str, caption: str, numbers: pd.DataFrame) -> Table:
+def plain_table(title: str, caption: str, numbers: pd.DataFrame) -> Grid:
     """For a table whose column names are ours."""
-    return Table(title, caption, numbers, as_text(numbers).rename(columns=heading))
+    return Grid(title, caption, numbers, as_text(numbers).rename(columns=heading))
 
 
 def as_text(numbers: pd.DataFrame) -> pd.DataFrame:
@@ -97,47 +147,6 @@ def interval_cells(rows: pd.DataFrame, index: list[str], *, signed: bool = False
     """One column a metric, from rows with `metric`, `mean`, `low` and `high`."""
     cells = [interval(row, signed=signed) for _, row in rows.iterrows()]
     return spread_out(rows, index, "metric", cells).rename(columns=heading)
-
-
-_METHODS = {
-    "constant": "the same guess everywhere",
-    "direct": "a network, applied as it was trained",
-    "augmentation": "a network trained on noisy inputs",
-    "dann": "a network adapted to the city by an adversary, without labels",
-    "moment_alignment": "a network adapted to the city's means and variances, without labels",
-    "conditional_adapter": "a network adapted to the city's context, without labels",
-    "local": "a network trained on the target city's own labels",
-    "linear": "a linear model",
-    "boosted_trees": "gradient-boosted decision trees",
-    "coral": "a linear model adapted to the city's covariances, without labels",
-    "ensemble": "a blend of a linear model, trees and a network",
-    "best": "the model to deploy, chosen on the source cities",
-    "hvsp_ll": "visual anchors, with replay of kept photos and an equity penalty",
-    "finetune": "plain further training on each new city",
-    "joint": "retraining on every photo so far, as a reference",
-    "resnet50": "a ResNet-50, trained further on each new city",
-    "swin_b": "a Swin transformer with one head a city",
-    "ewc": "further training that holds important weights still",
-    "icarl": "replay of typical photos, guided by the previous model",
-    "derpp": "replay of random photos and their earlier outputs",
-    "dualprompt": "learnt prompts inside a frozen backbone",
-    "probe": "ridge regression on frozen image features",
-    "analytic": "ridge regression on richer frozen image features",
-}
-_FATES = {
-    "source_val": "a source's held-out side, for choosing models and setting intervals",
-    "target_adapt": "the rest of a target city, to which a method may adapt",
-    "val": "held out for choosing the model and setting its intervals",
-    "within_buffer": "too near a held-out image",
-    "shares_held_out_sequence": "from the same drive, walk or place as a held-out image",
-    "copy_of_held_out_photo": "an edited copy of a validation or test photo",
-    "too_few_votes": "too few votes once those on held-out photos are set aside",
-    "identical_image": "a copy of a photo that is used",
-    "over_cap": "beyond the number of images set for a city",
-    "city_in_one_column": "in a city too narrow to split",
-    "outside_window": "taken in other years",
-}
-_OUTCOMES = {"V06004": "mean income of householders", "V06006": "median income of householders"}
 
 
 def explain_fates(fates: Iterable[str]) -> str:

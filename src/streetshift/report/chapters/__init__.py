@@ -1,1 +1,1 @@
-"""The tables and figures of each chapter."""
+"""The findings, tables and figures of each chapter."""

@@ -12,9 +12,9 @@ from matplotlib.ticker import MaxNLocator
 
 from streetshift.errors import UserError
 from streetshift.gates.receipt import SUITES, receipt_path
-from streetshift.report.document import Chart, Part, Table
-from streetshift.report.drawing import COLOURS, legend, panel
-from streetshift.report.findings.lifelong import split_doubts
+from streetshift.report.chapters.lifelong_findings import split_doubts
+from streetshift.report.charts import COLOURS, legend, panel
+from streetshift.report.document import Chart, Grid, Part
 from streetshift.report.results import Results, where
 from streetshift.report.wording import as_text, counted, explain_fates, heading, plain_table
 from streetshift.settings.transfer import PARTITIONS, PRIMARY
@@ -43,67 +43,6 @@ _LOOKS = {
     "shared sequence": (COLOURS[3], "+"),
     "in the buffer": (COLOURS[6], "x"),
 }
-
-
-def sample_points(rows: str, *paths: Path) -> pd.DataFrame:
-    """Up to MOST_POINTS located images of each city and kind, and how many `images` they stand for.
-
-    `rows` is a query for `image_id`, `city`, `lat`, `lon` and `fate`, in which $1, $2, ... are the paths.
-    """
-    for path in paths:
-        if not path.is_file():
-            raise UserError(f"{path} is missing here. Run `dvc repro` or `dvc pull` first.")
-    kind = " ".join(f"when '{fate}' then '{name}'" for fate, name in _KINDS.items())
-    # min_by with a count holds only that many rows a group, and the hash makes the choice repeatable.
-    query = f"""
-        select city, kind, images, unnest(points, recursive := true) from (
-            select city, case fate {kind} else '{_OTHER}' end as kind, count(*) as images,
-                min_by({{'lat': lat, 'lon': lon}}, hash(image_id), {MOST_POINTS}) as points
-            from ({rows}) where city is not null and isfinite(lat) and isfinite(lon) group by all
-        ) order by all
-    """
-    with duckdb.connect() as database:
-        database.execute("set enable_progress_bar = false")
-        return database.execute(query, list(map(str, paths))).df()
-
-
-def partition_maps(points: pd.DataFrame, roles: dict[str, str]) -> Iterator[Chart]:
-    """A map for each city in `roles` that has located images."""
-    cities = dict(list(points.groupby("city")))
-    for city, role in roles.items():
-        if (rows := cities.get(city)) is not None:
-            east, north = local_metres(unit_vectors(rows["lat"], rows["lon"]))
-            numbers = rows[["kind", "images"]].assign(km_east=east / 1000, km_north=north / 1000).round(3)
-            yield Chart(f"{city} ({role})" if role else city, "", numbers, partition_map)
-
-
-def partition_map(table: pd.DataFrame) -> Figure:
-    figure, axes = panel(3.0)
-    entries = {}
-    for kind, (colour, marker) in _LOOKS.items():
-        if len(rows := table[table["kind"] == kind]):
-            style: dict[str, Any] = {
-                "color": colour,
-                "marker": marker,
-                "linestyle": "",
-                "mew": 0.7 if marker in "+x" else 0,
-            }
-            axes.plot(
-                rows["km_east"],
-                rows["km_north"],
-                markersize=4.2 if marker in "^+x" else 3.2,
-                rasterized=True,
-                **style,
-            )
-            entries[f"{kind} {rows['images'].iloc[0]:,}"] = Line2D([], [], markersize=5, **style)
-    axes.set(xlabel="km east", ylabel="km north")
-    axes.set_aspect("equal", adjustable="datalim")
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
-    legend(figure, entries, columns=2)
-    return figure
-
-
 _MAPS = (
     f"A map draws up to {MOST_POINTS} images of each kind, and its legend counts all that have a position."
 )
@@ -235,7 +174,7 @@ def gate(results: Results, study: str) -> Part:
     return Part(f"{study.capitalize()}: gate", text, more=[plain_table("Every rule's result", "", table)])
 
 
-def _counts(title: str, fates: pd.DataFrame, down: str, across: str, unit: str) -> Table:
+def _counts(title: str, fates: pd.DataFrame, down: str, across: str, unit: str) -> Grid:
     # Partitions come before the reasons for exclusion.
     places = {fate: place for place, fate in enumerate([*PARTITIONS, "train", "val", "test"])}
     fates = fates.sort_values("fate", key=lambda names: names.map(places), kind="stable")
@@ -245,12 +184,12 @@ def _counts(title: str, fates: pd.DataFrame, down: str, across: str, unit: str) 
     named = numbers.assign(fate=numbers["fate"].map(heading))
     wide = named.pivot(index=down, columns=across, values=unit)
     wide = wide.loc[named[down].unique(), named[across].unique()]
-    return Table(
+    return Grid(
         title, explain_fates(numbers["fate"]), numbers, as_text(wide.reset_index(allow_duplicates=True))
     )
 
 
-def _left_out(cities: pd.DataFrame) -> list[Table]:
+def _left_out(cities: pd.DataFrame) -> list[Grid]:
     return [plain_table("Cities left out", "", cities)] if len(cities) else []
 
 
@@ -258,3 +197,62 @@ def _maps(title: str, points: pd.DataFrame, roles: dict[str, str]) -> Part:
     maps = list(partition_maps(points, roles))
     text = _MAPS if maps else "There is no map: no image has a position."
     return Part(title, text, maps[:_MOST_OPEN_MAPS], maps[_MOST_OPEN_MAPS:])
+
+
+def sample_points(rows: str, *paths: Path) -> pd.DataFrame:
+    """Up to MOST_POINTS located images of each city and kind, and how many `images` they stand for.
+
+    `rows` is a query for `image_id`, `city`, `lat`, `lon` and `fate`, in which $1, $2, ... are the paths.
+    """
+    for path in paths:
+        if not path.is_file():
+            raise UserError(f"{path} is missing here. Run `dvc repro` or `dvc pull` first.")
+    kind = " ".join(f"when '{fate}' then '{name}'" for fate, name in _KINDS.items())
+    # min_by with a count holds only that many rows a group, and the hash makes the choice repeatable.
+    query = f"""
+        select city, kind, images, unnest(points, recursive := true) from (
+            select city, case fate {kind} else '{_OTHER}' end as kind, count(*) as images,
+                min_by({{'lat': lat, 'lon': lon}}, hash(image_id), {MOST_POINTS}) as points
+            from ({rows}) where city is not null and isfinite(lat) and isfinite(lon) group by all
+        ) order by all
+    """
+    with duckdb.connect() as database:
+        database.execute("set enable_progress_bar = false")
+        return database.execute(query, list(map(str, paths))).df()
+
+
+def partition_maps(points: pd.DataFrame, roles: dict[str, str]) -> Iterator[Chart]:
+    """A map for each city in `roles` that has located images."""
+    cities = dict(list(points.groupby("city")))
+    for city, role in roles.items():
+        if (rows := cities.get(city)) is not None:
+            east, north = local_metres(unit_vectors(rows["lat"], rows["lon"]))
+            numbers = rows[["kind", "images"]].assign(km_east=east / 1000, km_north=north / 1000).round(3)
+            yield Chart(f"{city} ({role})" if role else city, "", numbers, partition_map)
+
+
+def partition_map(table: pd.DataFrame) -> Figure:
+    figure, axes = panel(3.0)
+    entries = {}
+    for kind, (colour, marker) in _LOOKS.items():
+        if len(rows := table[table["kind"] == kind]):
+            style: dict[str, Any] = {
+                "color": colour,
+                "marker": marker,
+                "linestyle": "",
+                "mew": 0.7 if marker in "+x" else 0,
+            }
+            axes.plot(
+                rows["km_east"],
+                rows["km_north"],
+                markersize=4.2 if marker in "^+x" else 3.2,
+                rasterized=True,
+                **style,
+            )
+            entries[f"{kind} {rows['images'].iloc[0]:,}"] = Line2D([], [], markersize=5, **style)
+    axes.set(xlabel="km east", ylabel="km north")
+    axes.set_aspect("equal", adjustable="datalim")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    legend(figure, entries, columns=2)
+    return figure

@@ -9,7 +9,7 @@ import geopandas as gpd
 import pandas as pd
 
 from streetshift.report.charts import agreement, intervals
-from streetshift.report.document import Chart, Exhibit, Finding, Part, Picture, Summary, Table, bad_news_first
+from streetshift.report.document import Chart, Exhibit, Finding, Grid, Part, Picture, Summary, bad_news_first
 from streetshift.report.evidence import against_constant, no_gain
 from streetshift.report.results import Results, where
 from streetshift.report.wording import (
@@ -24,23 +24,29 @@ from streetshift.report.wording import (
 from streetshift.settings.income import IncomeSettings
 from streetshift.spatial.tract_maps import draw_maps
 
+INTRODUCTION = (
+    "A model learns a census outcome from the street images of one area's tracts, and predicts it in another "
+    "area. The constant model guesses one value for every tract. Intervals resample spatial blocks of tracts."
+)
+_TRACTS = "metrics/income/tracts.gpkg"
 
-def read_scores(results: Results) -> pd.DataFrame:
+
+def _read_scores(results: Results) -> pd.DataFrame:
     return results.table("income/scores", text=("not_estimable", "model", "scale", "metric"))
 
 
-def primary_scores(scores: pd.DataFrame, settings: IncomeSettings) -> pd.DataFrame:
+def _primary_scores(scores: pd.DataFrame, settings: IncomeSettings) -> pd.DataFrame:
     return where(scores, outcome=settings.outcomes[0], window=settings.windows[0], scale="original")
 
 
 def income_summary(results: Results, settings: IncomeSettings) -> Summary:
-    scores = read_scores(results)
-    primary = primary_scores(scores, settings)
+    scores = _read_scores(results)
+    primary = _primary_scores(scores, settings)
     findings = bad_news_first(
         direction_finding(direction, rows, settings.unit)
         for direction, rows in primary.groupby("direction", sort=False)
     )
-    findings.append(Finding("Settlements (FCUs)", feasibility(results.json("metrics/income/coverage.json"))))
+    findings.append(Finding("Settlements (FCUs)", _feasibility(results.json("metrics/income/coverage.json"))))
     missing = [
         f"{row.direction} ({row.outcome}, {row.window}): {row.not_estimable}"
         for row in scores[scores["not_estimable"] != ""].itertuples()
@@ -66,7 +72,7 @@ def direction_finding(direction: str, rows: pd.DataFrame, unit: str) -> Finding:
     return Finding(direction, text, bad=any(no_gain(gain, "mae", "blocks") for _, gain in gains.iterrows()))
 
 
-def feasibility(coverage: dict[str, Any]) -> str:
+def _feasibility(coverage: dict[str, Any]) -> str:
     if coverage["status"] == "feasible":
         return (
             "Every area has enough imagery of its settlements to try classifying them. None was classified."
@@ -74,16 +80,9 @@ def feasibility(coverage: dict[str, Any]) -> str:
     return f"Classifying them is {coverage['status'].replace('_', ' ')}. {coverage['reason']}"
 
 
-INTRODUCTION = (
-    "A model learns a census outcome from the street images of one area's tracts, and predicts it in another "
-    "area. The constant model guesses one value for every tract. Intervals resample spatial blocks of tracts."
-)
-_TRACTS = "metrics/income/tracts.gpkg"
-
-
 def income_parts(results: Results, settings: IncomeSettings) -> Iterator[Part]:
-    scores = read_scores(results)
-    primary = primary_scores(scores, settings)
+    scores = _read_scores(results)
+    primary = _primary_scores(scores, settings)
     yield _scores(scores, primary, settings.unit)
     if len(primary):
         yield from _maps(results, primary, settings)
@@ -109,7 +108,7 @@ def _scores(scores: pd.DataFrame, primary: pd.DataFrame, unit: str) -> Part:
                 where(primary, metric="mae_minus_constant"),
                 gains,
             ),
-            Table(
+            Grid(
                 "Every metric",
                 "",
                 primary,
@@ -118,7 +117,7 @@ def _scores(scores: pd.DataFrame, primary: pd.DataFrame, unit: str) -> Part:
         ]
     if len(estimated):
         cells = interval_cells(estimated, ["direction", "outcome", "window", "scale", "model", "tracts"])
-        more.append(Table("Every outcome, window and scale", "", estimated, cells))
+        more.append(Grid("Every outcome, window and scale", "", estimated, cells))
     if len(missing := scores.drop(index=estimated.index)):
         reasons = missing[["direction", "outcome", "window", "not_estimable"]]
         exhibits.append(plain_table("Not estimable", "", reasons.rename(columns={"not_estimable": "reason"})))
@@ -156,5 +155,5 @@ def _settlements(coverage: dict[str, Any]) -> Part:
         ).format(**coverage["criteria"])
         cells = as_text(counts)
         cells.iloc[:, 0] = cells.iloc[:, 0].map(heading)
-        exhibits.append(Table("Coverage", caption, counts, cells))
-    return Part("Favelas and urban communities (FCUs)", feasibility(coverage), exhibits)
+        exhibits.append(Grid("Coverage", caption, counts, cells))
+    return Part("Favelas and urban communities (FCUs)", _feasibility(coverage), exhibits)

@@ -6,10 +6,10 @@ from functools import partial
 import pandas as pd
 from matplotlib.figure import Figure
 
+from streetshift.report.chapters.lifelong_findings import deployed_method, ranked_methods, score_cells
 from streetshift.report.chapters.trust import trust_parts
 from streetshift.report.charts import curves, heatmap, intervals, trade_off
-from streetshift.report.document import Chart, Exhibit, Part, Picture, Table
-from streetshift.report.findings.lifelong import deployed_method, ranked_methods, score_cells
+from streetshift.report.document import Chart, Exhibit, Grid, Part, Picture
 from streetshift.report.results import Results, where
 from streetshift.report.wording import (
     heading,
@@ -22,73 +22,6 @@ from streetshift.report.wording import (
 )
 from streetshift.settings.lifelong import LifelongSettings
 
-_METRICS = ["spearman", "mae", "bwt", "gap"]
-_WEIGHTS = ["equity_weight", "retention_weight", "spread_weight"]
-
-
-def experiment_parts(results: Results, switched_on: Sequence[str]) -> Iterator[Part]:
-    parts = {"ablations": _ablations, "sensitivity": _sensitivity, "orders": _orders}
-    for name, part in parts.items():
-        if name in switched_on:
-            yield part(results.table(f"lifelong/experiments/{name}"))
-    counterparts = {
-        "ablations": "Table 2, Figure 3",
-        "sensitivity": "Figure 6",
-        "orders": "other city orders",
-    }
-    if off := [f"{name} ({counterparts[name]})" for name in parts if name not in switched_on]:
-        yield Part("Experiments that did not run", f"Add {listed(off)} to lifelong.experiments.")
-
-
-def _ablations(rows: pd.DataFrame) -> Part:
-    rows = rows.assign(variant=["full method", *rows["variant"].iloc[1:].map(heading)])
-    changes = rows.iloc[1:].rename(
-        columns={"spearman_change": "Spearman", "gap_change": "gap between cities"}
-    )
-    changes = changes.melt("variant", ["Spearman", "gap between cities"], "of", "change")
-    axis = "change from the full method"
-    draw = partial(intervals, rows="variant", value="change", series="of", axis=axis, reference=(0, ""))
-    exhibits = [
-        Table("Table 2. One component removed", "", rows, score_cells(rows, "variant", _METRICS)),
-        Chart("Figure 3a. What each component changes", "", changes, draw),
-        Chart(
-            "Figure 3b. Accuracy against equity",
-            "",
-            rows[["variant", "spearman", "gap", "pareto"]],
-            trade_off,
-        ),
-    ]
-    return Part("Ablations", "A change smaller than the deviation over seeds may be chance.", exhibits)
-
-
-def _sensitivity(rows: pd.DataFrame) -> Part:
-    """The first row holds the set weights, through which both the grid and the line pass."""
-    base = rows.iloc[0]
-    grid = where(rows, spread_weight=base["spread_weight"]).sort_values(_WEIGHTS)
-    line = where(rows, **{name: base[name] for name in _WEIGHTS[:2]})
-    exhibits: list[Exhibit] = []
-    for letter, metric in zip("ab", ("spearman", "gap"), strict=True):
-        names = ("retention weight", "equity weight", heading(metric))
-        draw = partial(
-            heatmap, rows=_WEIGHTS[0], columns=_WEIGHTS[1], value=metric, axis_names=names, decimals=3
-        )
-        exhibits.append(Chart(f"Figure 6{letter}. Both weights: {heading(metric)}", "", grid, draw))
-    if len(line) > 1:
-        both = line.rename(columns=heading).melt("spread weight", ["Spearman", "gap"], "of")
-        draw = partial(
-            curves, x="spread weight", y="value", series="of", axis_names=("spread weight", "score")
-        )
-        exhibits.append(Chart("The spread weight", "", both, draw))
-    every = plain_table("Every point", "", rows[[*_WEIGHTS, "validation_spearman", *_METRICS, "chosen"]])
-    text = "Test scores. A star marks the best point on validation data, if it lies in the grid."
-    return Part("Sensitivity", text, exhibits, [every])
-
-
-def _orders(rows: pd.DataFrame) -> Part:
-    cells = score_cells(rows.rename(columns={"variant": "order"}), "order", _METRICS)
-    return Part("City order", "The first row is the set order.", [Table("Shuffled orders", "", rows, cells)])
-
-
 INTRODUCTION = (
     "A model learns how streets are perceived, one city after another, and may keep few photos from earlier "
     "cities. BWT is the later change on earlier cities, so forgetting is negative; FWT is the score on a "
@@ -97,6 +30,8 @@ INTRODUCTION = (
     "every value is from this run."
 )
 _SIDE_BY_SIDE = ("derpp", "hvsp_ll")
+_METRICS = ["spearman", "mae", "bwt", "gap"]
+_WEIGHTS = ["equity_weight", "retention_weight", "spread_weight"]
 
 
 def lifelong_parts(results: Results, settings: LifelongSettings) -> Iterator[Part]:
@@ -112,7 +47,7 @@ def lifelong_parts(results: Results, settings: LifelongSettings) -> Iterator[Par
     yield _held_out(ranked("held_out"))
     yield _matrices(ranked("matrix"), deployed_method(results))
     yield _equity(methods, ranked("cities"), ranked("deciles"))
-    yield from experiment_parts(results, settings.experiments)
+    yield from _experiments(results, settings.experiments)
     if settings.folds.run:
         yield _folds(results.table("lifelong/folds"))
     yield from trust_parts("Prediction intervals", results.optional_table("lifelong/trust"))
@@ -128,12 +63,12 @@ def _methods(methods: pd.DataFrame, sizes: pd.DataFrame, votes: pd.DataFrame) ->
         "MAE is on a scale of 0 to 1. Kept is the share of photos that a method stores: one that keeps "
         "nearly all can hardly forget."
     )
-    table = Table("Table 1. After the last city", caption, methods, cells)
+    table = Grid("Table 1. After the last city", caption, methods, cells)
     more = [plain_table("Parameters and kept photos", "", sizes)]
     if len(votes):
         cells = spread_out(votes, ["method"], "dimension", with_spread(votes, "pairwise_accuracy"))
         caption = "The share of decisive votes between two test photos whose winner scores higher."
-        more.append(Table("Agreement with votes", caption, votes, cells))
+        more.append(Grid("Agreement with votes", caption, votes, cells))
     return Part("Results", "", [table], more)
 
 
@@ -160,7 +95,7 @@ def _held_out(rows: pd.DataFrame) -> Part:
         return Part("Unseen cities", "No city was held out: see lifelong.stream.held_out.")
     text = "A second run leaves these cities out, and is scored on their test photos."
     cells = spread_out(rows, ["method"], "city", with_spread(rows, "spearman"))
-    return Part("Unseen cities", text, [Table("Table 3. Spearman on held-out cities", "", rows, cells)])
+    return Part("Unseen cities", text, [Grid("Table 3. Spearman on held-out cities", "", rows, cells)])
 
 
 def _matrices(matrix: pd.DataFrame, deployed: str | None) -> Part:
@@ -226,7 +161,70 @@ def _equity(methods: pd.DataFrame, cities: pd.DataFrame, deciles: pd.DataFrame) 
         if len(deciles)
         else "Figure 5b, error by decile, is not available: photos.indicator gives no values."
     )
-    return Part("Equity", text, exhibits, [Table("Spearman of every method by city", "", cities, cells)])
+    return Part("Equity", text, exhibits, [Grid("Spearman of every method by city", "", cities, cells)])
+
+
+def _experiments(results: Results, switched_on: Sequence[str]) -> Iterator[Part]:
+    parts = {"ablations": _ablations, "sensitivity": _sensitivity, "orders": _orders}
+    for name, part in parts.items():
+        if name in switched_on:
+            yield part(results.table(f"lifelong/experiments/{name}"))
+    counterparts = {
+        "ablations": "Table 2, Figure 3",
+        "sensitivity": "Figure 6",
+        "orders": "other city orders",
+    }
+    if off := [f"{name} ({counterparts[name]})" for name in parts if name not in switched_on]:
+        yield Part("Experiments that did not run", f"Add {listed(off)} to lifelong.experiments.")
+
+
+def _ablations(rows: pd.DataFrame) -> Part:
+    rows = rows.assign(variant=["full method", *rows["variant"].iloc[1:].map(heading)])
+    changes = rows.iloc[1:].rename(
+        columns={"spearman_change": "Spearman", "gap_change": "gap between cities"}
+    )
+    changes = changes.melt("variant", ["Spearman", "gap between cities"], "of", "change")
+    axis = "change from the full method"
+    draw = partial(intervals, rows="variant", value="change", series="of", axis=axis, reference=(0, ""))
+    exhibits = [
+        Grid("Table 2. One component removed", "", rows, score_cells(rows, "variant", _METRICS)),
+        Chart("Figure 3a. What each component changes", "", changes, draw),
+        Chart(
+            "Figure 3b. Accuracy against equity",
+            "",
+            rows[["variant", "spearman", "gap", "pareto"]],
+            trade_off,
+        ),
+    ]
+    return Part("Ablations", "A change smaller than the deviation over seeds may be chance.", exhibits)
+
+
+def _sensitivity(rows: pd.DataFrame) -> Part:
+    """The first row holds the set weights, through which both the grid and the line pass."""
+    base = rows.iloc[0]
+    grid = where(rows, spread_weight=base["spread_weight"]).sort_values(_WEIGHTS)
+    line = where(rows, **{name: base[name] for name in _WEIGHTS[:2]})
+    exhibits: list[Exhibit] = []
+    for letter, metric in zip("ab", ("spearman", "gap"), strict=True):
+        names = ("retention weight", "equity weight", heading(metric))
+        draw = partial(
+            heatmap, rows=_WEIGHTS[0], columns=_WEIGHTS[1], value=metric, axis_names=names, decimals=3
+        )
+        exhibits.append(Chart(f"Figure 6{letter}. Both weights: {heading(metric)}", "", grid, draw))
+    if len(line) > 1:
+        both = line.rename(columns=heading).melt("spread weight", ["Spearman", "gap"], "of")
+        draw = partial(
+            curves, x="spread weight", y="value", series="of", axis_names=("spread weight", "score")
+        )
+        exhibits.append(Chart("The spread weight", "", both, draw))
+    every = plain_table("Every point", "", rows[[*_WEIGHTS, "validation_spearman", *_METRICS, "chosen"]])
+    text = "Test scores. A star marks the best point on validation data, if it lies in the grid."
+    return Part("Sensitivity", text, exhibits, [every])
+
+
+def _orders(rows: pd.DataFrame) -> Part:
+    cells = score_cells(rows.rename(columns={"variant": "order"}), "order", _METRICS)
+    return Part("City order", "The first row is the set order.", [Grid("Shuffled orders", "", rows, cells)])
 
 
 def _folds(folds: pd.DataFrame) -> Part:
@@ -234,7 +232,7 @@ def _folds(folds: pd.DataFrame) -> Part:
     table = plain_table("Repeated spatial folds", "", folds[["learner", "spearman", "worst_city"]])
     cells = table.cells.assign(**{"less probe": [interval(row, signed=True) for _, row in gains.iterrows()]})
     text = "On training and validation photos only, with intervals over spatial blocks."
-    return Part("The analytic learner against the probe", text, [Table(table.title, "", folds, cells)])
+    return Part("The analytic learner against the probe", text, [Grid(table.title, "", folds, cells)])
 
 
 def _explanations(results: Results) -> Part:

@@ -5,11 +5,11 @@ from functools import partial
 
 import pandas as pd
 
+from streetshift.report.chapters.transfer_findings import CONTINUATION, TaskResults
 from streetshift.report.chapters.trust import trust_parts
 from streetshift.report.charts import curves, heatmap, intervals
-from streetshift.report.document import Chart, Exhibit, Part, Table
+from streetshift.report.document import Chart, Exhibit, Grid, Part
 from streetshift.report.evidence import FEWEST_CLUSTERS, best_first, higher_is_better, turned_about
-from streetshift.report.findings.transfer import CONTINUATION, TaskResults
 from streetshift.report.results import Results, where
 from streetshift.report.wording import (
     METRICS,
@@ -64,9 +64,9 @@ def _difference_chart(
     )
 
 
-def _differences(title: str, table: pd.DataFrame, keys: list[str]) -> Table:
+def _differences(title: str, table: pd.DataFrame, keys: list[str]) -> Grid:
     caption = "The score less its reference's score, on the cities that both have."
-    return Table(title, caption, table, interval_cells(table, [*keys, "reference", "cities"], signed=True))
+    return Grid(title, caption, table, interval_cells(table, [*keys, "reference", "cities"], signed=True))
 
 
 def _without_constant(pairs: pd.DataFrame) -> pd.DataFrame:
@@ -99,7 +99,7 @@ def _methods(task: TaskResults) -> Part:
         exhibits.append(_difference_chart("Difference from the deployed model", caption, trails, "method"))
     scores = _in_order(task.table("methods"), "method", order)
     caption = "Macro-F1 is over the classes that occur in a city's test labels." * ("f1" in task.metric)
-    exhibits.append(Table("Every metric", caption, scores, interval_cells(scores, ["method", "cities"])))
+    exhibits.append(Grid("Every metric", caption, scores, interval_cells(scores, ["method", "cities"])))
     more = [
         _differences("Paired differences", task.table("paired"), ["method"]),
         plain_table("Choice of the deployed model", "", task.table("selection").drop(columns="task")),
@@ -120,14 +120,14 @@ def _cities(task: TaskResults) -> Part:
     draw = partial(intervals, rows="city", value="value", series="method", axis=_axis(task.metric))
     chart = Chart("Scores by city", "The worst served come first.", rows[rows["method"].isin(shown)], draw)
     cells = as_text(task.by_city.loc[rows["city"].unique()].reset_index())
-    more = [Table(f"Every method's {METRICS[task.metric]} by city", "", rows, cells)]
+    more = [Grid(f"Every method's {METRICS[task.metric]} by city", "", rows, cells)]
     if len(variance := task.table("target_variance")):
         caption = "A city whose outcome varies more tends to have a larger error, and a more forgiving R²."
         more.append(plain_table("Test labels by city", caption, variance.drop(columns="task")))
     if len(support := task.table("class_support")):
         counts = support.pivot(index="city", columns="class", values="rows").fillna(0).astype(int)
         more.append(
-            Table("Test labels by city", "", support, as_text(counts.reset_index(allow_duplicates=True)))
+            Grid("Test labels by city", "", support, as_text(counts.reset_index(allow_duplicates=True)))
         )
     return Part(f"{task.name}: cities", "", [chart], more)
 
@@ -167,7 +167,7 @@ def _label_budgets(task: TaskResults) -> Iterator[Part]:
         "cities behind the points may differ."
     )
     yield Part(
-        f"{task.name}: continued training", text, [*exhibits, Table("Every budget", "", budgets, cells)]
+        f"{task.name}: continued training", text, [*exhibits, Grid("Every budget", "", budgets, cells)]
     )
 
 

@@ -10,8 +10,20 @@ from rich.table import Table
 
 from streetshift.report.compose import compose
 from streetshift.report.document import Document, Summary
-from streetshift.report.page import write_page
+from streetshift.report.files import write_page
 from streetshift.runtime.progress import log
+
+REPORT = Path("metrics/report.html")
+
+
+def run() -> None:
+    publish(compose(), REPORT)
+
+
+def publish(document: Document, path: Path) -> None:
+    write_page(document, path)
+    print_headlines(document.summaries)
+    log.info(f"The report is {path}")
 
 
 def print_headlines(summaries: Sequence[Summary]) -> None:
@@ -32,16 +44,3 @@ def print_headlines(summaries: Sequence[Summary]) -> None:
 
 def _printable(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
-
-
-REPORT = Path("metrics/report.html")
-
-
-def run() -> None:
-    publish(compose(), REPORT)
-
-
-def publish(document: Document, path: Path) -> None:
-    write_page(document, path)
-    print_headlines(document.summaries)
-    log.info(f"The report is {path}")

@@ -1,1 +1,0 @@
-"""Each study's results in plain sentences."""
