@@ -14,7 +14,7 @@ from streetshift.errors import UserError
 from streetshift.project.repository import start_repository
 from streetshift.report.compare import Side, compare
 from streetshift.report.results import Results, describe_commit, results_at
-from streetshift.runtime.files import write_csv, write_json, write_parquet
+from streetshift.runtime.files import write_bytes, write_csv, write_json, write_parquet
 
 LEVELS = np.linspace(0.2, 0.9, 8)
 
@@ -98,6 +98,28 @@ def test_differences_are_paired_by_city():
     }
     assert document.chapters[-1].parts[0].exhibits[0].numbers.to_numpy().tolist() == [["rate", "1", "2"]]
     assert document.synthetic == ["transfer"]
+
+
+def test_a_project_s_own_methods_are_named_with_their_files_and_an_edit_shows():
+    def own(**sources):
+        files = {name: f"methods/{name}.py" for name in sources}
+        for name, source in sources.items():
+            write_bytes(Path(files[name]), source)
+        write_json(Path("params.yaml"), {"own_methods": {"transfer": files}})
+
+    own(steady=b"RATE = 1", gains=b"RATE = 1")
+    transfer(steady=LEVELS, gains=LEVELS)
+    commit()
+    own(steady=b"RATE = 1", gains=b"RATE = 2", added=b"RATE = 3")
+    transfer(steady=LEVELS, gains=LEVELS - 0.01, added=LEVELS)
+    document = against("HEAD")
+    assert findings(document)["Better"].endswith("for gains.")
+    assert "has added (this project's own method, in methods/added.py)." in findings(document)["Not compared"]
+    assert document.chapters[-1].parts[1].exhibits[0].numbers.to_numpy().tolist() == [
+        ["steady", "transfer", "methods/steady.py", "methods/steady.py", "same"],
+        ["gains", "transfer", "methods/gains.py", "methods/gains.py", "differs"],
+        ["added", "transfer", "not set", "methods/added.py", "not on both sides"],
+    ]
 
 
 def test_other_prepared_data_is_pointed_out():

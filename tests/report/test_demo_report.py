@@ -34,21 +34,36 @@ from streetshift.lifelong.stages import explain
 from streetshift.project.create import create_project
 from streetshift.project.params import Request
 from streetshift.report.compose import compose
-from streetshift.report.document import Chart, Grid, Picture
+from streetshift.report.document import Chart, Picture, TextTable
 from streetshift.report.evidence import Pairing
 from streetshift.report.files import named_exhibits, numbers_csv
 from streetshift.report.results import Results, where
 from streetshift.report.stages.write import REPORT, run
 from streetshift.report.wording import number
-from streetshift.runtime.files import read_json, write_json
+from streetshift.runtime.files import read_json, write_bytes, write_json
+from streetshift.settings.base import read_params
 from streetshift.settings.compute import Compute
 from streetshift.vision.embedding import Embedder
 
 FORMULA, SCRIPT, MATHS = "=1+1", "<script>", r"$\frac$ [/b] 東京 दिल्ली"
 CITIES = {1: "Synthetic 01", 2: FORMULA, 3: SCRIPT, 4: MATHS}
-GENERATORS = ("streetscapes", "scenes_survey", "census", "census_images")
+GENERATORS = ("streetscapes", "scenes", "census")
+# The project's own methods, each with the name of one of ours in the other study.
+OWN = {
+    "ewc": """
+from dataclasses import replace
+from streetshift.transfer.methods import constant
+from streetshift.transfer.methods.base import Access
+METHOD = replace(constant.METHOD, access=Access.POOL)
+""",
+    "local": """
+from streetshift.lifelong.methods.probe import METHOD as Probe
+class METHOD(Probe):
+    is_reference = True
+""",
+}
 SETTINGS = TINY_TRANSFER | {
-    "transfer.methods": ["constant", "direct", "dann"],
+    "transfer.methods": ["constant", "direct", "dann", "ewc"],
     "transfer.further_methods": ["direct", "dann"],
     "transfer.partition.further": ["buffer_50"],
     "transfer.continuation.parents": ["direct"],
@@ -58,7 +73,7 @@ SETTINGS = TINY_TRANSFER | {
     "photos.demo.images_per_city": 30,
     "photos.bounds": {"safe": [0, 50], "lively": [0, 50]},
     "lifelong.backbone": {"name": "../backbone", "side": 28},
-    "lifelong.methods": ["hvsp_ll", "probe"],
+    "lifelong.methods": ["hvsp_ll", "probe", "local"],
     "lifelong.method.hvsp_ll.anchors": {"macro": 2, "meso": 2, "micro": 2},
     "lifelong.experiments": ["ablations", "sensitivity"],
     "lifelong.experiment.ablations.seeds": 1,
@@ -80,11 +95,18 @@ def demo(tmp_path_factory):
     folder = tmp_path_factory.mktemp("demo")
     root = folder / "project"
     tiny_backbone(folder / "backbone")
-    create_project(root, Request(assignments=tuple(f"{key}={value}" for key, value in SETTINGS.items())))
+    create_project(root, Request())
+    files = {name: f"methods/{name}.py" for name in OWN}
+    for name, source in OWN.items():
+        write_bytes(root / files[name], source.encode())
+    own = {"transfer": {"ewc": files["ewc"]}, "lifelong": {"local": files["local"]}}
+    options = read_params(root / "params.yaml")["lifelong"]["method"]
+    change_settings(root, {"own_methods": own, "lifelong.method": options | {"local": options["probe"]}})
+    change_settings(root, SETTINGS)
     with pytest.MonkeyPatch.context() as patch, chdir(root):
         patch.setenv("STREETSHIFT_CACHE", str(folder / "cache"))
         for generator in GENERATORS:
-            patch.setattr(f"streetshift.sources.demo.{generator}.synthetic_city", CITIES.get)
+            patch.setattr(f"streetshift.datasets.demo.{generator}.synthetic_city", CITIES.get)
         with Repo() as repo:
             commands = [stage.cmd.split()[1:] for stage in repo.index.stages]
         for study, stage, *arguments in (words for words in commands if len(words) > 1):
@@ -196,6 +218,20 @@ def test_it_has_each_counterpart_and_reads_only_what_its_stage_depends_on(projec
     assert [file for file in read if not any(map(Path(file).is_relative_to, declared))] == []
 
 
+def test_the_project_s_own_methods_are_told_by_their_files_and_by_what_their_fits_record(project):
+    document = compose()
+    exhibits = {name: exhibit.numbers for name, _, exhibit in named_exhibits(document)}
+    for study, name in (("transfer", "ewc"), ("lifelong", "local")):
+        glossary = dict(exhibits[f"{study}-the-methods-names-in-this-chapter"].to_numpy())
+        assert glossary[name] == f"this project's own method, in methods/{name}.py"
+    assert "ewc" in set(exhibits["transfer-green-view-cities-scores-by-city"]["method"])
+    assert "local" in set(exhibits["lifelong-results-table-1-after-the-last-city"]["method"])
+    transfer, lifelong = ({x.topic: x.text for x in document.summaries[n].findings} for n in (0, 2))
+    assert "adapting with dann and ewc beats direct transfer" in transfer["Adapting without labels"]
+    # It ties with probe, and would be named first or next.
+    assert "local" not in lifelong["Best method"]
+
+
 def test_a_finding_s_paired_interval_is_the_study_s_own(project):
     results = Results()
     scores = where(results.table("transfer/per_city"), analysis="primary", task="green_view", metric="mae")
@@ -261,7 +297,7 @@ def test_every_point_of_every_chart_is_a_row_of_its_csv(project):
 
 
 def test_every_number_of_every_table_is_in_its_csv(project):
-    tables = {name: x for name, _, x in named_exhibits(compose()) if isinstance(x, Grid)}
+    tables = {name: x for name, _, x in named_exhibits(compose()) if isinstance(x, TextTable)}
     checked = 0
     for name, table in tables.items():
         saved = saved_numbers(table).astype("str").map(lambda cell: str(cell).replace(",", ""))

@@ -43,7 +43,7 @@ def summary(*, test, unseen, photos=500):
         write_csv(Path(f"metrics/lifelong/{name}.csv"), rows)
     write_json(Path("metrics/lifelong/trust.json"), {"method": "analytic"})
     write_json(Path("metrics/photos/split.json"), {"cities_left_out": {}})
-    return lifelong_summary(Results())
+    return lifelong_summary(Results(), {})
 
 
 def test_the_page_and_the_terminal_open_with_the_deployed_model_s_poor_scores(capsys):
@@ -78,3 +78,12 @@ def test_the_scores_are_the_deployed_seed_s_and_not_the_mean_over_seeds():
     assert "test Spearman of 0.400" in found["Model to deploy"]
     assert "Spearman of 0.350" in found["Unseen cities"]
     assert "changed by -0.040" in found["Forgetting"]
+
+
+def test_a_method_is_a_reference_by_its_record_and_not_by_its_name():
+    summary(test=[0.5], unseen=[0.5])
+    sizes = pd.DataFrame({"method": ["probe", "analytic"], "is_reference": [True, False]})
+    write_csv(Path("metrics/lifelong/sizes.csv"), sizes)
+    found = {x.topic: x.text for x in lifelong_summary(Results(), {"analytic": "methods/a.py"}).findings}
+    assert found["Best method"].startswith("Only analytic can be ranked.")
+    assert "chose analytic (this project's own method, in methods/a.py)." in found["Model to deploy"]

@@ -1,5 +1,7 @@
 """Sentences against planted results: none may claim more than its interval supports."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -36,30 +38,30 @@ def test_verdicts(low, high, cities, metric, expected):
 
 
 def test_a_small_lead_in_every_city_is_supported():
-    text = best_method(pd.DataFrame({"old": LEVELS, "new": LEVELS - 0.01}), "mae", PAIRING)
+    text = best_method(pd.DataFrame({"old": LEVELS, "new": LEVELS - 0.01}), "mae", PAIRING, {})
     assert "lowest mean MAE, 0.440 over 8 cities, is that of new." in text
     assert "support its lead" in text and "-0.010 (-0.010 to -0.010)" in text
 
 
 def test_a_lead_must_hold_against_every_rival_and_not_only_the_next():
     scores = pd.DataFrame({"first": LEVELS, "second": LEVELS - 0.01, "erratic": LEVELS - 0.02 + 3 * SWING})
-    text = best_method(scores, "macro_f1", PAIRING)
+    text = best_method(scores, "macro_f1", PAIRING, {})
     assert "is that of first." in text and "do not show it to be better than erratic." in text
     assert "support" not in text
 
 
 def test_few_cities_support_no_lead_however_large():
-    text = best_method(pd.DataFrame({"old": LEVELS, "new": LEVELS + 0.2}).head(5), "spearman", PAIRING)
+    text = best_method(pd.DataFrame({"old": LEVELS, "new": LEVELS + 0.2}).head(5), "spearman", PAIRING, {})
     assert "With only 5 cities" in text and "support" not in text
 
 
 def test_a_method_cannot_lead_by_missing_the_hard_cities():
     scores = pd.DataFrame({"whole": LEVELS, "partial": LEVELS.head(2) + 0.01})
-    assert "is that of whole." in best_method(scores, "mae", PAIRING)
+    assert "is that of whole." in best_method(scores, "mae", PAIRING, {})
 
 
 def test_undefined_scores_rank_nothing():
-    assert "none can be called best" in best_method(pd.DataFrame({"a": [np.nan]}), "r2", PAIRING)
+    assert "none can be called best" in best_method(pd.DataFrame({"a": [np.nan]}), "r2", PAIRING, {})
 
 
 def test_the_worst_cities_follow_the_metric_s_direction():
@@ -108,16 +110,18 @@ def test_a_task_s_findings_name_what_failed(tmp_path, monkeypatch):
     fits = [
         ("primary", "shade", "coral", "diverged: the loss is NaN"),
         ("primary", "another", "linear", "diverged: the loss is NaN"),
+        ("primary", "shade", "dann", "fitted"),
+        ("primary", "shade", "local", "fitted"),
         ("composite", None, None, "not applicable: no dimensions"),
     ]
     folder = tmp_path / "metrics" / "transfer"
-    write_csv(folder / "fits.csv", pd.DataFrame(fits, columns=["analysis", "task", "method", "status"]))
     write_csv(
         folder / "cities.csv", pd.DataFrame({"setting": "primary", "role": "unused", "city": ["007", "NA"]})
     )
     tables = {name: table.assign(task="shade", metric="mae") for name, table in tables.items()}
+    tables["fits"] = pd.DataFrame(fits, columns=["analysis", "task", "method", "status"])
 
-    summary = task_summary(TaskResults("shade", "mae", PAIRING, tables), Results())
+    summary = task_summary(TaskResults("shade", "mae", PAIRING, tables, {}), Results())
     found = {finding.topic: finding.text for finding in summary.findings}
     assert "is that of direct" in found["Best method"]
     assert "In H it scored no better than a constant guess." in found["Served worst"]
@@ -135,6 +139,34 @@ def test_a_task_s_findings_name_what_failed(tmp_path, monkeypatch):
     for expected in ("007 and NA", "supply 1,000", "1 fit of coral", "composite analysis: not applicable"):
         assert expected in found["Not estimable"]
     assert "linear" not in found["Not estimable"]
+
+
+def test_what_a_project_s_own_method_was_shown_decides_how_it_is_ranked(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_csv(Path("metrics/transfer/cities.csv"), pd.DataFrame(columns=["setting", "role", "city"]))
+    # `probe` is also the name of a lifelong method of ours.
+    access = {"direct": "source", "probe": "source", "shifted": "pool", "peeks": "local"}
+    scores = pd.DataFrame({name: LEVELS / number for number, name in enumerate(access, start=1)})
+    scores["probe"] = LEVELS / 3.5
+    pairs = pd.DataFrame({"method": ["probe", "shifted", "peeks"], "reference": "direct"})
+    tables = {
+        "per_city": scores.rename_axis("city").reset_index().melt("city", var_name="method"),
+        "methods": scores.mean().rename_axis("method").reset_index(name="mean").assign(low=0.0, high=1.0),
+        "paired": pairs.assign(mean=-0.2, low=-0.3, high=-0.1, cities=8, score=0.0, reference_score=0.0),
+        "fits": pd.DataFrame(access.items(), columns=["method", "access"]).assign(status="fitted"),
+        "label_budgets": budgets(),
+        **dict.fromkeys(("calibration", "trust"), pd.DataFrame()),
+    }
+    tables = {name: x.assign(task="shade", metric="mae", analysis="primary") for name, x in tables.items()}
+    own = {name: f"methods/{name}.py" for name in pairs["method"]}
+
+    summary = task_summary(TaskResults("shade", "mae", PAIRING, tables, own), Results())
+    found = {finding.topic: finding.text for finding in summary.findings}
+    assert "is that of probe (this project's own method, in methods/probe.py)." in found["Best method"]
+    assert "not ranked, peeks (this project's own method, in methods/peeks.py) scored" in found["Best method"]
+    assert (
+        found["Adapting without labels"] == "The intervals support a gain over direct transfer for shifted."
+    )
 
 
 @pytest.mark.parametrize(

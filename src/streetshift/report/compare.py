@@ -3,7 +3,8 @@
 import io
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,10 +14,20 @@ from streetshift.errors import UserError
 from streetshift.evaluation.bootstrap import cluster_interval
 from streetshift.gates.receipt import receipt_path
 from streetshift.report.charts import intervals
-from streetshift.report.document import Chapter, Chart, Document, Finding, Grid, Part, Summary
+from streetshift.report.document import Chapter, Chart, Document, Finding, Part, Summary, TextTable
 from streetshift.report.evidence import FEWEST_CLUSTERS, Pairing, verdict
 from streetshift.report.results import STUDIES, Results, where
-from streetshift.report.wording import METRICS, flatten, heading, interval, listed, number
+from streetshift.report.wording import (
+    METRICS,
+    OwnFiles,
+    flatten,
+    heading,
+    interval,
+    introduce,
+    listed,
+    number,
+)
+from streetshift.settings.methods import OwnMethods
 from streetshift.settings.transfer import PRIMARY
 from streetshift.spatial.sphere import spatial_blocks
 
@@ -31,9 +42,18 @@ class Side:
     commit: str
     results: Results
 
-    def settings(self) -> dict[str, str]:
+    @cached_property
+    def params(self) -> Any:
         """Not validated: an older revision may have other settings than this code."""
-        return dict(flatten(YAML(typ="safe").load(self.results.content("params.yaml"))))
+        return YAML(typ="safe").load(self.results.content("params.yaml"))
+
+    def own(self, study: str) -> OwnFiles:
+        files = self.params.get(OwnMethods.key, {}).get(study, {})
+        return {str(name): file for name, file in files.items()}
+
+    def code(self, study: str, method: str) -> bytes | None:
+        file = self.own(study).get(method)
+        return self.results.content(file) if file and self.results.has(file) else None
 
 
 def compare(first: Side, second: Side) -> Document:
@@ -61,7 +81,7 @@ def compare(first: Side, second: Side) -> Document:
             f"Paired over the {clusters} that both sides scored. The intervals leave out chance in training."
         )
         chapters.append(Chapter(study.capitalize(), text, parts))
-    chapters.append(_changes(first, second))
+    chapters.append(_changes(first, second, studies))
     return Document(f"{second.name} against {first.name}", summaries, chapters, synthetic)
 
 
@@ -77,7 +97,7 @@ def _differences(study: str, first: Side, second: Side) -> tuple[pd.DataFrame, l
         group = group.sort_values("place")
         blocks = group["place"]
         if study == "income":
-            blocks = spatial_blocks(group, float(second.settings()["income.bootstrap.block_m"]))
+            blocks = spatial_blocks(group, float(second.params["income"]["bootstrap"]["block_m"]))
         changes = (group["value_second"] - group["value_first"]).groupby(blocks).agg(["sum", "size"])
         bounds = cluster_interval(changes.to_numpy(), _ratio, _PAIRING.resamples, _PAIRING.seed)
         rows.append(
@@ -92,7 +112,9 @@ def _differences(study: str, first: Side, second: Side) -> tuple[pd.DataFrame, l
         )
         notes.append(Finding("Take care", text))
     if lone := sorted(set(before["method"]) ^ set(after["method"])):
-        notes.append(Finding("Not compared", f"Only one side has {listed(lone)}."))
+        own = {**first.own(study), **second.own(study)}
+        names = listed(introduce(name, own) if name in own else name for name in lone)
+        notes.append(Finding("Not compared", f"Only one side has {names}."))
     return pd.DataFrame(rows, columns=_COLUMNS), notes
 
 
@@ -144,7 +166,7 @@ def _present(title: str, subject: str, rows: pd.DataFrame, first: Side, second: 
     )
     draw = partial(intervals, rows="method", axis=f"difference in {METRICS[metric]}", reference=(0, ""))
     chart = Chart(f"{second.name} less {first.name}", "", leading, draw)
-    part = Part(subject, "", [chart, Grid("Side by side", "", rows, cells)])
+    part = Part(subject, "", [chart, TextTable("Side by side", "", rows, cells)])
     return Summary(
         title, list(_claims(leading, metric, second.name)), cells.loc[leading.index].iloc[:, :-1]
     ), part
@@ -168,20 +190,34 @@ def _claims(rows: pd.DataFrame, metric: str, name: str) -> Iterator[Finding]:
             yield Finding(topic, f"{claim} {listed(methods, 20)}.")
 
 
-def _changes(first: Side, second: Side) -> Chapter:
-    before, after = first.settings(), second.settings()
+def _changes(first: Side, second: Side, studies: list[str]) -> Chapter:
+    before, after = dict(flatten(first.params)), dict(flatten(second.params))
     changed = [
         (key, before.get(key, "not set"), after.get(key, "not set"))
         for key in before | after
         if before.get(key) != after.get(key)
     ]
     settings = pd.DataFrame(changed, columns=["setting", "first", "second"])
-    table = Grid(
+    table = TextTable(
         "Settings that differ", "", settings, settings.set_axis(["setting", first.name, second.name], axis=1)
     )
     text = " ".join(f"{side.name} is {side.commit}." for side in (first, second))
     if lone := [study for study in STUDIES if first.results.ran(study) != second.results.ran(study)]:
         text += f" Only one side ran {listed(lone)}."
-    return Chapter(
-        "Changes", text, [Part("Settings", "" if changed else "No setting differs.", [table] * bool(changed))]
-    )
+    part = Part("Settings", "" if changed else "No setting differs.", [table] * bool(changed))
+    return Chapter("Changes", text, [part, *_own_methods(first, second, studies)])
+
+
+def _own_methods(first: Side, second: Side, studies: list[str]) -> Iterator[Part]:
+    """An edit to a method's file changes its results, and no setting shows that."""
+    rows = []
+    for study in studies:
+        for method in {**first.own(study), **second.own(study)}:
+            before, after = first.code(study, method), second.code(study, method)
+            code = "same" if before == after else "differs"
+            named = [side.own(study).get(method, "not set") for side in (first, second)]
+            rows.append((method, study, *named, "not on both sides" if None in (before, after) else code))
+    if rows:
+        files = pd.DataFrame(rows, columns=["method", "study", "first", "second", "code"])
+        cells = files.set_axis(["method", "study", first.name, second.name, "code"], axis=1)
+        yield Part("This project's own methods", "", [TextTable("Their files", "", files, cells)])

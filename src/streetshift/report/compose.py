@@ -15,11 +15,12 @@ from streetshift.report.chapters.lifelong_findings import lifelong_summary
 from streetshift.report.chapters.transfer_findings import read_tasks, task_summary
 from streetshift.report.document import Chapter, Document, Part, Summary
 from streetshift.report.results import STUDIES, Results
-from streetshift.report.wording import flatten, plain_table
+from streetshift.report.wording import OwnFiles, flatten, plain_table
 from streetshift.settings.base import Section, Studies
 from streetshift.settings.compute import Compute
 from streetshift.settings.income import IncomeSettings
 from streetshift.settings.lifelong import LifelongSettings
+from streetshift.settings.methods import OwnMethods
 from streetshift.settings.photos import PhotoSettings
 from streetshift.settings.transfer import TransferSettings
 
@@ -47,11 +48,14 @@ def compose(commit: str | None = None) -> Document:
     results, switches, compute = Results(), Studies.load(), Compute.load()
     studies = [study for study in STUDIES if getattr(switches, study)]
     settings: dict[str, Any] = {"compute": {"device": compute.device, "precision": compute.precision}}
+    own_methods = OwnMethods.load().model_dump()
     summaries, data_parts, chapters = [], [], []
     for name in studies:
         if not results.ran(name):
             raise UserError(f"The {name} study has no results yet. Run `dvc repro` first.")
-        study, synthetic = _READERS[name](results), results.synthetic(name)
+        own = own_methods.get(name, {})
+        study, synthetic = _READERS[name](results, own), results.synthetic(name)
+        settings |= {f"{OwnMethods.key}.{name}": own} if own else {}
         settings |= {section.key: section.model_dump(mode="json") for section in study.settings}
         summaries += [replace(summary, synthetic=synthetic) for summary in study.summaries]
         data_parts += [replace(part, synthetic=synthetic) for part in (*study.data, data.gate(results, name))]
@@ -90,28 +94,28 @@ def _provenance(
     )
 
 
-def _transfer(results: Results) -> _Study:
+def _transfer(results: Results, own: OwnFiles) -> _Study:
     settings = TransferSettings.load()
-    tasks = read_tasks(results, settings)
+    tasks = read_tasks(results, settings, own)
     summaries = [task_summary(task, results) for task in tasks]
-    parts = transfer.transfer_parts(tasks, results, settings)
+    parts = transfer.transfer_parts(tasks, results, settings, own)
     return _Study([settings], summaries, data.transfer_data(results), transfer.INTRODUCTION, parts)
 
 
-def _lifelong(results: Results) -> _Study:
+def _lifelong(results: Results, own: OwnFiles) -> _Study:
     settings = LifelongSettings.load()
-    parts = lifelong.lifelong_parts(results, settings)
+    parts = lifelong.lifelong_parts(results, settings, own)
     photos = PhotoSettings.load()
     return _Study(
         [photos, settings],
-        [lifelong_summary(results)],
+        [lifelong_summary(results, own)],
         data.lifelong_data(results, photos.split.method),
         lifelong.INTRODUCTION,
         parts,
     )
 
 
-def _income(results: Results) -> _Study:
+def _income(results: Results, _: OwnFiles) -> _Study:
     settings = IncomeSettings.load()
     parts = income.income_parts(results, settings)
     return _Study(

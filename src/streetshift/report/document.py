@@ -15,9 +15,7 @@ class Exhibit:
 
 
 @dataclass(frozen=True)
-class Grid(Exhibit):
-    """A table on the page."""
-
+class TextTable(Exhibit):
     # `numbers` as a reader sees them: all text, and the first column names the rows.
     cells: pd.DataFrame
 

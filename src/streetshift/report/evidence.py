@@ -7,7 +7,7 @@ import pandas as pd
 
 from streetshift.evaluation.bootstrap import mean_interval
 from streetshift.evaluation.scores import HIGHER_IS_BETTER
-from streetshift.report.wording import METRICS, counted, interval, introduce, listed, number
+from streetshift.report.wording import METRICS, OwnFiles, counted, interval, introduce, listed, number
 
 # Five cities all agree by chance one time in 16, and their bootstrap interval then excludes zero.
 # Six is the fewest whose agreement is rarer than the 5% that the interval promises.
@@ -75,7 +75,7 @@ def best_first(scores: pd.Series, metric: str) -> pd.Series:
     return scores.dropna().sort_values(ascending=not higher_is_better(metric), kind="stable")
 
 
-def best_method(scores: pd.DataFrame, metric: str, pairing: Pairing) -> str:
+def best_method(scores: pd.DataFrame, metric: str, pairing: Pairing, own: OwnFiles) -> str:
     """`scores` has one row a city and one column a method. A lead counts only if it holds against all."""
     scores, name = scores.dropna(axis=1, how="all"), METRICS[metric]
     if scores.empty:
@@ -89,7 +89,7 @@ def best_method(scores: pd.DataFrame, metric: str, pairing: Pairing) -> str:
     if rivals.empty:
         return f"Only {leader} can be ranked. Its mean {name} is {level}."
     extreme = "highest" if higher_is_better(metric) else "lowest"
-    claim = f"The {extreme} mean {name}, {level}, is that of {introduce(leader)}."
+    claim = f"The {extreme} mean {name}, {level}, is that of {introduce(leader, own)}."
     if cities < FEWEST_CLUSTERS:
         second = f"Next is {rivals[0]}, with {number(scores[rivals[0]].mean())}."
         return f"{claim} {second} {too_few(cities, 'the lead is more than chance')}"

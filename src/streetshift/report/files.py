@@ -16,7 +16,7 @@ from PIL import Image
 
 from streetshift.datasets.provenance import synthetic_mark
 from streetshift.report.charts import Format, render
-from streetshift.report.document import Chart, Document, Exhibit, Grid, Part, Picture
+from streetshift.report.document import Chart, Document, Exhibit, Part, Picture, TextTable
 from streetshift.report.evidence import FEWEST_CLUSTERS
 from streetshift.report.wording import UNDEFINED, listed
 from streetshift.runtime.files import atomic, write_bytes, write_csv
@@ -66,7 +66,7 @@ def _view(name: str, exhibit: Exhibit, *, synthetic: bool) -> dict[str, Any]:
         return view | _image("image/svg+xml", svg, *(round(_PIXELS_AN_INCH * side) for side in inches))
     if isinstance(exhibit, Picture):
         return view | _image("image/png", exhibit.png, *Image.open(io.BytesIO(exhibit.png)).size)
-    assert isinstance(exhibit, Grid)
+    assert isinstance(exhibit, TextTable)
     return view | _cells(exhibit.cells)
 
 

@@ -16,10 +16,11 @@ from streetshift.errors import UserError
 
 STUDIES = ("transfer", "lifelong", "income")
 
-# A city may be called 007, and a class None.
+# A city or a method may be called 007, and a class None.
 _NAMES = (
     *("city", "trained_on", "area", "source", "direction", "tract_id", "image_id", "anchor"),
     *("task", "dimension", "outcome", "window", "setting", "variant", "class", "actual"),
+    *("method", "reference", "parent"),
 )
 # The apostrophe with which `write_csv` keeps text from running as a formula.
 _GUARD = r"^'(?=[=+\-@\t\r])"

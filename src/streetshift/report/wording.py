@@ -7,7 +7,10 @@ from typing import Any
 
 import pandas as pd
 
-from streetshift.report.document import Grid, Part
+from streetshift.report.document import Part, TextTable
+
+# The file of each of the project's own methods in one study, by name.
+OwnFiles = Mapping[str, str]
 
 UNDEFINED = "n/a"
 METRICS = {
@@ -117,9 +120,9 @@ def deployed_first(cells: pd.DataFrame, deployed: str | None) -> pd.DataFrame:
     return cells.assign(method=cells["method"].mask(cells["method"] == deployed, f"{deployed} (deployed)"))
 
 
-def plain_table(title: str, caption: str, numbers: pd.DataFrame) -> Grid:
+def plain_table(title: str, caption: str, numbers: pd.DataFrame) -> TextTable:
     """For a table whose column names are ours."""
-    return Grid(title, caption, numbers, as_text(numbers).rename(columns=heading))
+    return TextTable(title, caption, numbers, as_text(numbers).rename(columns=heading))
 
 
 def as_text(numbers: pd.DataFrame) -> pd.DataFrame:
@@ -158,12 +161,15 @@ def name_outcome(outcome: str) -> str:
     return f"{outcome} ({_OUTCOMES[outcome]})" if outcome in _OUTCOMES else outcome
 
 
-def introduce(method: str) -> str:
-    return f"{method} ({_METHODS[method]})" if method in _METHODS else method
+def _describe_method(method: str, own: OwnFiles) -> str:
+    """The project's come first: one may have the name of a method of the other study."""
+    return f"this project's own method, in {own[method]}" if method in own else _METHODS.get(method, "")
 
 
-def methods_part(methods: Iterable[str]) -> Part:
-    table = pd.DataFrame(
-        [(name, _METHODS.get(name, "")) for name in methods], columns=["method", "what it is"]
-    )
+def introduce(method: str, own: OwnFiles) -> str:
+    return f"{method} ({text})" if (text := _describe_method(method, own)) else method
+
+
+def methods_part(methods: Iterable[str], own: OwnFiles) -> Part:
+    table = pd.DataFrame([(x, _describe_method(x, own)) for x in methods], columns=["method", "what it is"])
     return Part("The methods", "", [plain_table("Names in this chapter", "", table)])

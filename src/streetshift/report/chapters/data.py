@@ -14,7 +14,7 @@ from streetshift.errors import UserError
 from streetshift.gates.receipt import SUITES, receipt_path
 from streetshift.report.chapters.lifelong_findings import split_doubts
 from streetshift.report.charts import COLOURS, legend, panel
-from streetshift.report.document import Chart, Grid, Part
+from streetshift.report.document import Chart, Part, TextTable
 from streetshift.report.results import Results, where
 from streetshift.report.wording import as_text, counted, explain_fates, heading, plain_table
 from streetshift.settings.transfer import PARTITIONS, PRIMARY
@@ -174,7 +174,7 @@ def gate(results: Results, study: str) -> Part:
     return Part(f"{study.capitalize()}: gate", text, more=[plain_table("Every rule's result", "", table)])
 
 
-def _counts(title: str, fates: pd.DataFrame, down: str, across: str, unit: str) -> Grid:
+def _counts(title: str, fates: pd.DataFrame, down: str, across: str, unit: str) -> TextTable:
     # Partitions come before the reasons for exclusion.
     places = {fate: place for place, fate in enumerate([*PARTITIONS, "train", "val", "test"])}
     fates = fates.sort_values("fate", key=lambda names: names.map(places), kind="stable")
@@ -184,12 +184,12 @@ def _counts(title: str, fates: pd.DataFrame, down: str, across: str, unit: str) 
     named = numbers.assign(fate=numbers["fate"].map(heading))
     wide = named.pivot(index=down, columns=across, values=unit)
     wide = wide.loc[named[down].unique(), named[across].unique()]
-    return Grid(
+    return TextTable(
         title, explain_fates(numbers["fate"]), numbers, as_text(wide.reset_index(allow_duplicates=True))
     )
 
 
-def _left_out(cities: pd.DataFrame) -> list[Grid]:
+def _left_out(cities: pd.DataFrame) -> list[TextTable]:
     return [plain_table("Cities left out", "", cities)] if len(cities) else []
 
 

@@ -9,7 +9,16 @@ import geopandas as gpd
 import pandas as pd
 
 from streetshift.report.charts import agreement, intervals
-from streetshift.report.document import Chart, Exhibit, Finding, Grid, Part, Picture, Summary, bad_news_first
+from streetshift.report.document import (
+    Chart,
+    Exhibit,
+    Finding,
+    Part,
+    Picture,
+    Summary,
+    TextTable,
+    bad_news_first,
+)
 from streetshift.report.evidence import against_constant, no_gain
 from streetshift.report.results import Results, where
 from streetshift.report.wording import (
@@ -108,7 +117,7 @@ def _scores(scores: pd.DataFrame, primary: pd.DataFrame, unit: str) -> Part:
                 where(primary, metric="mae_minus_constant"),
                 gains,
             ),
-            Grid(
+            TextTable(
                 "Every metric",
                 "",
                 primary,
@@ -117,7 +126,7 @@ def _scores(scores: pd.DataFrame, primary: pd.DataFrame, unit: str) -> Part:
         ]
     if len(estimated):
         cells = interval_cells(estimated, ["direction", "outcome", "window", "scale", "model", "tracts"])
-        more.append(Grid("Every outcome, window and scale", "", estimated, cells))
+        more.append(TextTable("Every outcome, window and scale", "", estimated, cells))
     if len(missing := scores.drop(index=estimated.index)):
         reasons = missing[["direction", "outcome", "window", "not_estimable"]]
         exhibits.append(plain_table("Not estimable", "", reasons.rename(columns={"not_estimable": "reason"})))
@@ -155,5 +164,5 @@ def _settlements(coverage: dict[str, Any]) -> Part:
         ).format(**coverage["criteria"])
         cells = as_text(counts)
         cells.iloc[:, 0] = cells.iloc[:, 0].map(heading)
-        exhibits.append(Grid("Coverage", caption, counts, cells))
+        exhibits.append(TextTable("Coverage", caption, counts, cells))
     return Part("Favelas and urban communities (FCUs)", _feasibility(coverage), exhibits)

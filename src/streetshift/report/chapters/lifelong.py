@@ -9,9 +9,10 @@ from matplotlib.figure import Figure
 from streetshift.report.chapters.lifelong_findings import deployed_method, ranked_methods, score_cells
 from streetshift.report.chapters.trust import trust_parts
 from streetshift.report.charts import curves, heatmap, intervals, trade_off
-from streetshift.report.document import Chart, Exhibit, Grid, Part, Picture
+from streetshift.report.document import Chart, Exhibit, Part, Picture, TextTable
 from streetshift.report.results import Results, where
 from streetshift.report.wording import (
+    OwnFiles,
     heading,
     interval,
     listed,
@@ -34,18 +35,18 @@ _METRICS = ["spearman", "mae", "bwt", "gap"]
 _WEIGHTS = ["equity_weight", "retention_weight", "spread_weight"]
 
 
-def lifelong_parts(results: Results, settings: LifelongSettings) -> Iterator[Part]:
+def lifelong_parts(results: Results, settings: LifelongSettings, own: OwnFiles) -> Iterator[Part]:
     methods = ranked_methods(results)
 
     def ranked(name: str) -> pd.DataFrame:
         order = pd.Index(methods["method"]).get_indexer
         return results.table(f"lifelong/{name}").sort_values("method", key=order, kind="stable")
 
-    yield methods_part(methods["method"])
+    yield methods_part(methods["method"], own)
     yield _methods(methods, ranked("sizes"), ranked("votes"))
     yield _dimensions(ranked("dimensions"))
     yield _held_out(ranked("held_out"))
-    yield _matrices(ranked("matrix"), deployed_method(results))
+    yield _matrices(ranked("matrix"), deployed_method(results), own)
     yield _equity(methods, ranked("cities"), ranked("deciles"))
     yield from _experiments(results, settings.experiments)
     if settings.folds.run:
@@ -63,12 +64,12 @@ def _methods(methods: pd.DataFrame, sizes: pd.DataFrame, votes: pd.DataFrame) ->
         "MAE is on a scale of 0 to 1. Kept is the share of photos that a method stores: one that keeps "
         "nearly all can hardly forget."
     )
-    table = Grid("Table 1. After the last city", caption, methods, cells)
+    table = TextTable("Table 1. After the last city", caption, methods, cells)
     more = [plain_table("Parameters and kept photos", "", sizes)]
     if len(votes):
         cells = spread_out(votes, ["method"], "dimension", with_spread(votes, "pairwise_accuracy"))
         caption = "The share of decisive votes between two test photos whose winner scores higher."
-        more.append(Grid("Agreement with votes", caption, votes, cells))
+        more.append(TextTable("Agreement with votes", caption, votes, cells))
     return Part("Results", "", [table], more)
 
 
@@ -95,10 +96,10 @@ def _held_out(rows: pd.DataFrame) -> Part:
         return Part("Unseen cities", "No city was held out: see lifelong.stream.held_out.")
     text = "A second run leaves these cities out, and is scored on their test photos."
     cells = spread_out(rows, ["method"], "city", with_spread(rows, "spearman"))
-    return Part("Unseen cities", text, [Grid("Table 3. Spearman on held-out cities", "", rows, cells)])
+    return Part("Unseen cities", text, [TextTable("Table 3. Spearman on held-out cities", "", rows, cells)])
 
 
-def _matrices(matrix: pd.DataFrame, deployed: str | None) -> Part:
+def _matrices(matrix: pd.DataFrame, deployed: str | None, own: OwnFiles) -> Part:
     draw = _spearman_map("trained_on", "city", ("scored on", "after learning"), matrix["spearman"])
     stream = pd.Index(matrix.sort_values("step")["trained_on"].unique())
     charts = {
@@ -110,9 +111,9 @@ def _matrices(matrix: pd.DataFrame, deployed: str | None) -> Part:
         )
         for method, rows in matrix.groupby("method", sort=False)
     }
-    # The paper's two, after the deployed method.
+    # The project's own and the paper's two, after the deployed method.
     first = deployed or next(iter(charts))
-    opened = [charts.pop(method) for method in (first, *_SIDE_BY_SIDE) if method in charts]
+    opened = [charts.pop(method) for method in (first, *own, *_SIDE_BY_SIDE) if method in charts]
     text = (
         "A row is the model after that city's turn. Above the diagonal are cities not yet seen; a column "
         "that darkens below it is being forgotten."
@@ -161,7 +162,7 @@ def _equity(methods: pd.DataFrame, cities: pd.DataFrame, deciles: pd.DataFrame) 
         if len(deciles)
         else "Figure 5b, error by decile, is not available: photos.indicator gives no values."
     )
-    return Part("Equity", text, exhibits, [Grid("Spearman of every method by city", "", cities, cells)])
+    return Part("Equity", text, exhibits, [TextTable("Spearman of every method by city", "", cities, cells)])
 
 
 def _experiments(results: Results, switched_on: Sequence[str]) -> Iterator[Part]:
@@ -187,7 +188,7 @@ def _ablations(rows: pd.DataFrame) -> Part:
     axis = "change from the full method"
     draw = partial(intervals, rows="variant", value="change", series="of", axis=axis, reference=(0, ""))
     exhibits = [
-        Grid("Table 2. One component removed", "", rows, score_cells(rows, "variant", _METRICS)),
+        TextTable("Table 2. One component removed", "", rows, score_cells(rows, "variant", _METRICS)),
         Chart("Figure 3a. What each component changes", "", changes, draw),
         Chart(
             "Figure 3b. Accuracy against equity",
@@ -224,7 +225,9 @@ def _sensitivity(rows: pd.DataFrame) -> Part:
 
 def _orders(rows: pd.DataFrame) -> Part:
     cells = score_cells(rows.rename(columns={"variant": "order"}), "order", _METRICS)
-    return Part("City order", "The first row is the set order.", [Grid("Shuffled orders", "", rows, cells)])
+    return Part(
+        "City order", "The first row is the set order.", [TextTable("Shuffled orders", "", rows, cells)]
+    )
 
 
 def _folds(folds: pd.DataFrame) -> Part:
@@ -232,7 +235,7 @@ def _folds(folds: pd.DataFrame) -> Part:
     table = plain_table("Repeated spatial folds", "", folds[["learner", "spearman", "worst_city"]])
     cells = table.cells.assign(**{"less probe": [interval(row, signed=True) for _, row in gains.iterrows()]})
     text = "On training and validation photos only, with intervals over spatial blocks."
-    return Part("The analytic learner against the probe", text, [Grid(table.title, "", folds, cells)])
+    return Part("The analytic learner against the probe", text, [TextTable(table.title, "", folds, cells)])
 
 
 def _explanations(results: Results) -> Part:

@@ -12,6 +12,7 @@ from streetshift.report.document import Finding, Summary, bad_news_first
 from streetshift.report.evidence import Pairing, best_method, worst_cities
 from streetshift.report.results import Results, where
 from streetshift.report.wording import (
+    OwnFiles,
     counted,
     deployed_first,
     heading,
@@ -21,9 +22,7 @@ from streetshift.report.wording import (
     with_spread,
 )
 
-# It keeps every photo, so it is a reference and not a lifelong learner.
-REFERENCE = "joint"
-AVERAGE = "(average)"
+_AVERAGE = "(average)"
 # Below this Spearman, a ranking accounts for less than a tenth of the variance of people's ranks.
 _WEAK = 0.3
 _LARGE_FALL = -0.1
@@ -42,20 +41,28 @@ def deployed_method(results: Results) -> str | None:
     return str(results.json(choice)["method"]) if results.has(choice) else None
 
 
-def lifelong_summary(results: Results) -> Summary:
+def lifelong_summary(results: Results, own: OwnFiles) -> Summary:
     methods, deployed = ranked_methods(results), deployed_method(results)
     scores = results.table("lifelong/cities").pivot(index="city", columns="method", values="spearman")
-    learners = scores.drop(columns=REFERENCE, errors="ignore") if len(methods) > 1 else scores
-    leading = list(_deployment(results, deployed)) if deployed else []
+    learners = scores.drop(columns=_references(results), errors="ignore")
+    leading = list(_deployment(results, deployed, own)) if deployed else []
     if doubts := " ".join(split_doubts(results.json("metrics/photos/split.json"))):
         leading.append(Finding("Test scores may flatter", doubts, bad=True))
     findings = [
         *bad_news_first(leading),
-        Finding("Best method", best_method(learners, "spearman", Pairing())),
+        Finding(
+            "Best method", best_method(scores if learners.empty else learners, "spearman", Pairing(), own)
+        ),
         Finding("Not estimable", _not_estimable(results, scores)),
     ]
     headline = score_cells(methods, "method", ["spearman", "bwt", "worst_city"])
     return Summary("Lifelong: perception scores from photos", findings, deployed_first(headline, deployed))
+
+
+def _references(results: Results) -> list[str]:
+    """They may keep every photo, and so are no lifelong learners. In older results, only ours can be one."""
+    sizes = results.optional_table("lifelong/sizes")
+    return list(sizes.loc[sizes["is_reference"], "method"]) if "is_reference" in sizes else ["joint"]
 
 
 def split_doubts(split: dict[str, Any]) -> Iterator[str]:
@@ -65,7 +72,7 @@ def split_doubts(split: dict[str, Any]) -> Iterator[str]:
         yield f"The training labels for {listed(dimensions)} use votes on held-out photos."
 
 
-def _deployment(results: Results, method: str) -> Iterator[Finding]:
+def _deployment(results: Results, method: str, own: OwnFiles) -> Iterator[Finding]:
     methods, cities, held_out = (results.table(f"lifelong/{x}") for x in ("methods", "cities", "held_out"))
     if method not in set(methods["method"]):
         raise UserError(f"The deployed method, {method}, is not among the results. Run `dvc repro` first.")
@@ -75,7 +82,7 @@ def _deployment(results: Results, method: str) -> Iterator[Finding]:
     averaged = overall["seeds"] > 1 and "spearman_saved" not in cities
     text = (
         f"The deployed model has a mean test Spearman of {number(tested['spearman'].mean())} in the cities "
-        f"that it learnt.{verdict} Validation photos alone chose {introduce(method)}."
+        f"that it learnt.{verdict} Validation photos alone chose {introduce(method, own)}."
     )
     text += f" Its scores are means over {overall['seeds']} seeds, of which one is deployed." * int(averaged)
     yield Finding("Model to deploy", text, bad=bool(verdict), brief=True)
@@ -122,7 +129,7 @@ def _forgetting(change: float, method: str) -> Iterator[Finding]:
 
 
 def _unseen(held_out: pd.DataFrame, photos: pd.Series, method: str) -> Finding:
-    scores = held_out[held_out["city"] != AVERAGE].set_index("city")["spearman"].dropna()
+    scores = held_out[held_out["city"] != _AVERAGE].set_index("city")["spearman"].dropna()
     if scores.empty:
         text = "No city was held out and scored, so nothing here shows how the model does in a new one."
         return Finding("Unseen cities", text, brief=True)

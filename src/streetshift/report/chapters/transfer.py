@@ -8,11 +8,12 @@ import pandas as pd
 from streetshift.report.chapters.transfer_findings import CONTINUATION, TaskResults
 from streetshift.report.chapters.trust import trust_parts
 from streetshift.report.charts import curves, heatmap, intervals
-from streetshift.report.document import Chart, Exhibit, Grid, Part
+from streetshift.report.document import Chart, Exhibit, Part, TextTable
 from streetshift.report.evidence import FEWEST_CLUSTERS, best_first, higher_is_better, turned_about
 from streetshift.report.results import Results, where
 from streetshift.report.wording import (
     METRICS,
+    OwnFiles,
     as_text,
     counted,
     interval_cells,
@@ -33,8 +34,10 @@ _SENSITIVITIES = {
 }
 
 
-def transfer_parts(tasks: list[TaskResults], results: Results, settings: TransferSettings) -> Iterator[Part]:
-    yield methods_part(dict.fromkeys(method for task in tasks for method in task.by_city))
+def transfer_parts(
+    tasks: list[TaskResults], results: Results, settings: TransferSettings, own: OwnFiles
+) -> Iterator[Part]:
+    yield methods_part(dict.fromkeys(method for task in tasks for method in task.by_city), own)
     for task in (task for task in tasks if len(task.by_city)):
         yield _methods(task)
         yield _cities(task)
@@ -64,9 +67,11 @@ def _difference_chart(
     )
 
 
-def _differences(title: str, table: pd.DataFrame, keys: list[str]) -> Grid:
+def _differences(title: str, table: pd.DataFrame, keys: list[str]) -> TextTable:
     caption = "The score less its reference's score, on the cities that both have."
-    return Grid(title, caption, table, interval_cells(table, [*keys, "reference", "cities"], signed=True))
+    return TextTable(
+        title, caption, table, interval_cells(table, [*keys, "reference", "cities"], signed=True)
+    )
 
 
 def _without_constant(pairs: pd.DataFrame) -> pd.DataFrame:
@@ -99,7 +104,7 @@ def _methods(task: TaskResults) -> Part:
         exhibits.append(_difference_chart("Difference from the deployed model", caption, trails, "method"))
     scores = _in_order(task.table("methods"), "method", order)
     caption = "Macro-F1 is over the classes that occur in a city's test labels." * ("f1" in task.metric)
-    exhibits.append(Grid("Every metric", caption, scores, interval_cells(scores, ["method", "cities"])))
+    exhibits.append(TextTable("Every metric", caption, scores, interval_cells(scores, ["method", "cities"])))
     more = [
         _differences("Paired differences", task.table("paired"), ["method"]),
         plain_table("Choice of the deployed model", "", task.table("selection").drop(columns="task")),
@@ -113,21 +118,21 @@ def _methods(task: TaskResults) -> Part:
 
 
 def _cities(task: TaskResults) -> Part:
-    shown = [method for method in _COMPARED_BY_CITY if method in task.by_city] or list(task.by_city)
+    shown = [x for x in (*_COMPARED_BY_CITY, *task.own) if x in task.by_city] or list(task.by_city)
     order = best_first(task.by_city["best" if "best" in shown else shown[0]], task.metric).index[::-1]
     rows = _in_order(where(task.scores("per_city"), analysis=PRIMARY), "city", order)
     rows = rows[["city", "method", "metric", "value", "seeds"]]
     draw = partial(intervals, rows="city", value="value", series="method", axis=_axis(task.metric))
     chart = Chart("Scores by city", "The worst served come first.", rows[rows["method"].isin(shown)], draw)
-    cells = as_text(task.by_city.loc[rows["city"].unique()].reset_index())
-    more = [Grid(f"Every method's {METRICS[task.metric]} by city", "", rows, cells)]
+    cells = as_text(task.by_city.loc[rows["city"].unique()].reset_index(allow_duplicates=True))
+    more = [TextTable(f"Every method's {METRICS[task.metric]} by city", "", rows, cells)]
     if len(variance := task.table("target_variance")):
         caption = "A city whose outcome varies more tends to have a larger error, and a more forgiving R²."
         more.append(plain_table("Test labels by city", caption, variance.drop(columns="task")))
     if len(support := task.table("class_support")):
         counts = support.pivot(index="city", columns="class", values="rows").fillna(0).astype(int)
         more.append(
-            Grid("Test labels by city", "", support, as_text(counts.reset_index(allow_duplicates=True)))
+            TextTable("Test labels by city", "", support, as_text(counts.reset_index(allow_duplicates=True)))
         )
     return Part(f"{task.name}: cities", "", [chart], more)
 
@@ -167,7 +172,7 @@ def _label_budgets(task: TaskResults) -> Iterator[Part]:
         "cities behind the points may differ."
     )
     yield Part(
-        f"{task.name}: continued training", text, [*exhibits, Grid("Every budget", "", budgets, cells)]
+        f"{task.name}: continued training", text, [*exhibits, TextTable("Every budget", "", budgets, cells)]
     )
 
 
@@ -230,7 +235,7 @@ def _confusion(task: TaskResults) -> Iterator[Part]:
         cells = rows.set_index(["actual", "predicted"])["rows"].reindex(every_cell, fill_value=0)
         shares = cells / cells.groupby("actual").transform("sum")
         charts[method] = Chart(method, "", pd.DataFrame({"rows": cells, "share": shares}).reset_index(), draw)
-    opened = [charts.pop(method) for method in ("best", "direct") if method in charts]
+    opened = [charts.pop(method) for method in ("best", "direct", *task.own) if method in charts]
     text = "Over all target cities, averaged over seeds. Each row sums to one; a blank row has no test image."
     yield Part(f"{task.name}: confusion matrices", text, opened, list(charts.values()))
 

@@ -23,6 +23,7 @@ from streetshift.report.evidence import (
 from streetshift.report.results import Results, where
 from streetshift.report.wording import (
     METRICS,
+    OwnFiles,
     counted,
     deployed_first,
     interval,
@@ -35,8 +36,17 @@ from streetshift.settings.transfer import PRIMARY, TransferSettings
 
 _TABLES = (
     *("methods", "paired", "per_city", "spatial", "label_budgets", "sensitivities", "selection", "confusion"),
+    "fits",
 )
 _OPTIONAL_TABLES = ("target_variance", "class_support", "trust", "calibration")
+CONTINUATION = "This is an experiment of the study, and not what streetshift calibrate does."
+# Older results do not record what each fit was shown. They have only streetshift's methods.
+_UNRECORDED_ACCESS = {
+    **dict.fromkeys(("dann", "moment_alignment", "coral"), "pool"),
+    "conditional_adapter": "pool_and_context",
+    "local": "local",
+}
+_UNLABELLED = ("pool", "pool_and_context")
 
 
 @dataclass(frozen=True)
@@ -46,6 +56,7 @@ class TaskResults:
     metric: str
     pairing: Pairing
     tables: dict[str, pd.DataFrame]
+    own: OwnFiles
 
     def table(self, name: str) -> pd.DataFrame:
         return where(self.tables[name], task=self.name) if len(self.tables[name]) else self.tables[name]
@@ -71,37 +82,40 @@ class TaskResults:
             rows.append({"budget": budget, "metric": self.metric} | levels | change)
         return pd.DataFrame(rows)
 
+    def with_access(self, *kinds: str) -> list[str]:
+        """The methods whose fits were shown this much of a target city."""
+        fits = where(self.table("fits"), analysis=PRIMARY)
+        access = fits["access"] if "access" in fits else fits["method"].map(_UNRECORDED_ACCESS)
+        return list(fits.loc[access.isin(kinds), "method"].unique())
+
     @property
     def deployed(self) -> str | None:
         """The method behind `best`."""
         return next(iter(where(self.table("selection"), chosen=True).get("method", ())), None)
 
 
-def read_tasks(results: Results, settings: TransferSettings) -> list[TaskResults]:
+def read_tasks(results: Results, settings: TransferSettings, own: OwnFiles) -> list[TaskResults]:
     tables = {name: results.table(f"transfer/{name}", text=("predicted",)) for name in _TABLES}
     tables |= {name: results.optional_table(f"transfer/{name}") for name in _OPTIONAL_TABLES}
     pairing = Pairing(settings.bootstrap.resamples, settings.bootstrap.seed)
     return [
-        TaskResults(name, getattr(settings.selection, task.kind), pairing, tables)
+        TaskResults(name, getattr(settings.selection, task.kind), pairing, tables, own)
         for name, task in settings.tasks.items()
     ]
 
 
-# `best` repeats another method, and `local` is trained on the labels that a new city lacks.
-_NOT_RANKED = ["best", "local"]
-_ADAPTIVE = ["dann", "moment_alignment", "conditional_adapter"]
-CONTINUATION = "This is an experiment of the study, and not what streetshift calibrate does."
-
-
 def task_summary(task: TaskResults, results: Results) -> Summary:
-    ranked = task.by_city.drop(columns=_NOT_RANKED, errors="ignore")
+    # `best` repeats another method, and a local one is trained on the labels that a new city lacks.
+    local = task.with_access("local")
+    ranked = task.by_city.drop(columns=["best", *local], errors="ignore")
+    best = best_method(ranked, task.metric, task.pairing, task.own)
     findings = [
         *bad_news_first([*_deployment(task), *trust_findings(task.table("trust"))]),
         Finding("Local labels", local_labels(task.calibration, task.metric)),
         *_adaptation(task),
-        Finding("Best method", best_method(ranked, task.metric, task.pairing) + _local(task)),
+        Finding("Best method", best + "".join(_local(task, method) for method in local)),
         *_continuation(task.scores("label_budgets"), task.metric),
-        Finding("Not estimable", not_estimable(task, results)),
+        Finding("Not estimable", _not_estimable(task, results)),
     ]
     order = best_first(task.scores("methods").set_index("method")["mean"], task.metric).index
     rows = task.table("methods").set_index("method").loc[order].reset_index()
@@ -130,7 +144,7 @@ def _deployment(task: TaskResults) -> Iterator[Finding]:
         pair = task.by_city[["constant", "best"]].dropna()
         lost = [city for city, row in pair.iterrows() if best_first(row, task.metric).index[0] == "constant"]
         worst += f" In {listed(lost)} it scored no better than a constant guess." if lost else ""
-    text += f" The source cities alone chose {introduce(str(task.deployed))}."
+    text += f" The source cities alone chose {introduce(str(task.deployed), task.own)}."
     yield Finding("Model to deploy", text, bad=useless, brief=True)
     yield Finding("Served worst", worst, bad=bool(lost))
 
@@ -138,10 +152,12 @@ def _deployment(task: TaskResults) -> Iterator[Finding]:
 def _adaptation(task: TaskResults) -> Iterator[Finding]:
     """`calibrate --method` replaces the deployed model, so that is what adapting has to beat."""
     paired = task.scores("paired")
-    leads = where(paired, method="best")
+    leads, adaptive = where(paired, method="best"), task.with_access(*_UNLABELLED)
+    # `direct` is a network, so beside it a linear model would show more than the effect of adapting.
+    comparable = [method for method in adaptive if method != "coral"]
     sentences = [
-        *_adapting(turned_about(leads), [*_ADAPTIVE, "coral"], "the deployed model", task.metric),
-        *_adapting(where(paired, reference="direct"), _ADAPTIVE, "direct transfer", task.metric),
+        *_adapting(turned_about(leads), adaptive, "the deployed model", task.metric),
+        *_adapting(where(paired, reference="direct"), comparable, "direct transfer", task.metric),
     ]
     if sentences:
         yield Finding("Adapting without labels", " ".join(sentences))
@@ -162,12 +178,11 @@ def _adapting(pairs: pd.DataFrame, methods: list[str], reference: str, metric: s
     return [claim.format(listed(names), reference) for claim, names in found if len(names)]
 
 
-def _local(task: TaskResults) -> str:
-    if "local" not in task.by_city or task.by_city["local"].isna().all():
+def _local(task: TaskResults, method: str) -> str:
+    if method not in task.by_city or (scores := task.by_city[method]).isna().all():
         return ""
-    scores = task.by_city["local"]
     level = f"{number(scores.mean())} over {counted(scores.count(), 'city', 'cities')}"
-    return f" A network trained on a city's own labels alone (local, not ranked) scored {level}."
+    return f" Given a city's own labels, and so not ranked, {introduce(method, task.own)} scored {level}."
 
 
 def local_labels(calibration: pd.DataFrame, metric: str) -> str:
@@ -215,7 +230,7 @@ def _sizes(budgets: pd.DataFrame) -> str:
     return listed((f"{size:,}" for size in sorted(set(budgets["budget"]))), joiner="or")
 
 
-def not_estimable(task: TaskResults, results: Results) -> str:
+def _not_estimable(task: TaskResults, results: Results) -> str:
     notes = []
     if len(unused := where(results.table("transfer/cities"), setting=PRIMARY, role="unused")):
         notes.append(f"Left out, for the reasons under Data: {listed(unused['city'])}.")
@@ -223,7 +238,7 @@ def not_estimable(task: TaskResults, results: Results) -> str:
         notes.append(f"No city could supply {_sizes(unavailable)} labels for continued training.")
     if len(task.by_city) == 1:
         notes.append("One target city gives no interval.")
-    fits = results.table("transfer/fits")
+    fits = task.tables["fits"]
     # An analysis that could not start at all is recorded without a task.
     fits = fits[fits["task"].fillna("").isin([task.name, ""]) & (fits["status"] != "fitted")]
     # The budgets that cities lack are told above, and under Continued training.
