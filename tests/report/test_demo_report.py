@@ -41,6 +41,7 @@ from streetshift.report.results import Results, where
 from streetshift.report.stages.write import REPORT, run
 from streetshift.report.wording import number
 from streetshift.runtime.files import read_json, write_bytes, write_json
+from streetshift.runtime.process import show_messages
 from streetshift.settings.base import read_params
 from streetshift.settings.compute import Compute
 from streetshift.vision.embedding import Embedder
@@ -100,9 +101,13 @@ def demo(tmp_path_factory):
     for name, source in OWN.items():
         write_bytes(root / files[name], source.encode())
     own = {"transfer": {"ewc": files["ewc"]}, "lifelong": {"local": files["local"]}}
-    options = read_params(root / "params.yaml")["lifelong"]["method"]
-    change_settings(root, {"own_methods": own, "lifelong.method": options | {"local": options["probe"]}})
-    change_settings(root, SETTINGS)
+    params = read_params(root / "params.yaml")
+    transfer, lifelong = params["transfer"]["options"], params["lifelong"]["method"]
+    options = {
+        "transfer.options": transfer | {"ewc": {}},
+        "lifelong.method": lifelong | {"local": lifelong["probe"]},
+    }
+    change_settings(root, {"own_methods": own} | options | SETTINGS)
     with pytest.MonkeyPatch.context() as patch, chdir(root):
         patch.setenv("STREETSHIFT_CACHE", str(folder / "cache"))
         for generator in GENERATORS:
@@ -111,6 +116,7 @@ def demo(tmp_path_factory):
             commands = [stage.cmd.split()[1:] for stage in repo.index.stages]
         for study, stage, *arguments in (words for words in commands if len(words) > 1):
             import_module(f"streetshift.{study}.stages.{stage}").run(*arguments)
+        show_messages()
         with redirect_stdout(io.StringIO()) as printed:
             run()
     return root, printed.getvalue()
