@@ -15,7 +15,7 @@ class Exhibit:
 
 
 @dataclass(frozen=True)
-class Table(Exhibit):
+class TextTable(Exhibit):
     # `numbers` as a reader sees them: all text, and the first column names the rows.
     cells: pd.DataFrame
 
