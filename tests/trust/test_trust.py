@@ -2,8 +2,18 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from streetshift.runtime.methods import MethodCode
 from streetshift.trust.applicability import Applicability
-from streetshift.trust.intervals import conformal_radius, prediction_sets, trust_by_city, trust_summary
+from streetshift.trust.card import Card
+from streetshift.trust.intervals import (
+    PredictionInterval,
+    PredictionSet,
+    conformal_radius,
+    prediction_sets,
+    prediction_table,
+    trust_by_city,
+    trust_summary,
+)
 
 
 def test_the_radius_is_the_conformal_rank_and_undefined_with_too_few_rows():
@@ -64,3 +74,32 @@ def test_errors_are_compared_only_in_cities_with_both_kinds_of_row():
         "worst_coverage": 0.5,
         "worst_city": "a",
     }
+
+
+def test_an_interval_is_cut_at_its_ends_and_put_on_the_scale_of_the_labels():
+    interval, outputs = PredictionInterval("safe", 0.25, (0, 1), scale=(1, 5)), np.array([[0.5], [0.875]])
+    table = prediction_table([interval], outputs, np.array([True, False]))
+    assert table.to_dict("list") == {
+        "safe": [3, 4.5],
+        "safe_low": [2, 3.5],
+        "safe_high": [4, 5],
+        "applicable": [True, False],
+    }
+    # The second label is within the radius, and yet beyond the interval's end.
+    judged = pd.DataFrame(interval.judge(outputs, np.array([0.25, 1.125])))
+    assert judged.to_dict("list") == {"covered": [True, False], "width": [0.5, 0.375], "error": [0.25, 0.25]}
+
+
+def test_a_set_never_covers_a_class_that_the_model_lacks():
+    sets, chances = PredictionSet("kind", 0.75, ["a", "b", "c"]), np.array([[0.125, 0.5, 0.375]] * 3)
+    assert prediction_table([sets], chances, np.ones(3, bool)).iloc[0].tolist() == ["b", "b|c", True]
+    judged = pd.DataFrame(sets.judge(chances, np.array([1, 2, -1])))
+    assert judged.to_dict("list") == {"covered": [True, True, False], "width": [2] * 3, "error": [0, 1, 1]}
+
+
+def test_without_a_radius_there_is_no_interval_or_coverage_and_the_card_says_so():
+    interval, outputs = PredictionInterval("safe", np.nan, (0, 1)), np.array([[0.5]])
+    assert prediction_table([interval], outputs, np.ones(1, bool)).iloc[0].isna().tolist() == [0, 1, 1, 0]
+    assert np.isnan(interval.judge(outputs, np.array([0.5]))["covered"])
+    card = Card("Title", False, MethodCode("lifelong", "probe"), [interval], "", "", "", {}, "", [], "")
+    assert "too few held-out labels of safe" in card.markdown()

@@ -5,6 +5,8 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 HIGHER_IS_BETTER = {"mae": False, "rmse": False, "r2": True, "macro_f1": True, "weighted_f1": True}
+# With two labelled rows a rank correlation can only be 1 or -1.
+FEWEST_ROWS = 3
 
 
 def regression_scores(truth: ArrayLike, predicted: ArrayLike) -> dict[str, float]:
@@ -31,10 +33,6 @@ def classification_scores(confusion: NDArray[np.int64]) -> dict[str, float]:
     present = support > 0
     f1 = 2 * confusion.diagonal()[present] / (support + confusion.sum(axis=0))[present]
     return {"macro_f1": float(f1.mean()), "weighted_f1": float(np.average(f1, weights=support[present]))}
-
-
-# With two labelled rows a rank correlation can only be 1 or -1.
-FEWEST_ROWS = 3
 
 
 def spearman(predicted: ArrayLike, truth: ArrayLike) -> float:

@@ -1,16 +1,16 @@
 """A lifelong model as an analyst gets it: with intervals, applicability and a card.
 
-Both come from a small sample of each city's validation photos. It is saved beside the learner and is never
-part of one, so no training can read it.
+The first two come from a small sample of each city's validation photos. It is saved beside the learner and is
+never part of one, so no training can read it.
 """
 
 import copy
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import combinations
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -27,17 +27,17 @@ from streetshift.lifelong.methods.probe import Probe
 from streetshift.lifelong.results.exam import Exam, Result
 from streetshift.lifelong.stream import predict
 from streetshift.runtime.files import atomic
+from streetshift.runtime.held import HeldFolder
 from streetshift.runtime.methods import Trust
-from streetshift.runtime.store import load_model, save_model
 from streetshift.settings.compute import Compute
 from streetshift.trust.applicability import Applicability
-from streetshift.trust.card import literal, markdown_table, write_card
-from streetshift.trust.intervals import conformal_radius
+from streetshift.trust.card import Card, bullets, literal, markdown_table
+from streetshift.trust.folder import load_trust, save_trust
+from streetshift.trust.intervals import PredictionInterval, conformal_radius, prediction_table
 from streetshift.vision.backbones.locate import locate
 from streetshift.vision.tokens import Photo
 
-if TYPE_CHECKING:
-    pass
+SAMPLE_A_CITY = 50
 
 _KINDS = {
     "unseen": "In a city that the method had not learnt",
@@ -62,15 +62,16 @@ is far stronger than people's, its two scores are close to being one, and their 
 _USE = """\
 Estimating how street photos would be rated by people like those who rated the training photos, and
 comparing parts of a city. `streetshift score` applies it, and `streetshift absorb` teaches it more
-photos. It is not for decisions about one address or one person."""
+photos."""
 
-_LIMITS = """\
-- Perceived safety is not crime. Every score is an impression of a photo, with its raters' prejudices,
-  and must not guide policing, lending, insurance or pricing.
-- Weather, light and camera move the scores.
-- Nothing guarantees the 90% intervals in a city that they were not calibrated in.
-- `applicable` sees unfamiliar, dark, blown-out and blank photos. It cannot see that people elsewhere judge
-  the same street differently."""
+_LIMITS = (
+    "Weather, light and camera move the scores.",
+    "`applicable` is also false for a dark, blown-out or blank photo.",
+)
+
+_REFERENCE = """\
+**It is a reference, and no lifelong learner: it keeps the features of all its training photos**, and trains
+on them afresh for each new city."""
 
 _KEEPS = """\
 No image files, and no photo's exact position. It holds the backbone's features, labels and file hashes of
@@ -84,30 +85,177 @@ So that `absorb` knows them again, the folder `ledger` holds hashes and a grey t
 Scoring works without that folder."""
 
 
-def write_lifelong_card(folder: Path, model: "Deployed") -> None:
-    learner, facts = model.learner, model.facts
-    scales = ", ".join(
-        f"{literal(name)} ({low:g} to {high:g})" for name, (low, high) in facts["bounds"].items()
-    )
+@dataclass(frozen=True)
+class Deployed:
+    _learner: Learner[Any]
+    # The backbone's files, unless they are the Hub's.
+    _backbone: HeldFolder | None
+    sample: Examples
+    # `dimensions`, `bounds`, `synthetic`, `seed`; `photos` and `rated` say how its data was prepared.
+    facts: dict[str, Any]
+    applicability: Applicability
+    # Half an interval's width for each dimension, on the scale 0 to 1.
+    radii: NDArray[np.float64]
+    # The learner's scores for the sample.
+    sample_scores: NDArray[np.float32]
+    results: tuple[Result, ...] = ()
+    # Read on demand: it grows with the training photos, and scoring has no use for it.
+    _ledger: Ledger | HeldFolder = field(default_factory=Ledger)
+
+    @classmethod
+    def of(cls, learner: Learner[Any], sample: Examples, facts: dict[str, Any], compute: Compute) -> Self:
+        scores = predict(learner, sample.photos, compute)
+        radii = np.array([conformal_radius(misses) for misses in np.abs(scores - sample.labels.numpy()).T])
+        applicability = applicability_of(learner, sample.photos)
+        return cls(learner, _held_backbone(learner), sample, facts, applicability, radii, scores)
+
+    @property
+    def learner(self) -> Learner[Any]:
+        """A learner knows its backbone by path, so it is told if the files have had to move."""
+        recipe = self._learner.recipe
+        if self._backbone and (folder := self._backbone.path()) != Path(recipe.backbone.name).resolve():
+            moved = recipe.backbone.model_copy(update={"name": str(folder)})
+            self._learner.recipe = replace(recipe, backbone=moved)
+        return self._learner
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        return Ledger.load(self._ledger.path()) if isinstance(self._ledger, HeldFolder) else self._ledger
+
+    @property
+    def outcomes(self) -> list[PredictionInterval]:
+        return [
+            PredictionInterval(name, radius, ends=(0, 1), scale=self.facts["bounds"][name])
+            for name, radius in zip(self.facts["dimensions"], self.radii.tolist(), strict=True)
+        ]
+
+    @property
+    def dated_results(self) -> tuple[Result, ...]:
+        """Its results, as a model that is made from it inherits them."""
+        return tuple(result._replace(current=False) for result in self.results)
+
+    def with_records(self, results: tuple[Result, ...], ledger: Ledger) -> Self:
+        return replace(self, results=results, _ledger=ledger)
+
+    def exam(self, examples: Examples) -> Exam:
+        return Exam.of([photo.city for photo in examples.photos], examples.labels.numpy(), self.facts)
+
+    def score(self, photos: Sequence[Photo], compute: Compute, legible: ArrayLike) -> pd.DataFrame:
+        """Each dimension and its interval, on the scale of the labels, and `applicable`.
+
+        `legible` is `vision.photos.is_legible` of each photo's frame.
+        """
+        scores = predict(self.learner, photos, compute)
+        return prediction_table(self.outcomes, scores, self.applies(photos, legible))
+
+    def applies(self, photos: Sequence[Photo], legible: ArrayLike) -> NDArray[np.bool_]:
+        """The one rule for `applicable`."""
+        familiar = self.applicability.applies(_describe(self.learner, photos))
+        return np.asarray(familiar & np.asarray(legible, dtype=bool))
+
+    def without_city(self, city: str, compute: Compute) -> Self:
+        """A ridge model as if it had never seen `city`, with that city's sample gone too."""
+        if not isinstance(self.learner, Probe):
+            raise UserError(f"{self.learner.recipe.method} cannot forget a city exactly. Train it again.")
+        learner = copy.deepcopy(self.learner)
+        learner.remove_city(city)
+        sample = self.sample[[row for row, photo in enumerate(self.sample.photos) if photo.city != city]]
+        results = tuple(result for result in self.dated_results if result.city != city)
+        return self.of(learner, sample, self.facts, compute).with_records(results, self.ledger.without(city))
+
+    @cached_property
+    def by_city(self) -> pd.DataFrame:
+        table = self.exam(self.sample).by_city(self.sample_scores)
+        return table.set_index("city").reindex(self.learner.cities).reset_index()
+
+    @property
+    def card(self) -> Card:
+        learner, facts = self.learner, self.facts
+        backbone = "in this folder" if self._backbone else literal(learner.recipe.backbone.name)
+        scales = ", ".join(
+            f"{literal(name)} ({low:g} to {high:g})" for name, (low, high) in facts["bounds"].items()
+        )
+        details = {}
+        if len(facts["dimensions"]) > 1:
+            details["How alike its dimensions are"] = f"{_ALIKE}\n\n{markdown_table(_correlations(self))}"
+        details["Validation scores by city"] = f"{_VALIDATION}\n\n{markdown_table(self.by_city)}"
+        keeps = _KEEPS.format(
+            buffered=len(learner.rehearsal) + len(learner.validation), sample=len(self.sample)
+        )
+        if recorded := len(self.ledger.photos):
+            keeps += "\n\n" + _LEDGER.format(photos=recorded)
+        return Card(
+            title="Street perception model",
+            synthetic=facts["synthetic"],
+            method=learner.recipe.code,
+            outcomes=self.outcomes,
+            scores=_verdicts(self.results),
+            model=f"Its backbone is {backbone}." + (f"\n\n{_REFERENCE}" if learner.is_reference else ""),
+            data=f"Cities, in the order learnt: {literal(', '.join(learner.cities))}. Dimensions: {scales}.",
+            details=details,
+            use=_USE,
+            limits=_LIMITS,
+            keeps=keeps,
+        )
+
+    def save(self, folder: Path) -> None:
+        arrays = {name: tensor.numpy() for name, tensor in photo_tensors(self.sample.photos).items()}
+        arrays |= {"labels": self.sample.labels.numpy(), "radii": self.radii, "scores": self.sample_scores}
+        photos = [[photo.sha256, photo.city] for photo in self.sample.photos]
+        description = {"facts": self.facts, "sample": photos, "results": self.results}
+        with atomic(folder) as draft:
+            save_learner(draft, self.learner, self.facts)
+            save_trust(draft, self.card, self.applicability, description, arrays)
+            if len(self.ledger.photos):
+                self.ledger.save(draft / "ledger")
+
+    @classmethod
+    def load(cls, folder: Path, trust: Trust = False) -> Self:
+        """The model needs nothing more of `folder`, which may then be moved or deleted."""
+        learner = load_learner(folder, trust)
+        applicability, description, arrays = load_trust(folder, "lifelong", [learner.recipe.method])
+        photos = saved_photos(description["sample"], grouped(arrays))
+        return cls(
+            learner,
+            _held_backbone(learner),
+            Examples.of(photos, torch.tensor(arrays["labels"])),
+            _migrated(description["facts"]),
+            applicability,
+            arrays["radii"],
+            arrays["scores"],
+            tuple(Result(*row) for row in description.get("results", ())),
+            HeldFolder(folder / "ledger") if (folder / "ledger").is_dir() else Ledger(),
+        )
+
+
+def validation_sample(validation: Examples) -> Examples:
+    """Examples come in the order of their hashes, so a city's first rows are a random sample."""
+    return validation[[row for rows in validation.rows_by_city().values() for row in rows[:SAMPLE_A_CITY]]]
+
+
+def applicability_of(learner: Learner[Any], photos: Sequence[Photo]) -> Applicability:
+    return Applicability.fit(_describe(learner, photos), [photo.city for photo in photos])
+
+
+def _describe(learner: Learner[Any], photos: Sequence[Photo]) -> NDArray[np.float32]:
+    """One vector a photo: DINOv2's class token and mean patch, or another backbone's mean token."""
+    if "summary" in photos[0].features:
+        return torch.stack([photo.features["summary"].flatten() for photo in photos]).float().numpy()
+    grid = (1, 2) if learner.family == "resnet" else (0, 1)
+    return torch.stack([photo.features["tokens"].float().mean(dim=grid) for photo in photos]).numpy()
+
+
+def _held_backbone(learner: Learner[Any]) -> HeldFolder | None:
     name = learner.recipe.backbone.name
-    backbone = literal(name) if locate(name).on_hub else "the backbone that this folder holds"
-    keeps = _KEEPS.format(buffered=len(learner.rehearsal) + len(learner.validation), sample=len(model.sample))
-    if recorded := len(model.ledger.photos):
-        keeps += "\n\n" + _LEDGER.format(photos=recorded)
-    sections = {
-        "How well it does": _verdicts(model.results),
-        "Model": f"Method: {literal(learner.recipe.method)}, on {backbone}.",
-        "Data": f"Cities, in the order learnt: {literal(', '.join(learner.cities))}. Dimensions: {scales}.",
-    }
-    if len(facts["dimensions"]) > 1:
-        sections["How alike its dimensions are"] = f"{_ALIKE}\n\n{markdown_table(_correlations(model))}"
-    sections |= {
-        "Validation scores by city": f"{_VALIDATION}\n\n{markdown_table(model.by_city)}",
-        "Intended use": _USE,
-        "Limits": _LIMITS,
-        "What it keeps": keeps,
-    }
-    write_card(folder, "Street perception model", sections, synthetic=facts["synthetic"])
+    return None if locate(name).on_hub else HeldFolder(Path(name))
+
+
+def _migrated(facts: dict[str, Any]) -> dict[str, Any]:
+    """The first models lack three of the settings that prepare photos."""
+    if (photos := facts.get("photos")) is None:
+        return facts
+    split = {"rate_first": False} | photos["split"]
+    return facts | {"photos": {"ranges": {}, "outcomes": {}} | photos | {"split": split}}
 
 
 def _verdicts(results: Sequence[Result]) -> str:
@@ -116,7 +264,7 @@ def _verdicts(results: Sequence[Result]) -> str:
     lines = [text for kind, text in _UNMEASURED.items() if kind not in set(table["kind"])]
     kinds = sorted(table.groupby("kind"), key=lambda group: group[1]["spearman"].mean())
     lines += [_verdict(str(kind), rows) for kind, rows in kinds]
-    parts = ["\n".join(f"- {line}" for line in lines), _MEASURES]
+    parts = [bullets(lines), _MEASURES]
     if results:
         version = table.pop("current").map({True: "this model", False: "an earlier version"})
         version = version.mask(table["kind"] == "unseen", "a version without the city")
@@ -136,7 +284,7 @@ def _verdict(kind: str, rows: pd.DataFrame) -> str:
     return text
 
 
-def _correlations(model: "Deployed") -> pd.DataFrame:
+def _correlations(model: Deployed) -> pd.DataFrame:
     """The pairs that the model confuses most come first."""
     cities = np.array([photo.city for photo in model.sample.photos])
     labels = pd.DataFrame(model.sample.labels.numpy(), dtype=float)
@@ -148,134 +296,3 @@ def _correlations(model: "Deployed") -> pd.DataFrame:
     ]
     table = pd.DataFrame(rows, columns=["dimensions", "model", "people"])
     return table.loc[(table["people"].abs() - table["model"].abs()).sort_values(kind="stable").index]
-
-
-SAMPLE_A_CITY = 50
-
-_KIND = "lifelong trust"
-
-
-def describe(photos: Sequence[Photo], family: str) -> NDArray[np.float32]:
-    """One vector a photo: DINOv2's class token and mean patch, or another backbone's mean token."""
-    if "summary" in photos[0].features:
-        return torch.stack([photo.features["summary"].flatten() for photo in photos]).float().numpy()
-    grid = (1, 2) if family == "resnet" else (0, 1)
-    return torch.stack([photo.features["tokens"].float().mean(dim=grid) for photo in photos]).numpy()
-
-
-def validation_sample(validation: Examples) -> Examples:
-    """Examples come in the order of their hashes, so a city's first rows are a random sample."""
-    return validation[[row for rows in validation.rows_by_city().values() for row in rows[:SAMPLE_A_CITY]]]
-
-
-def applicability_of(sample: Examples, family: str) -> Applicability:
-    return Applicability.fit(describe(sample.photos, family), [photo.city for photo in sample.photos])
-
-
-@dataclass(frozen=True)
-class Deployed:
-    learner: Learner[Any]
-    sample: Examples
-    # `dimensions`, `bounds`, `synthetic`, `seed`; `photos` and `rated` say how its data was prepared.
-    facts: dict[str, Any]
-    applicability: Applicability
-    # Half an interval's width for each dimension, on the scale 0 to 1.
-    radii: NDArray[np.float64]
-    # The learner's scores for the sample.
-    sample_scores: NDArray[np.float32]
-    results: tuple[Result, ...] = ()
-    # Read on demand: it grows with the training photos, and scoring has no use for it.
-    read_ledger: Callable[[], Ledger] = Ledger
-
-    @classmethod
-    def of(cls, learner: Learner[Any], sample: Examples, facts: dict[str, Any], compute: Compute) -> Self:
-        scores = predict(learner, sample.photos, compute)
-        radii = np.array([conformal_radius(misses) for misses in np.abs(scores - sample.labels.numpy()).T])
-        return cls(learner, sample, facts, applicability_of(sample, learner.family), radii, scores)
-
-    @cached_property
-    def ledger(self) -> Ledger:
-        return self.read_ledger()
-
-    @property
-    def dated_results(self) -> tuple[Result, ...]:
-        """Its results, as a model that is made from it inherits them."""
-        return tuple(result._replace(current=False) for result in self.results)
-
-    def with_records(self, results: tuple[Result, ...], ledger: Ledger) -> Self:
-        return replace(self, results=results, read_ledger=lambda: ledger)
-
-    def exam(self, examples: Examples) -> Exam:
-        return Exam.of([photo.city for photo in examples.photos], examples.labels.numpy(), self.facts)
-
-    def score(self, photos: Sequence[Photo], compute: Compute, legible: ArrayLike) -> pd.DataFrame:
-        """Each dimension and its interval, on the scale of the labels, and `applicable`.
-
-        `legible` is `exposure.is_legible` of each photo's frame.
-        """
-        scores, columns = predict(self.learner, photos, compute).astype(float), {}
-        for name, values, radius in zip(self.facts["dimensions"], scores.T, self.radii, strict=True):
-            low, high = self.facts["bounds"][name]
-            for suffix, shift in (("", 0), ("_low", -radius), ("_high", radius)):
-                columns[name + suffix] = low + (high - low) * np.clip(values + shift, 0, 1)
-        return pd.DataFrame(columns).assign(applicable=self.applies(photos, legible))
-
-    def applies(self, photos: Sequence[Photo], legible: ArrayLike) -> NDArray[np.bool_]:
-        """The one rule for `applicable`."""
-        familiar = self.applicability.applies(describe(photos, self.learner.family))
-        return np.asarray(familiar & np.asarray(legible, dtype=bool))
-
-    def without_city(self, city: str, compute: Compute) -> Self:
-        """A ridge model as if it had never seen `city`, with that city's sample gone too."""
-        if not isinstance(self.learner, Probe):
-            raise UserError(f"{self.learner.recipe.method} cannot forget a city exactly. Train it again.")
-        learner = copy.deepcopy(self.learner)
-        learner.remove_city(city)
-        sample = self.sample[[row for row, photo in enumerate(self.sample.photos) if photo.city != city]]
-        results = tuple(result for result in self.dated_results if result.city != city)
-        return self.of(learner, sample, self.facts, compute).with_records(results, self.ledger.without(city))
-
-    @cached_property
-    def by_city(self) -> pd.DataFrame:
-        table = self.exam(self.sample).by_city(self.sample_scores)
-        return table.set_index("city").reindex(self.learner.cities).reset_index()
-
-    def save(self, folder: Path) -> None:
-        features = photo_tensors(self.sample.photos)
-        arrays = {name: tensor.numpy() for name, tensor in features.items()} | self.applicability.to_arrays()
-        arrays |= {"labels": self.sample.labels.numpy(), "radii": self.radii, "scores": self.sample_scores}
-        photos = [[photo.sha256, photo.city] for photo in self.sample.photos]
-        with atomic(folder) as draft:
-            save_learner(draft, self.learner, self.facts)
-            description = {"facts": self.facts, "sample": photos, "results": self.results}
-            save_model(draft / "trust", _KIND, description, arrays)
-            if len(self.ledger.photos):
-                self.ledger.save(draft / "ledger")
-            write_lifelong_card(draft, self)
-
-    @classmethod
-    def load(cls, folder: Path, trust: Trust = False) -> Self:
-        learner = load_learner(folder, trust)
-        if not (folder / "trust").is_dir():
-            raise UserError(f"{folder} is a study's fit, without intervals. Use models/lifelong/best.")
-        description, arrays = load_model(folder / "trust", _KIND)
-        photos = saved_photos(description["sample"], grouped(arrays))
-        sample = Examples.of(photos, torch.tensor(arrays["labels"]))
-        return cls(
-            learner,
-            sample,
-            _migrated(description["facts"]),
-            Applicability.from_arrays(arrays),
-            arrays["radii"],
-            arrays["scores"],
-            tuple(Result(*row) for row in description.get("results", ())),
-            partial(Ledger.load, folder.absolute() / "ledger"),
-        )
-
-
-def _migrated(facts: dict[str, Any]) -> dict[str, Any]:
-    """The first models lack three of the settings that prepare photos."""
-    if (photos := facts.get("photos")) is None:
-        return facts
-    split = {"rate_first": False} | photos["split"]
-    return facts | {"photos": {"ranges": {}, "outcomes": {}} | photos | {"split": split}}

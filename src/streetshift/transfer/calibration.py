@@ -14,10 +14,15 @@ from streetshift.evaluation.bootstrap import Interval, cluster_interval
 from streetshift.evaluation.scores import classification_scores, confusion_counts, regression_scores
 from streetshift.spatial.partition import sampling_keys
 from streetshift.spatial.sphere import block_numbers
-from streetshift.transfer.model import Deployed, Floats, corrected
-from streetshift.trust.intervals import conformal_radius, misses_of
+from streetshift.transfer.model import Deployed, corrected
+from streetshift.trust.intervals import Floats, conformal_radius, misses_of
 
 FEWEST_LABELS = 20
+# The side of the blocks that are held out whole.
+BLOCK_M = 250
+# What `try_calibration` tries, and the keys of its records.
+BUDGETS = (25, 50, 100, 200)
+COLUMNS = ["city", "budget", "metric", "before", "after", "kept"]
 
 _FOLDS = 5
 _PENALTIES = np.logspace(1, 5, 9)
@@ -82,11 +87,6 @@ def _fit(features: Floats, residuals: Floats, weights: Floats) -> Floats:
 def _errors(outputs: Floats, labels: NDArray[np.number]) -> Floats:
     wrong = misses_of(outputs, labels) if outputs.shape[1] == 1 else outputs.argmax(axis=1) != labels
     return np.asarray(wrong, dtype=float)
-
-
-BLOCK_M = 250
-BUDGETS = (25, 50, 100, 200)
-COLUMNS = ["city", "budget", "metric", "before", "after", "kept"]
 
 
 def try_calibration(deployed: Deployed, labelled: pd.DataFrame) -> list[dict[str, Any]]:

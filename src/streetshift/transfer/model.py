@@ -10,70 +10,47 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from streetshift.errors import UserError
 from streetshift.runtime.files import atomic
 from streetshift.runtime.methods import Trust
-from streetshift.runtime.store import load_model, save_model
 from streetshift.tables.ranges import Scale, predicted_range
 from streetshift.transfer.data.dataset import storable
 from streetshift.transfer.fitted import TransferModel
+from streetshift.transfer.methods.base import Access, method_of
 from streetshift.trust.applicability import Applicability, BlankRows
-from streetshift.trust.card import literal, markdown_table, write_card
-from streetshift.trust.intervals import conformal_radius, misses_of, prediction_sets
+from streetshift.trust.card import Card, literal, markdown_table
+from streetshift.trust.folder import load_trust, save_trust
+from streetshift.trust.intervals import (
+    LEVEL,
+    Floats,
+    PredictionInterval,
+    PredictionSet,
+    Uncertainty,
+    conformal_radius,
+    misses_of,
+    prediction_table,
+)
 
+_ADAPTED = """\
+It was trained on the source cities below, and adapted to {city} with unlabelled rows from there. It is meant
+for that city alone. Its intervals come from the source cities' validation areas."""
+_REGIMES = {
+    Access.SOURCE: """\
+It was trained on the source cities below, and saw no other. Its intervals come from their validation
+areas.""",
+    Access.POOL: _ADAPTED,
+    Access.POOL_AND_CONTEXT: _ADAPTED,
+    Access.LOCAL: """\
+It was trained on labels from {city} itself, and is meant for that city alone. Its intervals, and the limit of
+`applicable`, come from the validation rows there. No buffer parts those from the training rows, so the
+intervals may be too narrow in other parts of the city.""",
+}
 _USE = """\
 Estimating this outcome for street images that were described by the same tool as the training data, and
-comparing parts of a city. `streetshift predict` applies it, and `streetshift calibrate` adapts it to one
-city. It is not for decisions about one address or one person."""
-
-_LIMITS = """\
-- Nothing guarantees the 90% intervals in a city that they were not calibrated in. Local labels
-  recalibrate them.
-- `applicable` sees unfamiliar features. It cannot see that the same features mean something else
-  elsewhere.
-- An outcome derived from images shares the errors of the model that derived it.
-- Where the outcome is a perception, it is the raters' impression of a photo. Perceived safety is not
-  crime."""
-
+comparing parts of a city. `streetshift predict` applies it, and `streetshift calibrate` adapts it and its
+intervals to one city."""
 _KEEPS = """\
 No images or ids. The folder `trust` holds the features, context (which may include latitude), label and
-city of every source row above, and the features of any local labelled rows."""
-
-
-def write_transfer_card(
-    folder: Path, model: TransferModel, facts: dict[str, Any], source: pd.DataFrame
-) -> None:
-    encoding = model.encoding
-    outcome = f"one of {literal(', '.join(encoding.classes))}" if encoding.classes else _a_number(model)
-    rows = pd.crosstab(source["city"], source["partition"]).reset_index()
-    sections = {
-        "Model": f"Method: {literal(model.method)}. It predicts {outcome} from {len(encoding.features)} "
-        f"features: {literal(', '.join(encoding.features))}.",
-        "Data": f"Labelled rows of the source cities:\n\n{markdown_table(rows)}",
-    }
-    if "calibration" in facts:
-        sections["Calibration"] = literal(facts["calibration"])
-    heading = "Scores in unseen cities" + (", before calibration" if "calibration" in facts else "")
-    error = "the share of wrong classes" if encoding.classes else "the mean absolute error"
-    sections |= {
-        heading: f"`error` is {error}. `coverage` is of the 90% intervals or sets.\n\n"
-        + markdown_table(pd.DataFrame(facts["scores"])),
-        "Intended use": _USE,
-        "Limits": _LIMITS,
-        "What it keeps": _KEEPS,
-    }
-    write_card(folder, f"Transfer model: {literal(facts['task'])}", sections, synthetic=facts["synthetic"])
-
-
-def _a_number(model: TransferModel) -> str:
-    sides = zip(("at least", "at most"), model.range, strict=True)
-    limits = " and ".join(f"{side} {end:g}" for side, end in sides if end is not None)
-    return f"a number of {limits}" if limits else "a number"
-
-
-_KIND = "transfer trust"
-
-Floats = NDArray[np.floating]
+city of every row under Data, and the features of any rows that calibrated it."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +59,8 @@ class Deployed:
     applicability: Applicability
     # Half an interval's width, or the largest miss that a prediction set admits.
     radius: float
-    # The labelled source rows: `partition`, `city`, the task, and raw features and context.
+    # The labelled rows that the model learnt from, as `source_train` and `source_val`, be they a target's:
+    # `partition`, `city`, the task, and raw features and context.
     source: pd.DataFrame
     # Plain JSON: the task, its range, the study's settings, scores by city, and any calibration.
     facts: dict[str, Any]
@@ -100,6 +78,12 @@ class Deployed:
             return -math.inf, math.inf
         low, high = self.facts.get("range", (None, None))
         return predicted_range(self.source[self.task], self.task, storable((low, high)))
+
+    @property
+    def outcome(self) -> Uncertainty:
+        if classes := self.model.encoding.classes:
+            return PredictionSet(self.task, self.radius, classes)
+        return PredictionInterval(self.task, self.radius, self.range)
 
     def outputs(self, rows: pd.DataFrame) -> Floats:
         outputs: Floats = replace(self.model, range=self.range).outputs(rows)
@@ -120,40 +104,39 @@ class Deployed:
 
     def predict(self, rows: pd.DataFrame) -> pd.DataFrame:
         """The task's column, its interval or `_set`, and `applicable`."""
-        name, encoding, outputs = self.task, self.model.encoding, self.outputs(rows)
-        columns: dict[str, Any]
-        if encoding.classes:
-            classes = np.array(encoding.classes)
-            sets, which = np.unique(prediction_sets(outputs, self.radius), axis=0, return_inverse=True)
-            written = np.array(["|".join(classes[members]) for members in sets])
-            columns = {name: classes[outputs.argmax(axis=1)], f"{name}_set": written[which]}
-        else:
-            values = outputs[:, 0].astype(float)
-            low, high = self._interval(values)
-            # Single precision can round a value at the range's end to just beyond it.
-            columns = {name: values.clip(*self.range), f"{name}_low": low, f"{name}_high": high}
-        return pd.DataFrame(columns, index=rows.index).assign(applicable=self.applies(rows))
-
-    def _interval(self, values: Floats) -> tuple[Floats, Floats]:
-        return (values - self.radius).clip(*self.range), (values + self.radius).clip(*self.range)
+        return prediction_table([self.outcome], self.outputs(rows), self.applies(rows)).set_axis(rows.index)
 
     def judge(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """For labelled rows, what `trust_by_city` needs. A set's width is its number of classes."""
-        outputs, labels = self.outputs(rows), self.model.encoding.labels(rows[self.task])
-        if self.model.encoding.classes:
-            sets = prediction_sets(outputs, self.radius)
-            covered = sets[np.arange(len(rows)), labels] & (labels >= 0)
-            facts = {"covered": covered, "width": sets.sum(axis=1), "error": outputs.argmax(axis=1) != labels}
-        else:
-            errors = misses_of(outputs, labels)
-            low, high = self._interval(outputs[:, 0].astype(float))
-            inside = (errors <= self.radius) & rows[self.task].between(*self.range).to_numpy()
-            covered = inside if np.isfinite(self.radius) else np.full(len(rows), np.nan)
-            facts = {"covered": covered, "width": high - low, "error": errors}
-        return rows[["city"]].assign(**facts, applicable=self.applies(rows)).astype({"error": float})
+        """For labelled rows, what `trust_by_city` needs."""
+        outputs, labels = self.outputs(rows).astype(float), self.model.encoding.labels(rows[self.task])
+        return rows[["city"]].assign(**self.outcome.judge(outputs, labels), applicable=self.applies(rows))
+
+    @property
+    def card(self) -> Card:
+        model, calibration = self.model, self.facts.get("calibration")
+        regime = _REGIMES[method_of(model.code).access].format(
+            city=literal(model.about.get("city") or "the city of its calibration")
+        )
+        if calibration:
+            regime += " Where Calibration says otherwise, that holds."
+        sides = self.source["partition"].map({"source_train": "training", "source_val": "validation"})
+        counts = markdown_table(pd.crosstab(self.source["city"], sides).reset_index())
+        return Card(
+            title=f"Transfer model: {literal(self.task)}",
+            synthetic=self.facts["synthetic"],
+            method=model.code,
+            outcomes=[self.outcome],
+            scores=_scores(self),
+            model=_purpose(self),
+            data=f"{regime}\n\n{counts}",
+            details={"Calibration": literal(calibration)} if calibration else {},
+            use=_USE,
+            limits=["An outcome derived from images shares the errors of the model that derived it."],
+            keeps=_KEEPS,
+        )
 
     def save(self, folder: Path) -> None:
-        arrays = self.applicability.to_arrays() | {"radius": np.array([self.radius])}
+        arrays: dict[str, NDArray[Any]] = {"radius": np.array([self.radius])}
         if self.correction is not None:
             arrays["correction"] = self.correction
         columns: dict[str, list[str] | None] = {}
@@ -161,34 +144,37 @@ class Deployed:
             codes, texts = (values.to_numpy(), None) if values.dtype.kind == "f" else pd.factorize(values)
             arrays[f"source/{index}"], columns[name] = codes, None if texts is None else list(texts)
         model = replace(self.model, range=storable(self.range))
-        facts = self.facts | {"range": model.range}
+        description = {"facts": self.facts | {"range": model.range}, "source": columns}
         with atomic(folder) as draft:
             model.save(draft)
-            save_model(draft / "trust", _KIND, {"facts": facts, "source": columns}, arrays)
-            write_transfer_card(draft, model, facts, self.source)
+            save_trust(draft, self.card, self.applicability, description, arrays)
 
     @classmethod
     def load(cls, folder: Path, trust: Trust = False) -> Self:
         model = TransferModel.load(folder, trust)
-        if not (folder / "trust").is_dir():
-            raise UserError(f"{folder} is a study's fit, without intervals. Use models/transfer/<task>/best.")
-        description, arrays = load_model(folder / "trust", _KIND)
+        named = (
+            f"--{key}={value}"
+            for key in ("task", "city", "seed")
+            if (value := model.about.get(key, "")) != ""
+        )
+        applicability, description, arrays = load_trust(folder, "transfer", [model.method, *named])
         source = {
             name: arrays[f"source/{index}"] if texts is None else np.array(texts)[arrays[f"source/{index}"]]
             for index, (name, texts) in enumerate(description["source"].items())
         }
-        applicability, radius = Applicability.from_arrays(arrays), float(arrays["radius"][0])
-        return cls(
-            model, applicability, radius, pd.DataFrame(source), description["facts"], arrays.get("correction")
-        )
+        radius, facts = float(arrays["radius"][0]), description["facts"]
+        return cls(model, applicability, radius, pd.DataFrame(source), facts, arrays.get("correction"))
 
 
 def deploy(model: TransferModel, source: pd.DataFrame, facts: dict[str, Any]) -> Deployed:
-    """Applicability from the training rows, and intervals from the source cities' held-out areas."""
+    """Applicability is likeness to the training rows of `source`. Its validation rows set the intervals."""
     train, validation = (source[source["partition"] == name] for name in ("source_train", "source_val"))
-    applicability = Applicability.fit(model.encoding.inputs(train).features, train["city"])
+    encoding = model.encoding
+    # A local fit has no other city to show how far off a familiar row may be.
+    held_out = encoding.inputs(validation).features if method_of(model.code).access is Access.LOCAL else None
+    applicability = Applicability.fit(encoding.inputs(train).features, train["city"], held_out)
     deployed = Deployed(model, applicability, math.nan, source, facts)
-    misses = misses_of(deployed.outputs(validation), model.encoding.labels(validation[deployed.task]))
+    misses = misses_of(deployed.outputs(validation), encoding.labels(validation[deployed.task]))
     return replace(deployed, radius=conformal_radius(misses))
 
 
@@ -198,3 +184,28 @@ def corrected(outputs: Floats, features: Floats, correction: Floats, ends: Scale
         return shifted.clip(*ends)
     chances = shifted.clip(1e-6)
     return np.asarray(chances / chances.sum(axis=1, keepdims=True))
+
+
+def _scores(deployed: Deployed) -> str:
+    if not (scores := deployed.facts["scores"]):
+        return "It has no score: no test row has a label."
+    when = ", before calibration" if "calibration" in deployed.facts else ""
+    error = "the share of wrong classes" if deployed.model.encoding.classes else "the mean absolute error"
+    return (
+        f"On the test area of each target city that it was fitted for{when}. Those rows informed neither the "
+        f"model nor its intervals. `error` is {error}. `coverage` is of the {LEVEL:.0%} intervals or sets."
+        f"\n\n{markdown_table(pd.DataFrame(scores))}"
+    )
+
+
+def _purpose(deployed: Deployed) -> str:
+    encoding = deployed.model.encoding
+    sides = zip(("at least", "at most"), deployed.range, strict=True)
+    limits = " and ".join(f"{side} {end:g}" for side, end in sides if math.isfinite(end))
+    number = f"a number of {limits}" if limits else "a number"
+    outcome = f"one of {literal(', '.join(encoding.classes))}" if encoding.classes else number
+    features = literal(", ".join(encoding.features))
+    text = f"It predicts {outcome} from {len(encoding.features)} features: {features}."
+    if encoding.context:
+        text += f" A table also needs these columns of context: {literal(', '.join(encoding.context))}."
+    return text

@@ -30,19 +30,16 @@ class Applicability:
     threshold: float
 
     @classmethod
-    def fit(cls, features: Matrix, cities: ArrayLike) -> Self:
-        """The threshold is the upper whisker of the index across cities; a lone city is halved at random."""
+    def fit(cls, features: Matrix, cities: ArrayLike, held_out: Matrix | None = None) -> Self:
+        """The threshold is the upper whisker of the index of `held_out` rows, or else that across cities."""
         # Slow to import, and using a model needs none of SciPy.
         from scipy.spatial.distance import pdist
 
         scale = np.where(np.ptp(features, axis=0) > 0, features.std(axis=0, dtype=float), 1.0)
         scaled = features / scale
         unit = float(pdist(scaled[:: -(-len(scaled) // _ROWS_FOR_THE_UNIT)]).mean()) or 1.0
-        folds = np.unique(np.asarray(cities), return_inverse=True)[1]
-        if not folds.any():
-            folds = np.random.default_rng(0).permutation(len(folds)) % 2
-        nearest = [_nearest(scaled[folds == fold], scaled[folds != fold]) for fold in np.unique(folds)]
-        index = np.concatenate(nearest) / unit
+        nearest = _across_cities(scaled, cities) if held_out is None else _nearest(held_out / scale, scaled)
+        index = nearest / unit
         lower, upper = np.percentile(index, [25, 75])
         return cls(features, scale, unit, float(min(upper + 1.5 * (upper - lower), index.max())))
 
@@ -100,6 +97,14 @@ class BlankRows:
 
     def among(self, features: Matrix) -> NDArray[np.bool_]:
         return np.asarray(_blank_kinds(features)[:, self.unusual].any(axis=1))
+
+
+def _across_cities(rows: Matrix, cities: ArrayLike) -> NDArray[np.float64]:
+    """Each row's distance to the nearest of another city. A lone city is halved at random."""
+    folds = np.unique(np.asarray(cities), return_inverse=True)[1]
+    if not folds.any():
+        folds = np.random.default_rng(0).permutation(len(folds)) % 2
+    return np.concatenate([_nearest(rows[folds == fold], rows[folds != fold]) for fold in np.unique(folds)])
 
 
 def _blank_kinds(features: Matrix) -> NDArray[np.bool_]:

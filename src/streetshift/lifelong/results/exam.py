@@ -1,4 +1,4 @@
-"""How well a deployed model does in each city, and whether a lesson has made it worse."""
+"""How well a deployed model does in each city, and whether absorbing photos has made it worse."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass

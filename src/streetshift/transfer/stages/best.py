@@ -1,89 +1,70 @@
 """Choose each task's model to deploy: a source-only one, on source validation."""
 
-import json
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from pathlib import Path
 
 import pandas as pd
 
 from streetshift.evaluation.scores import HIGHER_IS_BETTER
 from streetshift.gates.receipt import require_passed
-from streetshift.runtime.files import atomic, read_json, read_parquet, remove_others
+from streetshift.runtime.files import atomic, read_parquet, remove_others
 from streetshift.runtime.progress import log
-from streetshift.settings.transfer import PRIMARY, TransferSettings
 from streetshift.transfer import paths
 from streetshift.transfer.calibration import try_calibration
-from streetshift.transfer.data.dataset import Dataset
+from streetshift.transfer.deployment import TransferStudy, deploy, load_fit
 from streetshift.transfer.fitted import TransferModel
-from streetshift.transfer.methods import REGISTRY
-from streetshift.transfer.model import deploy
+from streetshift.transfer.model import Deployed
 from streetshift.transfer.results.predictions import Outcome, tabulate, write_run
 from streetshift.transfer.results.scoring import per_city, score_predictions
-from streetshift.trust.intervals import trust_by_city
+
+# Gives the fit of a method, task, city and seed.
+Fits = Callable[[str, str, None, int], TransferModel]
 
 
 def run() -> None:
     require_passed("transfer")
-    settings, dataset = TransferSettings.load(), Dataset.load()
-    remove_others(paths.CANDIDATES, [f"{method}.parquet" for method in settings.methods])
-    remove_others(paths.FITS, settings.methods)
-    candidates = (read_parquet(paths.CANDIDATES / f"{method}.parquet") for method in settings.methods)
-    scores = pd.concat(score_predictions(predictions)[0] for predictions in candidates)
-    outcomes = []
+    study = TransferStudy.load()
+    methods = study.settings.methods
+    remove_others(paths.CANDIDATES, [f"{method}.parquet" for method in methods])
+    remove_others(paths.FITS, methods)
+    candidates = (read_parquet(paths.CANDIDATES / f"{method}.parquet") for method in methods)
+
+    models, outcomes = deploy_best(candidates, load_fit, study)
+
     with atomic(paths.DEPLOYED) as draft:
         draft.mkdir()
-        for name, task in settings.tasks.items():
-            metric = getattr(settings.selection, task.kind)
-            relevant = scores[(scores["task"] == name) & (scores["metric"] == metric)].dropna()
-            outcomes.append(_deploy(name, relevant, draft / name / "best", settings, dataset))
-    write_run("primary-best", outcomes, synthetic=dataset.synthetic)
+        for model in models:
+            model.save(draft / model.task / "best")
+    write_run("primary-best", outcomes, synthetic=study.dataset.synthetic)
 
 
-def _deploy(
-    task: str, scores: pd.DataFrame, folder: Path, settings: TransferSettings, dataset: Dataset
-) -> Outcome:
-    if scores.empty:
-        status = "not applicable: no source-only method was fitted"
-        return Outcome({"task": task, "method": "best", "status": status})
-    model = _choose(task, scores)
-    rows = read_parquet(paths.rows_path(PRIMARY))
-    labelled = rows.dropna(subset=task)
-    columns = list(dict.fromkeys(["partition", "city", task, *model.encoding.features, *dataset.context]))
-    study = {
-        "seed": model.about["seed"],
-        "network": settings.network.model_dump(),
-        "training": settings.training.model_dump(),
-        "options": settings.options,
-        "context": dataset.context,
-        "preprocessing": read_json(paths.preprocessing_path(PRIMARY, task)),
-    }
-    facts = {
-        "task": task,
-        "column": settings.tasks[task].column,
-        "range": model.range,
-        "synthetic": dataset.synthetic,
-        "study": study,
-        "scenes": dataset.scenes if settings.tasks[task].column == "typology" else {},
-    }
-    deployed = deploy(model, labelled.loc[labelled["partition"].str.startswith("source"), columns], facts)
-
-    # The model and its intervals are fixed by now; test labels only measure them.
-    judged = deployed.judge(labelled[labelled["partition"] == "target_test"])
-    trust = json.loads(trust_by_city(judged).to_json(orient="records", double_precision=6))
-    shown = [{key: city[key] for key in ("city", "rows", "error", "coverage")} for city in trust]
-    replace(deployed, facts=facts | {"scores": shown}).save(folder)
-    test, record = rows[rows["partition"] == "target_test"], model.about | {"method": "best", "trust": trust}
-    record["calibration"] = try_calibration(deployed, labelled)
-    return Outcome(record, tabulate(test, deployed.predict(test)[task], record))
+def deploy_best(
+    candidates: Iterable[pd.DataFrame], fits: Fits, study: TransferStudy
+) -> tuple[list[Deployed], list[Outcome]]:
+    """From each method's source-validation predictions, each task's model and its outcome as `best`."""
+    scores = pd.concat(score_predictions(predictions)[0] for predictions in candidates)
+    test = study.rows[study.rows["partition"] == "target_test"]
+    models, outcomes = [], []
+    for name, task in study.settings.tasks.items():
+        metric = getattr(study.settings.selection, task.kind)
+        relevant = scores[(scores["task"] == name) & (scores["metric"] == metric)].dropna()
+        if relevant.empty:
+            status = "not applicable: no source-only method was fitted"
+            outcomes.append(Outcome({"task": name, "method": "best", "status": status}))
+            continue
+        deployed, trust = deploy(_choose(name, metric, relevant, fits), study)
+        calibration = try_calibration(deployed, study.rows.dropna(subset=name))
+        record = deployed.model.about | {"method": "best", "trust": trust, "calibration": calibration}
+        models.append(deployed)
+        outcomes.append(Outcome(record, tabulate(test, deployed.predict(test)[name], record)))
+    return models, outcomes
 
 
-def _choose(task: str, scores: pd.DataFrame) -> TransferModel:
-    """The method is chosen on all of its seeds; its lowest seed is deployed, and scored as `best`."""
-    metric = scores["metric"].iloc[0]
+def _choose(task: str, metric: str, scores: pd.DataFrame, fits: Fits) -> TransferModel:
+    """The method is chosen on all of its seeds, and its lowest seed is deployed."""
     ranking = per_city(scores).groupby("method")["value"].mean()
     method = ranking.idxmax() if HIGHER_IS_BETTER[metric] else ranking.idxmin()
-    seed = int(scores.loc[scores["method"] == method, "seed"].min())
-    model = TransferModel.load(paths.fit_folder(method, task, None, seed), [REGISTRY.find(method)])
+    model = fits(method, task, None, int(scores.loc[scores["method"] == method, "seed"].min()))
     candidates = [
         {"method": name, "metric": metric, "source_validation": round(value, 6), "chosen": name == method}
         for name, value in ranking.items()
