@@ -636,6 +636,7 @@ stages:
       - studies
       - compute.device
       - compute.precision
+      - own_methods
       - transfer
       - photos
       - lifelong

@@ -2,7 +2,7 @@
 
 import typer
 
-from streetshift.cli import income, lifelong, project, report, transfer, use
+from streetshift.cli import deploy, income, lifelong, project, report, transfer, use
 from streetshift.cli.failures import plain_failures
 from streetshift.runtime.process import own_process, show_messages
 
@@ -16,6 +16,7 @@ app = typer.Typer(
 app.add_typer(project.app)
 app.add_typer(report.app)
 app.add_typer(use.app)
+app.add_typer(deploy.app, name="deploy")
 app.add_typer(transfer.app, name="transfer")
 lifelong.app.add_typer(lifelong.stages)
 app.add_typer(lifelong.app, name="lifelong")

@@ -202,6 +202,7 @@ class _Fitter:
         benchmark, rows = self._load(fit)
         labels = {"setting": fit.setting, "task": fit.task, "method": fit.method, "variant": fit.variant}
         record: dict[str, Any] = labels | {"seed": fit.run.seed, "city": fit.city or ""}
+        record["access"] = method_of(fit.code).access.name.lower()
         hashes: dict[str, str] = {}
         try:
             encoding, data = self._grant(benchmark, fit)

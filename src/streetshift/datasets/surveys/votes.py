@@ -121,6 +121,16 @@ def find_sides(table: Table) -> tuple[str, str] | None:
     return None
 
 
+def image_columns(table: Table) -> tuple[str, str]:
+    """Those of the left and the right image, or else of the winner and the loser."""
+    if sides := find_sides(table):
+        return sides
+    if loser := find_role(table, *_LOSER):
+        return table.require(*_CHOSEN), loser
+    fix = "Votes need left, right and winner, or winner and loser: --columns left=COLUMN names one."
+    return table.require(*_LEFT, fix=fix), table.require(*_RIGHT, fix=fix)
+
+
 def holds_votes(table: Table) -> bool:
     return bool(find_sides(table) or find_role(as_far_as_it_fits(table), *_LOSER))
 
@@ -129,15 +139,9 @@ def read_votes(table: Table, wanted: Wanted = _PLAIN, *, by_time: bool = True) -
     """Every vote as VOTE_COLUMNS and UNKNOWN_WORD: by time where the table gives times, else as listed."""
     for role in ("left", "right", "loser"):
         find_role(table, role)  # It refuses a column that was given and is not there.
-    if sides := find_sides(table):
-        winners = _winner_columns(table, sides, wanted.outcomes)
-    elif loser := find_role(table, *_LOSER):
-        # With its images as winner and loser, a table's `outcome` can only tell of ties.
-        winners = [table.require(*_CHOSEN)]
-        sides = winners[0], loser
-    else:
-        fix = "Votes need left, right and winner, or winner and loser: --columns left=COLUMN names one."
-        sides, winners = (table.require(*_LEFT, fix=fix), table.require(*_RIGHT, fix=fix)), []
+    sides = image_columns(table)
+    # With its images as winner and loser, a table's `outcome` can only tell of ties.
+    winners = _winner_columns(table, sides, wanted.outcomes) if find_sides(table) else [sides[0]]
 
     parts = [_read_answers(table, sides, winner, wanted.outcomes) for winner in winners]
     if len(parts) > 1:

@@ -9,7 +9,7 @@ import pandas as pd
 from streetshift.errors import UserError
 from streetshift.lifelong.paths import DATASET, IMAGES
 from streetshift.runtime.files import read_json, read_parquet
-from streetshift.runtime.hashing import derive_seed
+from streetshift.runtime.hashing import derive_seed, digest
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,12 @@ class Dataset:
         """The images of one partition that have at least one label."""
         chosen = (self.images["partition"] == partition) & self.images[self.dimensions].notna().any(axis=1)
         return self.images[chosen if city is None else chosen & (self.images["city"] == city)]
+
+    def training_sha256(self) -> str:
+        """Identifies all that a fit can learn from."""
+        rows = self.images[self.images["partition"] != "test"]
+        columns = ["sha256", "city", "partition", *self.dimensions]
+        return digest(self.bounds, [rows[name].tolist() for name in columns])
 
     def degraded_rows(self, share: float) -> pd.DataFrame:
         """The test images to degrade: that share of each city, and the same ones for every method."""

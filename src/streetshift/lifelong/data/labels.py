@@ -12,7 +12,6 @@ from scipy.sparse.csgraph import connected_components
 
 from streetshift.datasets.provenance import is_synthetic, synthetic_mark
 from streetshift.datasets.surveys.collection import Collection, dimension_name, sd_column
-from streetshift.datasets.surveys.questions import given_column
 from streetshift.errors import UserError
 from streetshift.lifelong.data.ratings import (
     RATING_BOUNDS,
@@ -24,6 +23,7 @@ from streetshift.lifelong.data.ratings import (
 from streetshift.lifelong.paths import PARTITIONS, VOTE_FIELDS
 from streetshift.settings.columns import EVERY_COLUMN, Range, Reading
 from streetshift.settings.photos import PhotoSettings, Ratings
+from streetshift.tables.names import given_column
 from streetshift.tables.ranges import Scale, usual_scale
 
 # Means of ratings, and ratings from votes, stay well inside their scale.

@@ -66,7 +66,7 @@ class Learner(nn.Module, ABC, Generic[Options]):
     family: ClassVar[str | None] = None
     # A deterministic method gives the same result for every seed, and so runs once.
     deterministic: ClassVar[bool] = False
-    # A reference may keep every photo. It shows what is attainable, and is never deployed.
+    # A reference may keep every photo. It shows what is attainable, and is not chosen as `best`.
     is_reference: ClassVar[bool] = False
     keeps_photos: ClassVar[bool] = False
 

@@ -16,6 +16,10 @@ def run(method: str) -> None:
     fitted = fit(method, dataset, LifelongSettings.load(), Compute.load())
 
     facts = {"dimensions": dataset.dimensions, "bounds": dataset.bounds, "synthetic": dataset.synthetic}
-    save_learner(METHOD_MODELS / method, fitted.learners[0], facts | {"seed": 0})
+    save_learner(
+        METHOD_MODELS / method,
+        fitted.learners[0],
+        facts | {"training_sha256": dataset.training_sha256(), "seed": 0},
+    )
     write_csv(TIMINGS / f"{method}.csv", fitted.timings)
     write_parquet(PREDICTIONS / f"{method}.parquet", fitted.predictions)

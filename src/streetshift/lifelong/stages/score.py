@@ -52,4 +52,5 @@ def _size(method: str, dataset: Dataset) -> dict[str, object]:
         "trained_parameters": model["trained_parameters"],
         "kept_photos": kept,
         "kept_share": kept / (len(dataset.rows("train")) + len(dataset.rows("val"))),
+        "is_reference": model["is_reference"],
     }

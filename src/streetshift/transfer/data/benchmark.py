@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from streetshift.errors import NotEstimable
 from streetshift.runtime.files import read_json, read_parquet
@@ -16,6 +17,15 @@ from streetshift.transfer.fitted import Encoding
 from streetshift.transfer.methods.base import Access, FitData, Labelled, Weights
 
 Grant = tuple[Encoding, FitData]
+
+
+def local_validation(rows: pd.DataFrame, seed: int, share: float) -> NDArray[np.bool_]:
+    """Which of a pool's labelled rows validate: whole sequences, an image without one being its own."""
+    sequences = ("sequence " + rows["sequence_id"].astype("str")).fillna("image " + rows["image_id"])
+    _, order, sizes = np.unique(sampling_keys(sequences, seed), return_inverse=True, return_counts=True)
+    if len(sizes) < 2:
+        raise NotEstimable("unavailable: fewer than two labelled sequences to train and validate on")
+    return np.asarray(order <= np.argmin(np.abs(np.cumsum(sizes)[:-1] / len(rows) - share)))
 
 
 class Benchmark:
@@ -87,13 +97,8 @@ class Benchmark:
         return self._source[with_context]
 
     def _local(self, pool: pd.DataFrame, seed: int, validation_share: float) -> Grant:
-        """Whole sequences go to validation; an image without one is a sequence of its own."""
         rows = pool[pool[self._task].notna()]
-        sequences = ("sequence " + rows["sequence_id"].astype("str")).fillna("image " + rows["image_id"])
-        _, order, sizes = np.unique(sampling_keys(sequences, seed), return_inverse=True, return_counts=True)
-        if len(sizes) < 2:
-            raise NotEstimable("unavailable: fewer than two labelled sequences to train and validate on")
-        validates = order <= np.argmin(np.abs(np.cumsum(sizes)[:-1] / len(rows) - validation_share))
+        validates = local_validation(rows, seed, validation_share)
         counts = [name for name in self._features if self._preprocessing[name]["log1p"]]
         preprocessing = fit_preprocessing(rows.loc[~validates, self._features], counts)
         return self._encode(rows[~validates], rows[validates], [], preprocessing)

@@ -11,9 +11,9 @@ from streetshift.errors import UserError
 from streetshift.settings.columns import EVERY_COLUMN, Range
 from streetshift.settings.transfer import Composite, Features, Source, Task
 from streetshift.tables.names import matching
-from streetshift.tables.ranges import predicted_range
+from streetshift.tables.ranges import predicted_range, range_of
 from streetshift.tables.roles import SPELLINGS, eligible_features
-from streetshift.tables.table import MISSING, Table, read_table
+from streetshift.tables.table import MISSING, read_table
 from streetshift.transfer.data.dataset import COMPOSITE, storable
 
 
@@ -137,7 +137,7 @@ def read_corpus(
 
 def task_range(labels: pd.Series, task: Task, settings: Source) -> Range:
     """As declared for the task's column. A range for every column can only narrow what `labels` suggest."""
-    declared = Table(settings.path, pd.DataFrame(), reading=settings).range_of(task.column)
+    declared = range_of(settings, task.column)
     low, high = predicted_range(labels, task.column, declared)
     if declared == settings.ranges.get(EVERY_COLUMN):
         least, most = predicted_range(labels, task.column)

@@ -53,7 +53,7 @@ def _fates(setting: str) -> pd.DataFrame:
     return counts.astype(dict.fromkeys(keys, "str")).assign(setting=setting)[["setting", *keys, "rows"]]
 
 
-_RECORD = ["analysis", *KEYS, "city", "status", "inputs_sha256", "settings_sha256", "code_sha256"]
+_RECORD = ["analysis", *KEYS, "city", "status", "inputs_sha256", "settings_sha256", "code_sha256", "access"]
 _TRUST = ["city", "rows", "error", "coverage", "width", "flagged_share", "error_flagged", "error_unflagged"]
 _CALIBRATION = ["city", "budget", "metric", "before", "after", "kept"]
 # `dvc plots` looks for these whether or not the study is on.
