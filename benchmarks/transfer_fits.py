@@ -2,7 +2,7 @@
 
 The work is a synthetic project at the protocol's size: 14,000 training and 7,000 validation rows, and 1,000
 updates a fit. Answers are accuracies on target-test rows; the sides draw different batches, so they agree as
-two seeds would.
+two seeds would. With the argument `six`, only the first comparison runs.
 """
 
 import os
@@ -24,7 +24,6 @@ from streetshift.transfer import paths
 from streetshift.transfer.data.benchmark import Benchmark
 from streetshift.transfer.data.dataset import Dataset
 from streetshift.transfer.fitting import plan_method
-from streetshift.transfer.methods import REGISTRY
 from streetshift.transfer.methods.base import method_of
 
 TASK = "typology"
@@ -44,7 +43,7 @@ def planned(methods, cities=None, seeds=None):
     targets = dataset.with_role(PRIMARY, "target")[:cities]
     for name in methods:
         for fit in plan_method(settings, Compute.load(), dataset, name, seeds=seeds, cities=targets):
-            encoding, data = benchmark.grant(method_of(REGISTRY.find(name)).access, fit.city, fit.run.seed)
+            encoding, data = benchmark.grant(method_of(fit.code).access, fit.city, fit.run.seed)
             rows = test_rows(fit.city)
             yield fit, data, encoding.inputs(rows), encoding.labels(rows[TASK])
 
@@ -56,7 +55,7 @@ def test_rows(city=None):
 
 def our_fit(job):
     fit, data, inputs, truth = job
-    method = method_of(REGISTRY.find(fit.method))
+    method = method_of(fit.code)
     return np.mean(method.predict(method.fit(data, fit.options, fit.run).weights, inputs).argmax(1) == truth)
 
 
@@ -156,8 +155,15 @@ def whole_command():
     return measured
 
 
+def native_precisions():
+    """Emulated bfloat16 is many times slower, and `auto` never chooses it."""
+    from streetshift.runtime.device import arithmetic
+
+    return PRECISIONS if arithmetic("cpu", "auto").startswith("bfloat16") else ["float32"]
+
+
 def against(work, baseline, measure_ours):
-    for precision in PRECISIONS:
+    for precision in native_precisions():
         change(Path(), {"compute.precision": precision})
         found, expected = measure_ours(), float(baseline.answer)
         agreement = f"accuracy {found.answer:.3f} and {expected:.3f}"
@@ -165,7 +171,7 @@ def against(work, baseline, measure_ours):
         compare(f"{work}, {precision}", found, baseline, agreement, agrees=agrees)
 
 
-def main():
+def main(only_six):
     with tempfile.TemporaryDirectory() as folder:
         settings = (f"{key}={value}" for key, value in PROJECT.items())
         os.chdir(generated_project(Path(folder, "project"), ROWS, CITIES, *settings, preset="paper"))
@@ -173,6 +179,8 @@ def main():
             streetshift(Path(), "transfer", stage)
         six, one = (ADAPTIVE, 2, [42]), (["dann"], 1, [42])
         against("Six adaptive fits", measure(plain, *six), lambda: measure(ours, *six))
+        if only_six:
+            return
         against("One DANN fit, against skada", measure(with_skada, *one), lambda: measure(ours, *one))
         script = [sys.executable, Path(__file__).resolve(), "plain"]
         against("`transfer fit dann`, 12 fits", measure_command(script), whole_command)
@@ -181,4 +189,4 @@ def main():
 
 
 if __name__ == "__main__":
-    print(plain(["dann"])[1]) if sys.argv[1:] == ["plain"] else main()
+    print(plain(["dann"])[1]) if sys.argv[1:] == ["plain"] else main(sys.argv[1:] == ["six"])

@@ -4,19 +4,21 @@ The network conditions on context whenever it is given any, which this method's 
 """
 
 from pydantic import NonNegativeFloat
+from torch import Tensor
+from torch.nn.functional import mse_loss
 
 from streetshift.settings.base import Section
-from streetshift.transfer.methods.base import Access, FitData, Fitted, Method, Run
-from streetshift.transfer.methods.network import predict
-from streetshift.transfer.methods.training import Moments, fit_network
+from streetshift.transfer.methods.base import Access
+from streetshift.transfer.methods.training import Batch, Objective, network_method
 
 
 class Options(Section):
     coefficient: NonNegativeFloat
 
 
-def fit(data: FitData, options: Options, run: Run) -> Fitted:
-    return fit_network(data, run, lambda: Moments(options.coefficient, variance_weight=0))
+class Means(Objective[Options]):
+    def loss(self, batch: Batch) -> Tensor:
+        return self.options.coefficient * mse_loss(batch.source.mean(dim=0), batch.target.mean(dim=0))
 
 
-METHOD = Method(Access.POOL_AND_CONTEXT, fit, predict, Options)
+METHOD = network_method(Access.POOL_AND_CONTEXT, Means, Options)

@@ -1,14 +1,16 @@
 """DANN: a discriminator learns to tell source from target, and the encoder to defeat it."""
 
 import math
+from typing import Any
 
+import torch
 from pydantic import NonNegativeFloat, PositiveInt
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 from streetshift.settings.base import Section
-from streetshift.transfer.methods.base import Access, FitData, Fitted, Method, Run
-from streetshift.transfer.methods.network import TwoLayers, predict
-from streetshift.transfer.methods.training import Objective, fit_network
+from streetshift.transfer.methods.base import Access
+from streetshift.transfer.methods.training import Batch, Objective, network_method
 
 
 class Options(Section):
@@ -16,28 +18,36 @@ class Options(Section):
     discriminator_units: PositiveInt
 
 
+class GradientReversal(torch.autograd.Function):
+    """The identity, whose gradient is multiplied by minus `strength`."""
+
+    @staticmethod
+    def forward(context: Any, latent: Tensor, strength: float) -> Tensor:
+        context.strength = strength
+        return latent.view_as(latent)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return -context.strength * gradient, None
+
+
 def reversal_strength(progress: float) -> float:
     return 2 / (1 + math.exp(-10 * progress)) - 1
 
 
-class Adversary(Objective):
-    def __init__(self, latent_units: int, options: Options) -> None:
-        super().__init__()
-        self.coefficient = options.coefficient
-        self.discriminator = TwoLayers(latent_units, options.discriminator_units, 1)
+class Adversary(Objective[Options]):
+    def __init__(self, options: Options, latent_units: int) -> None:
+        super().__init__(options, latent_units)
+        units = options.discriminator_units
+        self.discriminator = nn.Sequential(nn.Linear(latent_units, units), nn.ReLU(), nn.Linear(units, 1))
 
-    def latent_gradient(self, latents: Tensor, progress: float) -> Tensor:
-        """The loss is `coefficient` times the mean cross-entropy of "this row is from the target"."""
-        logits, pull = self.discriminator.run(latents.flatten(0, 1))
-        errors = logits.sigmoid_()
-        errors[latents.shape[1] :].sub_(1)
-        gradient = pull(errors.mul_(self.coefficient / errors.shape[0]))
-        # The discriminator descends that loss at full strength; only the encoder's share is reversed.
-        return gradient.mul_(-reversal_strength(progress)).view_as(latents)
-
-
-def fit(data: FitData, options: Options, run: Run) -> Fitted:
-    return fit_network(data, run, lambda: Adversary(run.network.encoder_units[-1], options))
+    def loss(self, batch: Batch) -> Tensor:
+        latent = torch.cat([batch.source, batch.target])
+        opposed = GradientReversal.apply(latent, reversal_strength(batch.progress))  # type: ignore[no-untyped-call]
+        logits = self.discriminator(opposed)
+        is_target = torch.ones_like(logits)
+        is_target[: len(batch.source)] = 0
+        return self.options.coefficient * binary_cross_entropy_with_logits(logits, is_target)
 
 
-METHOD = Method(Access.POOL, fit, predict, Options)
+METHOD = network_method(Access.POOL, Adversary, Options)

@@ -4,17 +4,12 @@ It has no buffer between its training and validation rows, and is context rather
 """
 
 from streetshift.settings.base import Section, Share
-from streetshift.transfer.methods.base import Access, FitData, Fitted, Method, Run
-from streetshift.transfer.methods.network import predict
-from streetshift.transfer.methods.training import fit_network
+from streetshift.transfer.methods.base import Access
+from streetshift.transfer.methods.training import network_method
 
 
 class Options(Section):
     validation_share: Share
 
 
-def fit(data: FitData, options: Options, run: Run) -> Fitted:
-    return fit_network(data, run)
-
-
-METHOD = Method(Access.LOCAL, fit, predict, Options)
+METHOD = network_method(Access.LOCAL, options=Options)

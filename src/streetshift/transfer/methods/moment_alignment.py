@@ -1,11 +1,12 @@
 """Moment alignment: match the latent's means and coordinate-wise variances. It ignores covariances."""
 
 from pydantic import NonNegativeFloat
+from torch import Tensor
+from torch.nn.functional import mse_loss
 
 from streetshift.settings.base import Section
-from streetshift.transfer.methods.base import Access, FitData, Fitted, Method, Run
-from streetshift.transfer.methods.network import predict
-from streetshift.transfer.methods.training import Moments, fit_network
+from streetshift.transfer.methods.base import Access
+from streetshift.transfer.methods.training import Batch, Objective, network_method
 
 
 class Options(Section):
@@ -13,8 +14,23 @@ class Options(Section):
     variance_coefficient: NonNegativeFloat
 
 
-def fit(data: FitData, options: Options, run: Run) -> Fitted:
-    return fit_network(data, run, lambda: Moments(options.mean_coefficient, options.variance_coefficient))
+def _moments(latent: Tensor) -> tuple[Tensor, Tensor]:
+    """Means and population variances. Down a column, `torch.var_mean` is slower."""
+    mean = latent.mean(dim=0)
+    # The deviations sum to zero, so no gradient would pass through their mean.
+    deviations = latent - mean.detach()
+    return mean, (deviations * deviations).mean(dim=0)
 
 
-METHOD = Method(Access.POOL, fit, predict, Options)
+class Moments(Objective[Options]):
+    def loss(self, batch: Batch) -> Tensor:
+        source_mean, source_variance = _moments(batch.source)
+        target_mean, target_variance = _moments(batch.target)
+        mean_gap, variance_gap = (
+            mse_loss(source_mean, target_mean),
+            mse_loss(source_variance, target_variance),
+        )
+        return self.options.mean_coefficient * mean_gap + self.options.variance_coefficient * variance_gap
+
+
+METHOD = network_method(Access.POOL, Moments, Options)
