@@ -17,9 +17,11 @@ from streetshift.errors import NotEstimable, UserError
 from streetshift.project.guards import alone
 from streetshift.runtime.files import WORK
 from streetshift.runtime.hashing import PACKAGE, file_sha256, files_under
+from streetshift.runtime.methods import MethodCode
 from streetshift.settings.compute import Compute
 from streetshift.transfer import fitting, paths
-from streetshift.transfer.methods import dann, direct
+from streetshift.transfer.methods import METHODS, REGISTRY, dann, direct
+from streetshift.transfer.methods.base import Run
 from streetshift.transfer.results.predictions import read_run
 
 
@@ -104,12 +106,33 @@ def test_a_work_folder_serves_another_machine_only_if_that_computes_alike(projec
     assert fits_on({}, "bfloat16") == fits_on({"amx_bf16": True}, "float32") == set()
 
 
-def test_the_methods_that_ignore_the_device_never_import_pytorch():
+def test_the_device_is_in_the_key_of_just_those_of_our_methods_that_import_pytorch():
     graph = grimp.build_graph("streetshift", include_external_packages=True, cache_dir=None)
-    assert not any(
-        graph.chain_exists(f"streetshift.transfer.methods.{name}", "torch")
-        for name in fitting.WITHOUT_PYTORCH
-    )
+    for code in map(REGISTRY.find, METHODS):
+        assert fitting._imports_pytorch(code) == graph.chain_exists(*code.modules, "torch"), code.name
+
+
+@pytest.mark.parametrize(
+    ("source", "is_resolved"),
+    [
+        ("import numpy  # and not torch", False),
+        ("from streetshift.transfer.methods.linear import fit_linear", False),
+        ("import numpy as np, torch", True),
+        ("def fit():\n    from torch.nn import Linear", True),
+        ("from streetshift.transfer.methods.training import network_method", True),
+    ],
+)
+def test_the_key_of_a_users_method_has_the_device_and_asks_pytorch_only_if_the_method_does(
+    monkeypatch, source, is_resolved
+):
+    def key(device, precision="auto"):
+        run = Run(0, None, None, device, precision)
+        return fitting._as_it_runs_here(run, MethodCode("transfer", "mine", source))
+
+    asked = []
+    monkeypatch.setattr("streetshift.runtime.device.arithmetic", lambda *given: asked.append(given) or given)
+    assert key("cuda") != key("cpu") != key("cpu", "bfloat16")
+    assert bool(asked) == is_resolved
 
 
 def test_a_stopped_stage_leaves_the_earlier_models_whole(project, monkeypatch):
@@ -130,10 +153,12 @@ def test_a_stopped_stage_leaves_the_earlier_models_whole(project, monkeypatch):
 def test_one_diverged_seed_is_named_left_out_of_the_mean_and_not_fitted_again(
     project, fitted, monkeypatch, capsys
 ):
+    fit_dann = dann.METHOD.fit
+
     def fit(data, options, run):
         if run.seed == 2:
             raise NotEstimable("diverged: planted")
-        return dann.fit(data, options, run)
+        return fit_dann(data, options, run)
 
     monkeypatch.setattr(dann, "METHOD", replace(dann.METHOD, fit=fit))
     methods = {"transfer.methods": ["constant", "dann"], "transfer.partition.further": []}

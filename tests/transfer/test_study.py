@@ -12,10 +12,16 @@ from sklearn import metrics
 from streetshift.errors import UserError
 from streetshift.runtime.files import WORK, read_json
 from streetshift.runtime.hashing import file_sha256, files_under
+from streetshift.settings.compute import Compute
+from streetshift.settings.transfer import TransferSettings
 from streetshift.transfer import fitting, paths
+from streetshift.transfer.data.dataset import Dataset
 from streetshift.transfer.fitted import TransferModel
 from streetshift.transfer.methods import METHODS
 from streetshift.transfer.results.predictions import read_run
+from streetshift.transfer.stages.fit import fit
+from streetshift.transfer.stages.prepare import prepare
+from streetshift.transfer.stages.summary import summarise
 
 SENSITIVITIES = ["coefficients", "zero_alignment", "short_budgets", "vegetation", "composite"]
 
@@ -154,8 +160,10 @@ def test_results_do_not_depend_on_the_workers_and_finished_fits_are_not_repeated
     assert outputs() == alone
 
     next(WORK.glob("transfer/*/weights.safetensors")).write_bytes(b"damaged")
-    refitted, save = [], fitting.save_model
-    monkeypatch.setattr(fitting, "save_model", lambda *arguments: refitted.append(save(*arguments)))
+    refitted, fit_anew = [], fitting._fit
+    monkeypatch.setattr(
+        fitting, "_fit", lambda *arguments: refitted.append(arguments) or fit_anew(*arguments)
+    )
     change_settings(project, {"compute.workers": 1})
     run_stages(project, "fit dann")
     assert outputs() == alone and len(refitted) == 1
@@ -163,6 +171,27 @@ def test_results_do_not_depend_on_the_workers_and_finished_fits_are_not_repeated
     change_settings(project, {"transfer.options.dann.coefficient": 0.1})
     run_stages(project, "fit dann")
     assert len(refitted) == 1 + 4
+
+
+def test_the_stages_functions_give_values_and_write_no_output(project):
+    settings, compute, dataset = TransferSettings.load(), Compute.load(), Dataset.load()
+    (project / "params.yaml").unlink()
+    before = files_under([project])
+    files = dict(prepare(settings))
+    results = fit(settings, compute, dataset, "constant")
+    predictions = pd.concat(result.predictions.to_pandas() for result in results).astype(
+        {"label": "category"}
+    )
+    run = "primary", [result.record for result in results], predictions.query("partition == 'target_test'")
+    scores = summarise(dataset, [run], settings.bootstrap)["methods"].set_index(["task", "metric"])["mean"]
+
+    assert files_under([project]) == before
+    assert {*files} == {*files_under([paths.PREPARED])} and files[paths.DATASET] == dataset.model_dump()
+    rows = dict(list(files[paths.rows_path("primary")].groupby("partition")))
+    mean, test = rows["source_train"]["green_view"].mean(), rows["target_test"]
+    assert results[0].model.weights["outputs"] == pytest.approx([mean])
+    errors = (test["green_view"] - mean).abs().groupby(test["city"]).mean()
+    assert scores["green_view", "mae"] == pytest.approx(errors.mean(), abs=1e-6)
 
 
 def test_a_diverged_fit_is_reported_and_not_scored(project, capsys):

@@ -1,14 +1,14 @@
 """Fitting: the fits that an analysis consists of, run in parallel and resumed from the work folder."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from streetshift.datasets.provenance import synthetic_mark
 from streetshift.errors import NotEstimable
@@ -38,9 +38,13 @@ from streetshift.transfer.methods.base import (
     Labelled,
     NoOptions,
     Run,
+    checked_fit,
     method_of,
 )
 from streetshift.transfer.results.predictions import Outcome, read_inputs, tabulate
+
+_BenchmarkKey = tuple[str, str, tuple[str, ...]]
+_PYTORCH_IMPORT = re.compile(r"^\s*(from |import ([\w. ]+, *)*)torch\b", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,11 @@ class Fit:
     @property
     def method(self) -> str:
         return self.code.name
+
+
+@dataclass(frozen=True)
+class Result(Outcome):
+    model: TransferModel | None = None
 
 
 def plan_method(
@@ -87,8 +96,128 @@ def plan_method(
                 yield Fit(setting, task, tuple(dataset.tasks[task].features), code, options, run, city)
 
 
-# The device and precision mean nothing to these, and working them out would import PyTorch.
-WITHOUT_PYTORCH = ("constant", "linear", "boosted_trees", "coral")
+def run_fits(
+    fits: Sequence[Fit],
+    dataset: Dataset,
+    description: str,
+    workers: Compute | int,
+    *,
+    keep_models: bool = False,
+) -> Sequence[Outcome]:
+    """Predict the target-test rows. `keep_models` also saves the models, which must be of one method."""
+    outcomes = _run(fits, _Fitter(dataset, keep_models), description, workers)
+    if keep_models:
+        save_models(fits[0].method, outcomes)
+    return outcomes
+
+
+def fit_models(
+    fits: Sequence[Fit], dataset: Dataset, description: str, workers: Compute | int
+) -> list[Result]:
+    """Like `run_fits`, but with each model. A source-only one also predicts source validation."""
+    return _run(fits, _Fitter(dataset, gives_models=True), description, workers)
+
+
+def save_models(method: str, results: Iterable[Result]) -> None:
+    with atomic(paths.FITS / method) as draft:
+        draft.mkdir()
+        for model in (result.model for result in results if result.model):
+            task, city, seed = (model.about[key] for key in ("task", "city", "seed"))
+            folder = paths.fit_folder(method, task, city or None, seed)
+            model.save(draft / folder.relative_to(paths.FITS / method))
+
+
+def _run(fits: Sequence[Fit], fitter: "_Fitter", description: str, workers: Compute | int) -> list[Result]:
+    # Fits that share a benchmark run together, so that a worker needs only one in memory at a time.
+    ordered = sorted(fits, key=_benchmark_key)
+    with own_share() as share:
+        results = run_jobs(fitter, ordered[share], description, workers)
+        for record in (result.record for result in results):
+            if record["status"].startswith("diverged"):
+                about = ", ".join(f"{key} {record[key]}" for key in ("method", "task", "city", "seed"))
+                log.warning(f"Left out of the results ({about}): {record['status']}")
+    return results
+
+
+def _benchmark_key(fit: Fit) -> _BenchmarkKey:
+    return fit.setting, fit.task, fit.features
+
+
+@dataclass
+class _Fitter:
+    """Each worker reads the prepared rows itself, so that a job is only a few settings."""
+
+    dataset: Dataset
+    gives_models: bool
+    # A shard only fills the work folder.
+    predicts: bool = field(default_factory=lambda: not is_shard())
+    _loaded: tuple[_BenchmarkKey, Benchmark, pd.DataFrame] | None = None
+
+    def __call__(self, fit: Fit) -> Result:
+        benchmark, rows = self._load(fit)
+        labels = {"setting": fit.setting, "task": fit.task, "method": fit.method, "variant": fit.variant}
+        record: dict[str, Any] = labels | {"seed": fit.run.seed, "city": fit.city or ""}
+        hashes: dict[str, str] = {}
+        try:
+            encoding, data = _grant(benchmark, fit)
+            hashes = fit_hashes(fit, data)
+            fitted = fit_or_resume(fit, data, hashes)
+            done = record | {"status": "fitted", "choices": fitted.choices} | hashes
+            if not self.predicts:
+                return Result(done)
+            about, ends = self._about(fit) | done, _range_of_fit(self.dataset.tasks[fit.task].range, data)
+            model = TransferModel(fit.code, encoding, fitted.weights, about, ends)
+            rows = rows if fit.city is None else rows[rows["city"] == fit.city]
+            predictions = tabulate(rows, _predicted(model, rows), done)
+            return Result(done, predictions, model if self.gives_models else None)
+        except NotEstimable as obstacle:
+            return Result(record | {"status": str(obstacle)} | hashes)
+
+    def _load(self, fit: Fit) -> tuple[Benchmark, pd.DataFrame]:
+        """The benchmark, and the columns to predict from. Those have no labels, and no fit is shown them."""
+        if self._loaded is None or self._loaded[0] != _benchmark_key(fit):
+            partitions = ["target_test", "source_val"] if self.gives_models else ["target_test"]
+            self._loaded = (
+                _benchmark_key(fit),
+                Benchmark.load(self.dataset, fit.setting, fit.task, list(fit.features)),
+                read_inputs(fit.setting, partitions, [*fit.features, *self.dataset.context]),
+            )
+        return self._loaded[1:]
+
+    def _about(self, fit: Fit) -> dict[str, Any]:
+        sources = self.dataset.with_role(fit.setting, "source")
+        return synthetic_mark(self.dataset.synthetic) | {"source_cities": sources}
+
+
+def _grant(benchmark: Benchmark, fit: Fit) -> Grant:
+    access, seed = method_of(fit.code).access, fit.run.seed
+    if fit.budget is None or fit.city is None:
+        return benchmark.grant(access, fit.city, seed, getattr(fit.options, "validation_share", None))
+    parent = paths.fit_folder(fit.method, fit.task, None if access is Access.SOURCE else fit.city, seed)
+    if not parent.exists():
+        raise NotEstimable("unavailable: the parent was not fitted")
+    return benchmark.grant_continuation(
+        access, fit.city, seed, fit.budget, TransferModel.load(parent, [fit.code]).weights
+    )
+
+
+def _range_of_fit(ends: Range, data: FitData) -> Range:
+    """The source cities suggested the range. A fit whose local labels disprove an end is not held to it."""
+    seen = [rows.labels for rows in (data.train, data.validation, data.target) if isinstance(rows, Labelled)]
+    labels, (low, high) = np.concatenate(seen), ends
+    return (
+        None if low is None or (labels < low).any() else low,
+        None if high is None or (labels > high).any() else high,
+    )
+
+
+def _predicted(model: TransferModel, rows: pd.DataFrame) -> NDArray[Any]:
+    outputs = model.outputs(rows)
+    # Finite weights can still overflow, and the likeliest class of a row of NaN is the first.
+    if not np.isfinite(outputs).all():
+        raise NotEstimable("diverged: some predictions are not finite")
+    classes = np.array(model.encoding.classes)
+    return np.asarray(classes[outputs.argmax(axis=1)] if len(classes) else outputs[:, 0])
 
 
 def fit_hashes(fit: Fit, data: FitData) -> dict[str, str]:
@@ -96,7 +225,7 @@ def fit_hashes(fit: Fit, data: FitData) -> dict[str, str]:
     parts = [rows and vars(rows) for rows in (data.train, data.validation, data.target)]
     return {
         "inputs_sha256": digest(data.classes, parts, data.parent),
-        "settings_sha256": digest(options, _as_it_runs_here(fit.run, learner.name)),
+        "settings_sha256": digest(options, _as_it_runs_here(fit.run, learner)),
         "code_sha256": code_sha256(learner),
     }
 
@@ -113,142 +242,37 @@ def _fit(fit: Fit, data: FitData) -> tuple[dict[str, Any], Arrays]:
     """A fit that diverged would do so again, so that outcome is kept like any other."""
     learner, options = _learner(fit)
     try:
-        fitted = method_of(learner).fit(data, options, fit.run)
+        fitted = checked_fit(learner, data, options, fit.run)
     except NotEstimable as obstacle:
         return {"obstacle": str(obstacle)}, {}
-    if not all(np.isfinite(array).all() for array in fitted.weights.values()):
-        return {"obstacle": "diverged: some weights are not finite"}, {}
     return {"choices": fitted.choices}, fitted.weights
 
 
-def _learner(fit: Fit) -> tuple[MethodCode, Any]:
+def _learner(fit: Fit) -> tuple[MethodCode, Section]:
     """A continuation is plain training from the parent's weights, whatever objective made them."""
     return (fit.code, fit.options) if fit.budget is None else (REGISTRY.find("direct"), NoOptions())
 
 
-def _as_it_runs_here(run: Run, learner: str) -> dict[str, Any]:
+def _as_it_runs_here(run: Run, learner: MethodCode) -> dict[str, Any]:
     """`auto` means one thing on this machine, and another on the next that the work folder is moved to."""
     settings = asdict(run)
     device, precision = settings.pop("device"), settings.pop("precision")
-    if learner in WITHOUT_PYTORCH:
-        return settings
-    from streetshift.runtime.device import arithmetic
+    if _imports_pytorch(learner):
+        from streetshift.runtime.device import arithmetic
 
-    return settings | {"arithmetic": arithmetic(device, precision)}
+        return settings | {"arithmetic": arithmetic(device, precision)}
+    # The rest of ours ignore both settings. A user's may hand them to another library.
+    return (
+        settings if learner.source is None else settings | {"arithmetic": [device.split(":")[0], precision]}
+    )
+
+
+@cache
+def _imports_pytorch(learner: MethodCode) -> bool:
+    """Read from the code, since what a process has imported depends on the fits that it ran before."""
+    return "runtime/device.py" in learner.listing() or bool(_PYTORCH_IMPORT.search(learner.source or ""))
 
 
 @cache
 def _library_versions() -> dict[str, str]:
     return library_versions(("numpy", "scikit-learn", "torch", "xgboost", "xgboost-cpu"))
-
-
-_BenchmarkKey = tuple[str, str, tuple[str, ...]]
-
-
-def run_fits(
-    fits: Sequence[Fit],
-    dataset: Dataset,
-    description: str,
-    workers: Compute | int,
-    *,
-    keep_models: bool = False,
-) -> list[Outcome]:
-    """Predict the target-test rows. With `keep_models`, the fits are all those of one method.
-
-    A kept source-only model also predicts source validation.
-    """
-    # Fits that share a benchmark run together, so that a worker needs only one in memory at a time.
-    ordered = sorted(fits, key=_benchmark_key)
-    keeping = atomic(paths.FITS / fits[0].method) if keep_models and not is_shard() else nullcontext()
-    with keeping as models, own_share() as share:
-        if models:
-            models.mkdir()
-        fitter = _Fitter(dataset, models, predicts=not is_shard())
-        outcomes = run_jobs(fitter, ordered[share], description, workers)
-        for outcome in outcomes:
-            if outcome.record["status"].startswith("diverged"):
-                about = ", ".join(
-                    f"{key} {outcome.record[key]}" for key in ("method", "task", "city", "seed")
-                )
-                log.warning(f"Left out of the results ({about}): {outcome.record['status']}")
-    return outcomes
-
-
-def _benchmark_key(fit: Fit) -> _BenchmarkKey:
-    return fit.setting, fit.task, fit.features
-
-
-def _range_of_fit(ends: Range, data: FitData) -> Range:
-    """The source cities suggested the range. A fit whose local labels disprove an end is not held to it."""
-    seen = [rows.labels for rows in (data.train, data.validation, data.target) if isinstance(rows, Labelled)]
-    labels, (low, high) = np.concatenate(seen), ends
-    return (
-        None if low is None or (labels < low).any() else low,
-        None if high is None or (labels > high).any() else high,
-    )
-
-
-@dataclass
-class _Fitter:
-    """Each worker reads the prepared rows itself, so that a job is only a few settings."""
-
-    dataset: Dataset
-    # The draft of the method's folder of models, if they are kept.
-    models: Path | None
-    predicts: bool
-    _loaded: tuple[_BenchmarkKey, Benchmark, pd.DataFrame] | None = None
-
-    def __call__(self, fit: Fit) -> Outcome:
-        benchmark, rows = self._load(fit)
-        labels = {"setting": fit.setting, "task": fit.task, "method": fit.method, "variant": fit.variant}
-        record: dict[str, Any] = labels | {"seed": fit.run.seed, "city": fit.city or ""}
-        hashes: dict[str, str] = {}
-        try:
-            encoding, data = self._grant(benchmark, fit)
-            hashes = fit_hashes(fit, data)
-            fitted = fit_or_resume(fit, data, hashes)
-            done = record | {"status": "fitted", "choices": fitted.choices} | hashes
-            about, ends = self._about(fit) | done, _range_of_fit(self.dataset.tasks[fit.task].range, data)
-            model = TransferModel(fit.code, encoding, fitted.weights, about, ends)
-            return self._finish(fit, model, rows, done) if self.predicts else Outcome(done)
-        except NotEstimable as obstacle:
-            return Outcome(record | {"status": str(obstacle)} | hashes)
-
-    def _load(self, fit: Fit) -> tuple[Benchmark, pd.DataFrame]:
-        """The benchmark, and the columns to predict from. Those have no labels, and no fit is shown them."""
-        if self._loaded is None or self._loaded[0] != _benchmark_key(fit):
-            partitions = ["target_test", "source_val"] if self.models else ["target_test"]
-            self._loaded = (
-                _benchmark_key(fit),
-                Benchmark.load(self.dataset, fit.setting, fit.task, list(fit.features)),
-                read_inputs(fit.setting, partitions, [*fit.features, *self.dataset.context]),
-            )
-        return self._loaded[1:]
-
-    def _grant(self, benchmark: Benchmark, fit: Fit) -> Grant:
-        access, seed = method_of(fit.code).access, fit.run.seed
-        if fit.budget is None or fit.city is None:
-            return benchmark.grant(access, fit.city, seed, getattr(fit.options, "validation_share", None))
-        parent = paths.fit_folder(fit.method, fit.task, None if access is Access.SOURCE else fit.city, seed)
-        if not parent.exists():
-            raise NotEstimable("unavailable: the parent was not fitted")
-        return benchmark.grant_continuation(
-            access, fit.city, seed, fit.budget, TransferModel.load(parent, [fit.code]).weights
-        )
-
-    def _about(self, fit: Fit) -> dict[str, Any]:
-        sources = self.dataset.with_role(fit.setting, "source")
-        return synthetic_mark(self.dataset.synthetic) | {"source_cities": sources}
-
-    def _finish(self, fit: Fit, model: TransferModel, rows: pd.DataFrame, record: dict[str, Any]) -> Outcome:
-        rows = rows if fit.city is None else rows[rows["city"] == fit.city]
-        outputs = model.outputs(rows)
-        # Finite weights can still overflow, and the likeliest class of a row of NaN is the first.
-        if not np.isfinite(outputs).all():
-            raise NotEstimable("diverged: some predictions are not finite")
-        if self.models:
-            folder = paths.fit_folder(fit.method, fit.task, fit.city, fit.run.seed)
-            model.save(self.models / folder.relative_to(paths.FITS / fit.method))
-        classes = np.array(model.encoding.classes)
-        predicted = classes[outputs.argmax(axis=1)] if len(classes) else outputs[:, 0]
-        return Outcome(record, tabulate(rows, predicted, record))

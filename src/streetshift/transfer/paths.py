@@ -15,16 +15,16 @@ HEADLINE = Path("metrics/transfer.json")
 TABLES = Path("metrics/transfer")
 
 
-def rows_path(setting: str, folder: Path = PREPARED) -> Path:
-    return folder / f"{setting}.parquet"
+def rows_path(setting: str) -> Path:
+    return PREPARED / f"{setting}.parquet"
 
 
-def manifest_path(setting: str, folder: Path = PREPARED) -> Path:
-    return folder / "manifests" / f"{setting}.parquet"
+def manifest_path(setting: str) -> Path:
+    return PREPARED / "manifests" / f"{setting}.parquet"
 
 
-def preprocessing_path(setting: str, task: str, folder: Path = PREPARED) -> Path:
-    return folder / "preprocessing" / setting / f"{task}.json"
+def preprocessing_path(setting: str, task: str) -> Path:
+    return PREPARED / "preprocessing" / setting / f"{task}.json"
 
 
 def fit_folder(method: str, task: str, city: str | None, seed: int) -> Path:

@@ -29,12 +29,8 @@ class Benchmark:
         context: list[str],
         preprocessing: Preprocessing,
     ) -> None:
-        self._task, self._features, self._context, self._preprocessing = (
-            task,
-            features,
-            context,
-            preprocessing,
-        )
+        self._task, self._features, self._context = task, features, context
+        self._preprocessing = preprocessing
         self._train, self._validation, self._pools = (
             rows[rows["partition"] == name] for name in ("source_train", "source_val", "target_adapt")
         )

@@ -32,7 +32,7 @@ _SEPARATED = {"source_train": _HELD_OUT, "target_adapt": _HELD_OUT}
 Facts = Iterator[tuple[str, pd.DataFrame]]
 
 
-def collect_facts(settings: TransferSettings, dataset: Dataset) -> dict[str, pd.DataFrame]:
+def gather_facts(settings: TransferSettings, dataset: Dataset) -> dict[str, pd.DataFrame]:
     """Suite name to its table of facts, over every active setting."""
     tables = defaultdict(list)
     tables["forbidden_features"] = list(_forbidden(settings, dataset))

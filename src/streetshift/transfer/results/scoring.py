@@ -16,6 +16,8 @@ from streetshift.transfer import paths
 from streetshift.transfer.results.predictions import KEYS
 
 _UNIT = [*KEYS, "city"]
+_PAIR = ["task", "metric", "city"]
+_INTERVAL = ["mean", "low", "high"]
 
 
 def score_predictions(predictions: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -52,10 +54,6 @@ def _table(records: list[tuple[object, ...]], types: dict[str, str]) -> pd.DataF
     types = dict.fromkeys(_UNIT, "str") | {"seed": "int"} | types
     table = pd.DataFrame(records, columns=list(types)).astype(types)
     return table.sort_values(list(types)[:-1], ignore_index=True)
-
-
-_PAIR = ["task", "metric", "city"]
-_INTERVAL = ["mean", "low", "high"]
 
 
 def per_city(scores: pd.DataFrame) -> pd.DataFrame:

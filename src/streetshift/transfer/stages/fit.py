@@ -6,7 +6,7 @@ from streetshift.settings.compute import Compute
 from streetshift.settings.transfer import TransferSettings
 from streetshift.transfer import paths
 from streetshift.transfer.data.dataset import Dataset
-from streetshift.transfer.fitting import plan_method, run_fits
+from streetshift.transfer.fitting import Result, fit_models, plan_method, save_models
 from streetshift.transfer.methods import REGISTRY
 from streetshift.transfer.results.predictions import write_predictions, write_run
 
@@ -14,11 +14,16 @@ from streetshift.transfer.results.predictions import write_predictions, write_ru
 def run(method: str) -> None:
     require_passed("transfer")
     settings, compute, dataset = TransferSettings.load(), Compute.load(), Dataset.load()
+    results = fit(settings, compute, dataset, method)
+    save_models(method, results)
+    write_run(f"primary-{method}", results, synthetic=dataset.synthetic)
+    # Empty, and so unchanging, for a method that belongs to one target: it never reruns the selection.
+    write_predictions(paths.CANDIDATES / f"{method}.parquet", results, "source_val")
+
+
+def fit(settings: TransferSettings, compute: Compute, dataset: Dataset, method: str) -> list[Result]:
     # How many fits there are is known only once the method is imported. Most methods have at least these.
     expected = len(settings.tasks) * len(settings.seeds)
     with starting_workers(compute, expected, [__name__, *REGISTRY.find(method).modules]):
         fits = list(plan_method(settings, compute, dataset, method))
-    outcomes = run_fits(fits, dataset, f"Fitting {method}", compute, keep_models=True)
-    write_run(f"primary-{method}", outcomes, synthetic=dataset.synthetic)
-    # Empty, and so unchanging, for a method that belongs to one target: it never reruns the selection.
-    write_predictions(paths.CANDIDATES / f"{method}.parquet", outcomes, "source_val")
+    return fit_models(fits, dataset, f"Fitting {method}", compute)

@@ -3,9 +3,9 @@
 from streetshift.gates.suites import pass_gate
 from streetshift.settings.transfer import TransferSettings
 from streetshift.transfer.data.dataset import Dataset
-from streetshift.transfer.data.facts import collect_facts
+from streetshift.transfer.data.facts import gather_facts
 
 
 def run() -> None:
     dataset = Dataset.load()
-    pass_gate("transfer", collect_facts(TransferSettings.load(), dataset), synthetic=dataset.synthetic)
+    pass_gate("transfer", gather_facts(TransferSettings.load(), dataset), synthetic=dataset.synthetic)

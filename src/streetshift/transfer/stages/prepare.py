@@ -1,8 +1,10 @@
 """Partition the source once a spatial setting, and fit the preprocessing on source-training rows."""
 
 import tempfile
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Generator, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -38,30 +40,29 @@ from streetshift.transfer.data.fates import (
     split_rows,
 )
 
-
-class _Background(ThreadPoolExecutor):
-    """Work for a second core. Only one table at a time waits in memory to be written."""
-
-    def __init__(self) -> None:
-        super().__init__(1)
-        self._writing: Future[None] = self.submit(lambda: None)
-
-    def write(self, path: Path, table: pd.DataFrame) -> None:
-        self.finish()
-        self._writing = self.submit(write_parquet, path, table)
-
-    def finish(self) -> None:
-        self._writing.result()
+# Where a file belongs, and its table or JSON.
+File = tuple[Path, pd.DataFrame | Mapping[str, Any]]
 
 
 def run() -> None:
     settings = TransferSettings.load()
-    with atomic(paths.PREPARED) as draft, _Background() as background:
+    with atomic(paths.PREPARED) as draft, ThreadPoolExecutor(1) as writer:
         draft.mkdir()
-        _prepare(settings, draft, background)
+        # A second core writes each file while the next is made, and only one waits in memory.
+        writing = writer.submit(lambda: None)
+        for path, content in prepare(settings, scratch=draft):
+            writing.result()
+            write = write_parquet if isinstance(content, pd.DataFrame) else write_json
+            writing = writer.submit(write, draft / path.relative_to(paths.PREPARED), content)
+            del content
+        writing.result()
 
 
-def _prepare(settings: TransferSettings, folder: Path, background: _Background) -> None:
+def prepare(settings: TransferSettings, scratch: Path | None = None) -> Iterator[File]:
+    """Each prepared file as soon as it is ready, so that a large source's are never all in memory.
+
+    Temporary files go in the folder `scratch`, or else in the system's.
+    """
     source = open_descriptors(settings.source.path, settings.source)
     roles = resolve_columns(source.numeric_columns(), settings.features, settings.tasks)
     corpus = read_corpus(source, settings.source, settings.tasks, settings.composite)
@@ -73,7 +74,7 @@ def _prepare(settings: TransferSettings, folder: Path, background: _Background) 
         raise UserError(f"The task {bare[0]} has no features once vegetation is left out.")
 
     synthetic = is_synthetic(corpus.rows["city"].cat.categories)
-    cities, partitions = _partition(corpus, settings, synthetic, folder, background)
+    cities, partitions = yield from _partition(corpus, settings, synthetic)
     source_rows = partitions[PRIMARY].index[partitions[PRIMARY].isin(ROLE_PARTITIONS["source"])]
     for name, task in settings.tasks.items():
         if tasks[name].numeric:
@@ -97,40 +98,40 @@ def _prepare(settings: TransferSettings, folder: Path, background: _Background) 
         scenes=dict(corpus.crosswalk.dropna().to_numpy()),
     )
     # The kept rows wait on disk, so that the corpus and the features are never in memory together.
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+    with tempfile.TemporaryDirectory(dir=scratch) as waiting:
         for setting, partition in partitions.items():
-            kept_rows(corpus, partition, with_composite=COMPOSITE in tasks).to_feather(Path(scratch, setting))
+            kept_rows(corpus, partition, with_composite=COMPOSITE in tasks).to_feather(Path(waiting, setting))
         del corpus
         for group in sharing_one_read(partitions):
-            _write_settings(
-                {name: pd.read_feather(Path(scratch, name)) for name in group}, source, dataset, folder
+            yield from _setting_files(
+                {name: pd.read_feather(Path(waiting, name)) for name in group}, source, dataset
             )
-    background.finish()
-    write_json(folder / paths.DATASET.name, dataset.model_dump())
+    yield paths.DATASET, dataset.model_dump()
     _announce(cities[PRIMARY], partitions[PRIMARY])
 
 
 def _partition(
-    corpus: Corpus, settings: TransferSettings, synthetic: bool, folder: Path, background: _Background
-) -> tuple[dict[str, dict[str, City]], dict[str, pd.Series]]:
-    """Write each setting's manifest; return its cities, and the partition of each row that it keeps."""
+    corpus: Corpus, settings: TransferSettings, synthetic: bool
+) -> Generator[File, None, tuple[dict[str, dict[str, City]], dict[str, pd.Series]]]:
+    """Yield each setting's manifest; return its cities, and the partition of each row that it keeps."""
     rows, partition = corpus.rows, settings.partition
-    keys = background.submit(_cap_keys, rows, partition.seed)
     missing = {f"{name}_missing": rows[name].isna() for name in settings.tasks}
     if len(corpus.perception.columns):
         missing[f"{COMPOSITE}_missing"] = corpus.perception.isna().any(axis=1)
     population = rows[["image_id", "city", "lat", "lon"]].assign(**missing, **synthetic_mark(synthetic))
     cities: dict[str, dict[str, City]] = {}
     partitions = {}
-    for setting in track(partition.active(), "Partitioning", len(partition.active())):
-        split = split_rows(rows, partition, setting)
-        if setting == PRIMARY:
-            cities[setting] = choose_roles(rows, split, partition, settings.cities)
-        else:
-            cities[setting] = carry_roles(rows, split, partition, setting, cities[PRIMARY])
-        fates = assign_fates(rows, split, cities[setting], partition, keys.result())
-        background.write(paths.manifest_path(setting, folder), population.join(fates))
-        partitions[setting] = fates.loc[fates["fate"] != EXCLUDED, "fate"]
+    with ThreadPoolExecutor(1) as second_core:
+        keys = second_core.submit(_cap_keys, rows, partition.seed)
+        for setting in track(partition.active(), "Partitioning", len(partition.active())):
+            split = split_rows(rows, partition, setting)
+            if setting == PRIMARY:
+                cities[setting] = choose_roles(rows, split, partition, settings.cities)
+            else:
+                cities[setting] = carry_roles(rows, split, partition, setting, cities[PRIMARY])
+            fates = assign_fates(rows, split, cities[setting], partition, keys.result())
+            yield paths.manifest_path(setting), population.join(fates)
+            partitions[setting] = fates.loc[fates["fate"] != EXCLUDED, "fate"]
     return cities, partitions
 
 
@@ -152,19 +153,16 @@ def _has_composite(corpus: Corpus, partition: pd.Series, settings: Partition) ->
     )
 
 
-def _write_settings(
-    settings: dict[str, pd.DataFrame], source: Descriptors, dataset: Dataset, folder: Path
-) -> None:
+def _setting_files(
+    settings: dict[str, pd.DataFrame], source: Descriptors, dataset: Dataset
+) -> Iterator[File]:
     columns = list(dict.fromkeys([*dataset.features, *dataset.context]))
     for setting, rows in with_features(settings, source, columns, dataset.counts):
-        write_parquet(paths.rows_path(setting, folder), rows)
         training = rows[rows["partition"] == "source_train"]
+        yield paths.rows_path(setting), rows
         for name in dataset.tasks:
             if len(labelled := training.loc[training[name].notna(), columns]):
-                write_json(
-                    paths.preprocessing_path(setting, name, folder),
-                    fit_preprocessing(labelled, dataset.counts),
-                )
+                yield paths.preprocessing_path(setting, name), fit_preprocessing(labelled, dataset.counts)
 
 
 def _announce(cities: dict[str, City], partition: pd.Series) -> None:

@@ -1,6 +1,6 @@
 """The specified sensitivities (protocol sections 2 and 4). They are checks, never a search."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import get_args
 
@@ -16,8 +16,35 @@ from streetshift.transfer.fitting import Fit, plan_method, run_fits
 from streetshift.transfer.results.predictions import Outcome, write_run
 
 
+def run(name: Sensitivity) -> None:
+    require_passed("transfer")
+    settings, compute, dataset = TransferSettings.load(), Compute.load(), Dataset.load()
+    outcomes = fit(settings, compute, dataset, name)
+    # A shard gets this far only if there was nothing to fit.
+    if not is_shard():
+        write_run(f"sensitivity-{name}", outcomes, synthetic=dataset.synthetic)
+
+
+def fit(
+    settings: TransferSettings, compute: Compute, dataset: Dataset, name: Sensitivity
+) -> Sequence[Outcome]:
+    """A sensitivity that does not apply has one outcome, whose status says why."""
+    if name not in get_args(Sensitivity):
+        raise UserError(f"There is no sensitivity {name}. Choose from {', '.join(get_args(Sensitivity))}.")
+    plan: Callable[[], Iterator[Fit]] = getattr(_Planner(settings, compute, dataset), name)
+    try:
+        if not (fits := list(plan())):
+            raise NotEstimable("not applicable: transfer.sensitivities leaves nothing to vary")
+    except NotEstimable as obstacle:
+        log.info(f"{name}: {obstacle}")
+        return [Outcome({"status": str(obstacle)})]
+    return run_fits(fits, dataset, f"Checking {name}", compute)
+
+
 @dataclass(frozen=True)
 class _Planner:
+    """One method for each `Sensitivity`, which gives its fits."""
+
     settings: TransferSettings
     compute: Compute
     dataset: Dataset
@@ -31,18 +58,18 @@ class _Planner:
         return self._with_coefficient(0.0, "0")
 
     def short_budgets(self) -> Iterator[Fit]:
-        for fit in self._on_check_cities():
+        for planned in self._on_check_cities():
             for updates in self.settings.sensitivities.updates:
-                schedule = fit.run.schedule.model_copy(update={"updates": updates})
-                yield replace(fit, run=replace(fit.run, schedule=schedule), variant=str(updates))
+                schedule = planned.run.schedule.model_copy(update={"updates": updates})
+                yield replace(planned, run=replace(planned.run, schedule=schedule), variant=str(updates))
 
     def vegetation(self) -> Iterator[Fit]:
         every_feature = self.dataset.features
         tasks = [name for name in self.settings.tasks if self.dataset.tasks[name].features != every_feature]
         if not tasks:
             raise NotEstimable("not applicable: no task leaves out vegetation columns that the data has")
-        for fit in plan_method(self.settings, self.compute, self.dataset, "direct", tasks=tasks):
-            yield replace(fit, features=tuple(every_feature), variant="added back")
+        for planned in plan_method(self.settings, self.compute, self.dataset, "direct", tasks=tasks):
+            yield replace(planned, features=tuple(every_feature), variant="added back")
 
     def composite(self) -> Iterator[Fit]:
         if COMPOSITE not in self.dataset.tasks:
@@ -62,33 +89,8 @@ class _Planner:
             )
 
     def _with_coefficient(self, coefficient: float, variant: str) -> Iterator[Fit]:
-        for fit in self._on_check_cities():
-            names = [name for name in type(fit.options).model_fields if name.endswith("coefficient")]
+        for planned in self._on_check_cities():
+            names = [name for name in type(planned.options).model_fields if name.endswith("coefficient")]
             if names:
-                options = fit.options.model_copy(update=dict.fromkeys(names, coefficient))
-                yield replace(fit, options=options, variant=variant)
-
-
-def plan_sensitivity(
-    settings: TransferSettings, compute: Compute, dataset: Dataset, name: Sensitivity
-) -> list[Fit]:
-    plan: Callable[[], Iterator[Fit]] = getattr(_Planner(settings, compute, dataset), name)
-    if fits := list(plan()):
-        return fits
-    raise NotEstimable("not applicable: transfer.sensitivities leaves nothing to vary")
-
-
-def run(name: Sensitivity) -> None:
-    require_passed("transfer")
-    settings, compute, dataset = TransferSettings.load(), Compute.load(), Dataset.load()
-    if name not in get_args(Sensitivity):
-        raise UserError(f"There is no sensitivity {name}. Choose from {', '.join(get_args(Sensitivity))}.")
-    try:
-        fits = plan_sensitivity(settings, compute, dataset, name)
-        outcomes = run_fits(fits, dataset, f"Checking {name}", compute)
-    except NotEstimable as obstacle:
-        log.info(f"{name}: {obstacle}")
-        if is_shard():
-            return
-        outcomes = [Outcome({"status": str(obstacle)})]
-    write_run(f"sensitivity-{name}", outcomes, synthetic=dataset.synthetic)
+                options = planned.options.model_copy(update=dict.fromkeys(names, coefficient))
+                yield replace(planned, options=options, variant=variant)

@@ -1,6 +1,6 @@
 """Score the saved predictions. This stage always exists, so that a report can depend on it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pandas as pd
@@ -10,15 +10,94 @@ from streetshift.evaluation.bootstrap import Interval, defined
 from streetshift.runtime.files import atomic, read_parquet, remove_others, write_csv, write_json
 from streetshift.runtime.progress import log, track
 from streetshift.settings.base import Studies
-from streetshift.settings.transfer import PRIMARY, TransferSettings
+from streetshift.settings.transfer import PRIMARY, Bootstrap, TransferSettings
 from streetshift.transfer import paths
 from streetshift.transfer.data.dataset import Dataset
 from streetshift.transfer.results.predictions import KEYS, read_run
 from streetshift.transfer.results.scoring import Comparisons, per_city, score_predictions
 from streetshift.trust.intervals import trust_summary
 
+# The analysis, its fits' records, and their predictions.
+SavedRun = tuple[str, list[dict[str, Any]], pd.DataFrame]
 
-def population_tables(dataset: Dataset) -> dict[str, pd.DataFrame]:
+_RECORD = ["analysis", *KEYS, "city", "status", "inputs_sha256", "settings_sha256", "code_sha256"]
+_TRUST = ["city", "rows", "error", "coverage", "width", "flagged_share", "error_flagged", "error_unflagged"]
+_CALIBRATION = ["city", "budget", "metric", "before", "after", "kept"]
+# `dvc plots` looks for these whether or not the study is on.
+_PLOTTED = {
+    "methods": ["method", "mean"],
+    "label_budgets": ["budget", "mean"],
+    "confusion": ["actual", "predicted"],
+}
+
+
+def run() -> None:
+    if not Studies.load().transfer:
+        remove_others(paths.PREDICTIONS, ())
+        with atomic(paths.TABLES) as draft:
+            for name, columns in _PLOTTED.items():
+                write_csv(draft / f"{name}.csv", pd.DataFrame(columns=columns))
+        write_json(paths.HEADLINE, {})
+        return
+    settings, dataset = TransferSettings.load(), Dataset.load()
+    folders = list(_runs(settings))
+    runs = ((analysis, *read_run(name)) for analysis, name in track(folders, "Scoring", len(folders)))
+    tables, mark = summarise(dataset, runs, settings.bootstrap), synthetic_mark(dataset.synthetic)
+    remove_others(paths.PREDICTIONS, [name for _, name in folders])
+    with atomic(paths.TABLES) as draft:
+        for name, table in tables.items():
+            write_csv(draft / f"{name}.csv", table.assign(**mark))
+        trust = {task: trust_summary(cities) for task, cities in tables["trust"].groupby("task")}
+        write_json(draft / "trust.json", trust | mark)
+    write_json(paths.HEADLINE, _headline(tables["methods"]) | mark)
+    outcomes = tables["fits"]["status"].str.split(":").str[0].value_counts().drop("fitted", errors="ignore")
+    for kind, count in outcomes.items():
+        log.info(f"{count} {kind}: see {paths.TABLES / 'fits.csv'}")
+
+
+def summarise(dataset: Dataset, runs: Iterable[SavedRun], bootstrap: Bootstrap) -> dict[str, pd.DataFrame]:
+    """Every table of the study, by name. Only one run's predictions need be in memory at a time."""
+    records, scores, confusions = _score_runs(runs)
+    comparisons = Comparisons(scores, bootstrap)
+    return _population_tables(dataset) | {
+        "fits": records[_RECORD],
+        "selection": _of_best(records, "candidates", ["method", "metric", "source_validation", "chosen"]),
+        "trust": _of_best(records, "trust", _TRUST),
+        "calibration": _of_best(records, "calibration", _CALIBRATION),
+        "per_seed": scores,
+        "per_city": per_city(scores),
+        "methods": comparisons.methods(),
+        "paired": comparisons.paired(),
+        "spatial": comparisons.spatial(),
+        "label_budgets": comparisons.label_budgets(records),
+        "sensitivities": comparisons.sensitivities(),
+        **_confusion_tables(confusions, scores),
+    }
+
+
+def _runs(settings: TransferSettings) -> Iterator[tuple[str, str]]:
+    """The analysis and folder of each run that is switched on."""
+    yield from ((PRIMARY, f"primary-{method}") for method in (*settings.methods, "best"))
+    yield from (("spatial", f"spatial-{setting}") for setting in settings.partition.further)
+    yield from (("continuation", f"continuation-{parent}") for parent in settings.continuation.parents)
+    yield from ((name, f"sensitivity-{name}") for name in settings.sensitivities.run)
+
+
+def _score_runs(runs: Iterable[SavedRun]) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+    records, scores, confusions = [], [], []
+    for analysis, fits, predictions in runs:
+        records += [{"analysis": analysis} | fit for fit in fits]
+        run_scores, run_confusions = score_predictions(predictions)
+        run_scores.insert(0, "analysis", analysis)
+        scores.append(run_scores)
+        if analysis == PRIMARY:
+            confusions.append(run_confusions)
+    table = pd.DataFrame(records, columns=[*_RECORD, "candidates", "trust", "calibration"])
+    table = table.astype({"seed": "Int64"})
+    return table, pd.concat(scores, ignore_index=True), pd.concat(confusions, ignore_index=True)
+
+
+def _population_tables(dataset: Dataset) -> dict[str, pd.DataFrame]:
     cities = [
         {"setting": setting, "city": name} | city.model_dump()
         for setting, by_name in dataset.cities.items()
@@ -51,79 +130,6 @@ def _fates(setting: str) -> pd.DataFrame:
     manifest = read_parquet(paths.manifest_path(setting), columns=keys)
     counts = manifest.groupby(keys, observed=True).size().reset_index(name="rows")
     return counts.astype(dict.fromkeys(keys, "str")).assign(setting=setting)[["setting", *keys, "rows"]]
-
-
-_RECORD = ["analysis", *KEYS, "city", "status", "inputs_sha256", "settings_sha256", "code_sha256"]
-_TRUST = ["city", "rows", "error", "coverage", "width", "flagged_share", "error_flagged", "error_unflagged"]
-_CALIBRATION = ["city", "budget", "metric", "before", "after", "kept"]
-# `dvc plots` looks for these whether or not the study is on.
-_PLOTTED = {
-    "methods": ["method", "mean"],
-    "label_budgets": ["budget", "mean"],
-    "confusion": ["actual", "predicted"],
-}
-
-
-def run() -> None:
-    if not Studies.load().transfer:
-        remove_others(paths.PREDICTIONS, ())
-        with atomic(paths.TABLES) as draft:
-            for name, columns in _PLOTTED.items():
-                write_csv(draft / f"{name}.csv", pd.DataFrame(columns=columns))
-        write_json(paths.HEADLINE, {})
-        return
-    settings, dataset = TransferSettings.load(), Dataset.load()
-    runs = list(_runs(settings))
-    remove_others(paths.PREDICTIONS, [name for _, name in runs])
-    records, scores, confusions = _score_runs(runs)
-    comparisons = Comparisons(scores, settings.bootstrap)
-    tables = population_tables(dataset) | {
-        "fits": records[_RECORD],
-        "selection": _of_best(records, "candidates", ["method", "metric", "source_validation", "chosen"]),
-        "trust": _of_best(records, "trust", _TRUST),
-        "calibration": _of_best(records, "calibration", _CALIBRATION),
-        "per_seed": scores,
-        "per_city": per_city(scores),
-        "methods": comparisons.methods(),
-        "paired": comparisons.paired(),
-        "spatial": comparisons.spatial(),
-        "label_budgets": comparisons.label_budgets(records),
-        "sensitivities": comparisons.sensitivities(),
-        **_confusion_tables(confusions, scores),
-    }
-    mark = synthetic_mark(dataset.synthetic)
-    with atomic(paths.TABLES) as draft:
-        for name, table in tables.items():
-            write_csv(draft / f"{name}.csv", table.assign(**mark))
-        trust = {task: trust_summary(cities) for task, cities in tables["trust"].groupby("task")}
-        write_json(draft / "trust.json", trust | mark)
-    write_json(paths.HEADLINE, _headline(tables["methods"]) | mark)
-    outcomes = records["status"].str.split(":").str[0].value_counts().drop("fitted", errors="ignore")
-    for kind, count in outcomes.items():
-        log.info(f"{count} {kind}: see {paths.TABLES / 'fits.csv'}")
-
-
-def _runs(settings: TransferSettings) -> Iterator[tuple[str, str]]:
-    """The analysis and folder of each run that is switched on."""
-    yield from ((PRIMARY, f"primary-{method}") for method in (*settings.methods, "best"))
-    yield from (("spatial", f"spatial-{setting}") for setting in settings.partition.further)
-    yield from (("continuation", f"continuation-{parent}") for parent in settings.continuation.parents)
-    yield from ((name, f"sensitivity-{name}") for name in settings.sensitivities.run)
-
-
-def _score_runs(runs: list[tuple[str, str]]) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
-    records, scores, confusions = [], [], []
-    for analysis, name in track(runs, "Scoring", len(runs)):
-        fits, predictions = read_run(name)
-        records += [{"analysis": analysis} | fit for fit in fits]
-        run_scores, run_confusions = score_predictions(predictions)
-        run_scores.insert(0, "analysis", analysis)
-        scores.append(run_scores)
-        if analysis == PRIMARY:
-            confusions.append(run_confusions)
-    table = pd.DataFrame(records, columns=[*_RECORD, "candidates", "trust", "calibration"])
-    table = table.astype({"seed": "Int64"})
-    return table, pd.concat(scores, ignore_index=True), pd.concat(confusions, ignore_index=True)
 
 
 def _of_best(records: pd.DataFrame, key: str, columns: list[str]) -> pd.DataFrame:
