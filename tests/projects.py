@@ -1,5 +1,6 @@
 """Small projects whose stages run in the test's own process."""
 
+import re
 from contextlib import chdir
 from importlib import import_module
 
@@ -59,6 +60,21 @@ def change_settings(root, settings):
     params = read_params(root / PARAMS)
     assign(params, settings)
     write_params(root / PARAMS, params)
+
+
+def add_own_methods(root):
+    """The examples of docs/own-methods.md."""
+    page = (TEMPLATE / "docs/own-methods.md").read_text()
+    for name, text in re.findall(r"```python\n# (methods/\w+\.py)\n(.*?)```", page, re.DOTALL):
+        (root / name).write_text(text)
+    settings = {
+        "own_methods.transfer": {"mmd": "methods/mmd.py", "neighbours": "methods/neighbours.py"},
+        "own_methods.lifelong": {"replay": "methods/replay.py"},
+        "transfer.options.mmd": {"coefficient": 0.3},
+        "transfer.options.neighbours": {"count": 10},
+        "lifelong.method.replay": {"trainable_blocks": 0, "weight": 1.0},
+    }
+    change_settings(root, settings)
 
 
 def run_stages(root, *commands, study="transfer"):

@@ -8,14 +8,21 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from projects import TINY_LIFELONG, TINY_TRANSFER, change_settings, make_project, run_stages, tiny_backbone
+from projects import (
+    TINY_LIFELONG,
+    TINY_TRANSFER,
+    add_own_methods,
+    change_settings,
+    make_project,
+    run_stages,
+    tiny_backbone,
+)
 from typer.testing import CliRunner
 
 from streetshift.cli import app
 from streetshift.errors import UserError
 from streetshift.lifelong.checkpoint import load_learner
 from streetshift.project.fingerprints import FINGERPRINTS, is_current, write_fingerprints
-from streetshift.runtime.environment import TEMPLATE
 from streetshift.runtime.store import load_model, save_model
 from streetshift.settings.base import read_params
 from streetshift.settings.whole import check_params
@@ -23,14 +30,7 @@ from streetshift.transfer import paths
 from streetshift.transfer.fitted import TransferModel
 from streetshift.transfer.methods import METHODS
 
-PAGE = (TEMPLATE / "docs/own-methods.md").read_text()
-EXAMPLES = dict(re.findall(r"```python\n# methods/(\w+)\.py\n(.*?)```", PAGE, re.DOTALL))
-OWN = {
-    "own_methods.transfer": {"mmd": "methods/mmd.py", "neighbours": "methods/neighbours.py"},
-    "own_methods.lifelong": {"replay": "methods/replay.py"},
-    "transfer.options.mmd": {"coefficient": 0.3},
-    "transfer.options.neighbours": {"count": 10},
-    "lifelong.method.replay": {"trainable_blocks": 0, "weight": 1.0},
+LISTED = {
     "transfer.methods": ["mmd", "neighbours"],
     "transfer.further_methods": ["mmd"],
     "lifelong.methods": ["replay"],
@@ -44,9 +44,8 @@ def backbone(tmp_path_factory):
 
 @pytest.fixture
 def project(tmp_path, backbone):
-    make_project(tmp_path, TINY_TRANSFER | TINY_LIFELONG | OWN | {"lifelong.backbone.name": str(backbone)})
-    for name, text in EXAMPLES.items():
-        (tmp_path / f"methods/{name}.py").write_text(text)
+    make_project(tmp_path, TINY_TRANSFER | TINY_LIFELONG | LISTED | {"lifelong.backbone.name": str(backbone)})
+    add_own_methods(tmp_path)
     with chdir(tmp_path):
         yield tmp_path
 

@@ -8,6 +8,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+from projects import add_own_methods
 
 from streetshift.runtime.files import WORK
 from streetshift.runtime.hashing import digest
@@ -16,8 +17,7 @@ from streetshift.settings.transfer import TransferSettings
 from streetshift.transfer import paths
 from streetshift.transfer.data.benchmark import Benchmark
 from streetshift.transfer.data.dataset import Dataset
-from streetshift.transfer.fitted import TransferModel
-from streetshift.transfer.fitting import plan_method, run_fits
+from streetshift.transfer.fitting import fit_models, plan_method
 from streetshift.transfer.methods import METHODS
 from streetshift.transfer.methods.base import Access
 
@@ -36,6 +36,9 @@ MAY_SEE = {
     "boosted_trees": SOURCE,
     "coral": SOURCE | {"pool features"},
     "ensemble": SOURCE,
+    # A user's own, from the manual.
+    "mmd": SOURCE | {"pool features"},
+    "neighbours": SOURCE,
 }
 
 
@@ -56,16 +59,17 @@ def scrambled(rows, part, features):
     return rows
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [*METHODS, "mmd", "neighbours"])
 def test_weights_depend_on_exactly_what_the_method_may_see(project, method):
+    if method not in METHODS:
+        add_own_methods(project)
     settings, dataset = TransferSettings.load(), Dataset.load()
     fits = list(plan_method(settings, Compute.load(), dataset, method, tasks=["green_view"], cities=[CITY]))
 
     def weights(rows):
         rows.to_parquet(paths.rows_path("primary"))
         shutil.rmtree(WORK, ignore_errors=True)
-        run_fits(fits, dataset, method, workers=1, keep_models=True)
-        return digest(TransferModel.load(paths.fit_folder(method, "green_view", fits[0].city, 42)).weights)
+        return digest(fit_models(fits, dataset, method, workers=1)[0].model.weights)
 
     rows = pd.read_parquet(paths.rows_path("primary"))
     original = weights(rows)
