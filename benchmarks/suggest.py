@@ -13,9 +13,8 @@ from streetshift.errors import UserError
 from streetshift.evaluation.bootstrap import mean_interval
 from streetshift.spatial.sphere import block_numbers
 from streetshift.transfer import paths
-from streetshift.transfer.calibration import correct_with_labels
+from streetshift.transfer.calibration import BLOCK_M, correct_with_labels
 from streetshift.transfer.model import Deployed
-from streetshift.use.calibrate import BLOCK_M
 from streetshift.use.suggest import STRATEGIES
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -6,6 +6,8 @@ import pytest
 from projects import TINY_TRANSFER, make_project, run_stages, tiny_backbone
 from use.survey import rated_streets, train
 
+from streetshift import load
+
 
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory):
@@ -21,13 +23,18 @@ def trained(tmp_path_factory):
 
 
 @pytest.fixture
-def model(trained):
+def folder(trained):
     return trained / "models/transfer/green_view/best"
 
 
 @pytest.fixture
+def model(folder):
+    return load(folder)
+
+
+@pytest.fixture
 def classifier(trained):
-    return trained / "models/transfer/typology/best"
+    return load(trained / "models/transfer/typology/best")
 
 
 @pytest.fixture

@@ -9,16 +9,12 @@ import pytest
 import shapely
 from typer.testing import CliRunner
 
+from streetshift import UserError, load
 from streetshift.cli import app
-from streetshift.errors import UserError
-from streetshift.transfer.model import Deployed
 from streetshift.use.audit import audit
-from streetshift.use.calibrate import calibrate
 from streetshift.use.map import map_means
 from streetshift.use.map_files import write_map
-from streetshift.use.predict import predict
 from streetshift.use.rows import write_rows
-from streetshift.use.suggest import suggest
 
 
 def spearman(predicted, labels, **options):
@@ -32,7 +28,7 @@ def row_of_places(**columns):
 
 @pytest.fixture
 def keyless(model, city):
-    return city[[*Deployed.load(model).model.encoding.features, "lat", "lon"]].sample(60, random_state=0)
+    return city[[*model.deployed.model.encoding.features, "lat", "lon"]].sample(60, random_state=0)
 
 
 @pytest.mark.parametrize(
@@ -44,8 +40,8 @@ def keyless(model, city):
     ],
 )
 def test_a_key_of_any_name_is_kept_and_joins_through_a_file(model, keyless, name, ids):
-    found = predict(keyless.assign(**{name: ids}), model)
-    assert found["image_id"].tolist() == list(map(str, ids)) and found[name].tolist() == list(ids)
+    found = model.predict(keyless.assign(**{name: ids}))
+    assert found["image_id"].tolist() == found[name].tolist() == list(ids)
     write_rows(Path("out.csv"), found)
     for key in (name, "image_id"):
         labels = pd.DataFrame({key: ids, "truth": found["green_view"]}).sample(frac=1, random_state=0)
@@ -54,7 +50,7 @@ def test_a_key_of_any_name_is_kept_and_joins_through_a_file(model, keyless, name
 
 
 def test_invented_ids_and_two_files_own_row_numbers_never_join(model, keyless):
-    found = predict(keyless, model)
+    found = model.predict(keyless)
     write_rows(Path("out.csv"), found)
     truth = found[["lat", "lon"]].assign(truth=found["green_view"])
     with pytest.raises(UserError, match=r"out.csv has no ids"):
@@ -71,7 +67,7 @@ def test_invented_ids_and_two_files_own_row_numbers_never_join(model, keyless):
 
 
 def test_row_numbers_join_only_on_evidence_and_never_before_a_shared_key(model, keyless):
-    found = predict(keyless.assign(FID=range(60)), model)
+    found = model.predict(keyless.assign(FID=range(60)))
     write_rows(Path("out.gpkg"), found)
     assert gpd.read_file("out.gpkg")["FID"].tolist() == list(range(60))
     labels = pd.DataFrame({"FID": range(60), "truth": found["green_view"].to_numpy()})
@@ -88,20 +84,20 @@ def test_row_numbers_join_only_on_evidence_and_never_before_a_shared_key(model, 
 def test_rows_without_a_key_keep_what_says_which_photo_is_meant(model, keyless):
     views = keyless.assign(file="batch1.csv", pano_id=np.repeat(range(15), 4), heading=[0, 90, 180, 270] * 15)
     names = ["file", "pano_id", "heading"]
-    pd.testing.assert_frame_equal(predict(views, model)[names], views[names])
+    pd.testing.assert_frame_equal(model.predict(views)[names], views[names])
 
 
 def test_a_range_is_for_a_known_column_and_for_the_outcome_bounds_the_predictions(model, city):
     for command in (
-        lambda ranges: predict(city, model, ranges=ranges),
+        lambda ranges: model.predict(city, ranges=ranges),
         lambda ranges: map_means(city, "green_view", ranges=ranges),
         lambda ranges: audit(city.assign(guess=0.3), "green_view", "guess", ranges=ranges),
     ):
-        with pytest.raises(UserError, match="--range green_veiw: there is no such column"):
+        with pytest.raises(
+            UserError, match=r"--range green_veiw: .* no such column\. Did you mean green_view"
+        ):
             command({"green_veiw": (0, 1)})
-    assert predict(city, model, ranges={"green_view": (0, 0.2)})["green_view_high"].max() == pytest.approx(
-        0.2
-    )
+    assert model.predict(city, ranges={"green_view": (0, 0.2)})["green_view_high"].max() == pytest.approx(0.2)
 
 
 @pytest.mark.parametrize(
@@ -135,21 +131,21 @@ def test_labels_that_match_no_prediction_are_counted():
     )
 
 
-def test_one_option_maps_columns_on_every_command(model, city):
+def test_one_option_maps_columns_on_every_command(folder, model, city):
     rows = city.rename(columns={"Car": "Autos", "lat": "Y", "lon": "X", "green_view": "Grün"})
     rows.assign(guess=0.3).to_csv("city.csv", index=False)
     places = "--columns lat=Y --columns lon=X"
     for command in (
-        f"predict city.csv --model {model} --out p.csv --columns Car=Autos",
-        f"suggest city.csv --model {model} --out s.csv --columns Car=Autos",
-        f"calibrate city.csv --model {model} --out m --columns Car=Autos --columns green_view=Grün",
+        f"predict city.csv --model {folder} --out p.csv --columns Car=Autos",
+        f"suggest city.csv --model {folder} --out s.csv --columns Car=Autos",
+        f"calibrate city.csv --model {folder} --out m --columns Car=Autos --columns green_view=Grün",
         "audit city.csv --truth Grün --prediction guess",
         "map city.csv --column Grün --resolution 6 --out map",
     ):
         CliRunner().invoke(app, f"{command} {places}".split(), catch_exceptions=False)
         with pytest.raises(UserError, match="nothing is called 'latt'"):
             CliRunner().invoke(app, f"{command} --force --columns latt=Y".split(), catch_exceptions=False)
-    expected = predict(city, model)[["green_view", "lat", "lon"]]
+    expected = model.predict(city)[["green_view", "lat", "lon"]]
     np.testing.assert_allclose(pd.read_csv("p.csv")[expected.columns], expected, rtol=1e-6)
     assert gpd.read_file("map/map.gpkg")["images"].sum() == len(city)
 
@@ -159,32 +155,32 @@ def test_a_code_for_no_value_is_refused_by_every_command_and_missing_given_a_ran
         return city.assign(guess=0.3, **{column: city[column].mask(city.index == 4, code)})
 
     for command in (
-        lambda: predict(with_code("Car", 9999), model),
-        lambda: predict(with_code("Car", 9999)[4:5], model),
-        lambda: suggest(with_code("Car", -999), model, 5),
-        lambda: calibrate(with_code("green_view", -1), model, "out"),
+        lambda: model.predict(with_code("Car", 9999)),
+        lambda: model.predict(with_code("Car", 9999)[4:5]),
+        lambda: model.suggest(with_code("Car", -999), 5),
+        lambda: model.calibrate(with_code("green_view", -1)),
         lambda: audit(with_code("green_view", -1), "green_view", "guess"),
         lambda: audit(with_code("Car", -99), "green_view", "guess", indicator="Car"),
         lambda: map_means(with_code("green_view", -999), "green_view"),
     ):
         with pytest.raises(UserError, match="looks like a code for no value"):
             command()
-    blanked = predict(with_code("Car", -999), model, ranges={"*": (0, None)})
-    pd.testing.assert_frame_equal(blanked, predict(with_code("Car", np.nan), model))
+    blanked = model.predict(with_code("Car", -999), ranges={"*": (0, None)})
+    pd.testing.assert_frame_equal(blanked, model.predict(with_code("Car", np.nan)))
     views = pd.DataFrame({"lat": 42.0, "lon": -71.0, "green": [20, 30, -166.67, 22, 28]})
     assert map_means(views, "green", ranges={"green": (0, 100)})["mean"].item() == 25
 
 
 def test_labels_on_another_scale_are_refused_until_it_is_given(model, city):
-    out_of_ten = city.assign(green_view=10 * city["green_view"], guess=predict(city, model)["green_view"])
+    out_of_ten = city.assign(green_view=10 * city["green_view"], guess=model.predict(city)["green_view"])
     for command in (
-        lambda: calibrate(out_of_ten, model, "a"),
+        lambda: model.calibrate(out_of_ten),
         lambda: audit(out_of_ten, "green_view", "guess"),
     ):
         with pytest.raises(UserError, match="--scale LOWEST HIGHEST"):
             command()
-    gain = calibrate(out_of_ten, model, "a", scale=(0, 10)).gain
-    assert gain.after == pytest.approx(calibrate(city, model, "b").gain.after)
+    gain = model.calibrate(out_of_ten, scale=(0, 10)).calibration.gain
+    assert gain.after == pytest.approx(model.calibrate(city).calibration.gain.after)
     error = audit(out_of_ten, "green_view", "guess", scale=(0, 10)).groups["error"].item()
     assert error == pytest.approx((out_of_ten["guess"] - city["green_view"]).abs().mean())
 
@@ -202,11 +198,9 @@ def test_ratings_are_not_audited_against_scores_out_of_ten(top):
 
 
 def test_adapting_takes_the_models_own_options(model, city):
-    deployed = Deployed.load(model)
-    deployed.facts["study"]["options"]["coral"] = {"penalties": [123.0], "ridge": 1.0}
-    deployed.save(Path("own"))
-    calibrate(city, "own", "out", method="coral")
-    assert 123 in Deployed.load(Path("out")).model.about["choices"].values()
+    model.deployed.facts["study"]["options"]["coral"] = {"penalties": [123.0], "ridge": 1.0}
+    model.save("own")
+    assert 123 in load("own").calibrate(city, method="coral").deployed.model.about["choices"].values()
 
 
 @pytest.mark.parametrize("name", ["v", "land_use"])
@@ -251,14 +245,14 @@ def test_namesakes_are_two_areas_and_pieces_are_one(gap, columns, area_name, mea
     shapes = [shapely.box(west, 52, west + 0.01, 52.01) for west in (4, 4.01 + gap)]
     areas = gpd.GeoDataFrame({"name": ["Centrum"] * 2, **columns}, geometry=shapes, crs=4326)
     rows = pd.DataFrame({"lat": 52.005, "lon": [4.005, 4.015 + gap], "safe": [1, 9]})
-    assert map_means(rows, "safe", areas, area_name).set_index("area")["mean"].to_dict() == means
+    assert map_means(rows, "safe", areas, area_name).set_index("area_name")["mean"].to_dict() == means
 
 
 def test_an_outline_among_its_districts_takes_only_the_rest():
     shapes = [shapely.box(4, 52, 4.1, 52.1), shapely.box(4, 52, 4.01, 52.01)]
     areas = gpd.GeoDataFrame({"name": ["City", "Oost"]}, geometry=shapes, crs=4326)
     rows = pd.DataFrame({"lat": 52.005, "lon": [4.005, 4.05], "safe": [1, 9], "city": ["A", None]})
-    assert map_means(rows, "safe", areas).set_index("area")["mean"].to_dict() == {"City": 9, "Oost": 1}
+    assert map_means(rows, "safe", areas).set_index("area_name")["mean"].to_dict() == {"City": 9, "Oost": 1}
 
 
 def test_a_map_across_the_antimeridian_serves_as_areas(tmp_path):

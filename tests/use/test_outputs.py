@@ -22,9 +22,9 @@ COMMANDS = {
 
 
 @pytest.fixture
-def run(model, city):
+def run(folder, city):
     city.assign(guess=city["green_view"] / 2).to_csv("city.csv", index=False)
-    return lambda command: CliRunner().invoke(app, command.format(model).split(), catch_exceptions=False)
+    return lambda command: CliRunner().invoke(app, command.format(folder).split(), catch_exceptions=False)
 
 
 @pytest.mark.parametrize(("command", "name"), COMMANDS.items())

@@ -17,6 +17,7 @@ from streetshift.errors import UserError
 from streetshift.trust.applicability import Applicability
 from streetshift.use import score as scoring
 from streetshift.use.score import score
+from streetshift.use.score_part import PartScorer, SavedModel
 from streetshift.vision.embedding import Embedder
 from streetshift.vision.photos import is_legible, open_photo
 
@@ -133,7 +134,7 @@ def test_two_runs_at_once_and_any_row_order_give_the_same_scores(survey, model):
 
 def test_a_model_that_is_replaced_during_a_run_is_not_mixed_in(model, tmp_path):
     with pytest.raises(UserError, match="changed while photos were being scored"):
-        scoring.PartScorer(model, "what the run began with", ONE_WORKER, tmp_path)([])
+        PartScorer(SavedModel(model, "what the run began with", trust=False), ONE_WORKER, tmp_path)([])
 
 
 def test_a_name_that_is_not_text_or_a_malformed_tag_stops_no_run(survey, model, tmp_path):

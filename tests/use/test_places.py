@@ -100,7 +100,7 @@ def test_means_by_area_have_the_t_interval_of_their_places_however_many_photos_e
     (found,) = map_means(
         rows.loc[rows.index.repeat(5)], "score", AREAS, ranges={"score": (-50, 50)}
     ).itertuples()
-    assert (found.area, found.images, found.blocks, found.mean) == (SCRIPT, 30, 6, 10.5)
+    assert (found.area_name, found.images, found.blocks, found.mean) == (SCRIPT, 30, 6, 10.5)
     assert (found.low, found.high) == pytest.approx(stats.t.interval(0.95, 5, 10.5, stats.sem(rows["score"])))
     with pytest.raises(UserError, match="swapped"):
         map_means(rows.rename(columns={"lat": "lon", "lon": "lat"}), "score", AREAS)
@@ -110,8 +110,8 @@ def test_hexagons_hold_their_points():
     rows = streets(0)
     cells = map_means(rows, "truth")
     points = gpd.GeoDataFrame(rows, geometry=gpd.points_from_xy(rows["lon"], rows["lat"], crs=4326))
-    expected = points.sjoin(cells).groupby("area")["truth"].mean()
-    assert cells.set_index("area")["mean"].to_dict() == pytest.approx(expected.to_dict())
+    expected = points.sjoin(cells).groupby("area_name")["truth"].mean()
+    assert cells.set_index("area_name")["mean"].to_dict() == pytest.approx(expected.to_dict())
     assert cells.loc[cells["blocks"] == 1, "low"].isna().all()
 
 
@@ -139,7 +139,8 @@ def test_map_files_are_whole_offline_and_keep_names_as_text(tmp_path):
     page = Path(tmp_path / "map.html").read_text()
     assert page.count("<path ") == 4 and page.count("<script>") == 1 and "&lt;script&gt;" in page
     assert "http" not in page
-    assert gpd.read_file(tmp_path / "map.gpkg")["images"].tolist() == [100] * 4
+    cells = gpd.read_file(tmp_path / "map.gpkg")
+    assert cells["images"].tolist() == [100] * 4 and sorted(cells["area"]) == sorted(AREAS["name"])
     assert (tmp_path / "map.png").read_bytes().startswith(b"\x89PNG")
 
 

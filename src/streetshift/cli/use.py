@@ -21,10 +21,12 @@ from streetshift.cli.options import (
     parse_ranges,
 )
 from streetshift.runtime.outputs import Outputs
-from streetshift.runtime.process import importing
+from streetshift.runtime.process import importing, preload
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from streetshift.use.model import TableModel
 
 app = typer.Typer()
 
@@ -35,6 +37,9 @@ NewModel = Annotated[Path, typer.Option(help="A new folder for the new model.")]
 Descriptors = Annotated[Path, typer.Argument(help="A descriptor table, or a Global Streetscapes folder.")]
 Areas = Annotated[Path | None, typer.Option(help="Your own polygons.")]
 AreaName = Annotated[str | None, typer.Option(help="Their column of names.")]
+TrustCode = Annotated[
+    bool, typer.Option("--trust-code", help="Run the method.py of a model that a user's own method fitted.")
+]
 
 
 def _report_rows(rows: "pd.DataFrame", out: Path) -> None:
@@ -46,12 +51,13 @@ def _report_rows(rows: "pd.DataFrame", out: Path) -> None:
         print(f"{unplaced:,} have no position, and so cannot be mapped.")
 
 
-def _import_method_of(model: Path) -> None:
-    """It may need PyTorch, which would otherwise be imported later, and more slowly."""
+def _table_model(folder: Path, trust_code: bool) -> "TableModel":
+    """With its method, which may need PyTorch: imported later, that would be slower."""
     with importing():
-        from streetshift.transfer.fitted import TransferModel as Saved
+        from streetshift.use.model import TableModel
 
-        Saved.load(model).code.load()
+        (model := TableModel.load(folder, trust_code)).deployed.model.code.load()
+    return model
 
 
 @app.command()
@@ -64,6 +70,7 @@ def score(
     threads: Annotated[int, THREADS] = 0,
     cluster: Annotated[str | None, CLUSTER] = None,
     columns: ColumnsOption = None,
+    trust_code: TrustCode = False,
     force: ForceOption = False,
 ) -> None:
     """Perception scores for photos, with 90% intervals. A stopped run resumes."""
@@ -87,7 +94,10 @@ def score(
                 write_csv(skipped, result.skipped)
 
     compute = Compute(device=device, precision=precision.value, workers=threads, cluster=cluster)
-    result = score_photos(photos, model, compute, columns=parse_columns(columns), save=save)
+    # By its folder, and not as a loaded model, so that only the workers import PyTorch.
+    result = score_photos(
+        photos, model, compute, columns=parse_columns(columns), save=save, trust_code=trust_code
+    )
     _report_rows(result.scores, out)
     if len(result.skipped):
         print(f"Skipped {len(result.skipped):,}; {skipped} gives the reasons.")
@@ -100,17 +110,17 @@ def predict(
     out: OutFile,
     columns: ColumnsOption = None,
     ranges: RangeOption = None,
+    trust_code: TrustCode = False,
     force: ForceOption = False,
 ) -> None:
     """Outcomes for a descriptor table, with 90% intervals or sets."""
     with importing():
-        from streetshift.use.predict import predict as predict_rows
         from streetshift.use.rows import check_format, write_rows
 
     check_format(out)
     (outputs := Outputs("predict", [table], force)).check(out)
-    _import_method_of(model)
-    rows = predict_rows(table, model, columns=parse_columns(columns), ranges=parse_ranges(ranges))
+    loaded = _table_model(model, trust_code)
+    rows = loaded.predict(table, columns=parse_columns(columns), ranges=parse_ranges(ranges))
     with outputs.writing(out):
         write_rows(out, rows)
     _report_rows(rows, out)
@@ -130,29 +140,31 @@ def absorb(
     columns: ColumnsOption = None,
     ranges: RangeOption = None,
     outcomes: OutcomesOption = None,
+    trust_code: TrustCode = False,
     force: Annotated[
         bool, typer.Option("--force", help="Write the model even if it got worse, or over another.")
     ] = False,
 ) -> None:
     """Teach a lifelong model a city, or more of one. The earlier cities' photos are not needed."""
+    preload(["streetshift.use.absorb"])
     with importing():
         from streetshift.settings.compute import Compute
-        from streetshift.use.absorb import absorb as absorb_cities
+        from streetshift.use.model import PhotoModel
 
+    Outputs("absorb", [manifest, model], force).check_model(out)
     compute = Compute(device=device, precision=precision.value, workers=threads)
-    scores = absorb_cities(
+    taught = PhotoModel.load(model, trust_code, compute).absorb(
         manifest,
-        model,
-        out,
-        compute,
-        scale,
+        scale=scale,
         columns=parse_columns(columns),
         ranges=parse_ranges(ranges),
         outcomes=parse_outcomes(outcomes),
         force=force,
     )
+    taught.save(out, force=force)
+    assert taught.comparison is not None
     print("Spearman correlation and error on each city's validation photos:")
-    print(scores.to_string(index=False, float_format="{:.3f}".format), f"\nWrote {out}.")
+    print(taught.comparison.to_string(index=False, float_format="{:.3f}".format), f"\nWrote {out}.")
 
 
 @app.command()
@@ -165,25 +177,17 @@ def calibrate(
     columns: ColumnsOption = None,
     ranges: RangeOption = None,
     scale: ScaleOption = None,
+    trust_code: TrustCode = False,
     force: ForceOption = False,
 ) -> None:
     """Adapt a transfer model to your city, with a few labels or with none."""
-    with importing():
-        from streetshift.use.calibrate import calibrate as calibrate_model
-
-    _import_method_of(model)
-    result = calibrate_model(
-        table,
-        model,
-        out,
-        target,
-        method,
-        columns=parse_columns(columns),
-        ranges=parse_ranges(ranges),
-        scale=scale,
-        force=force,
+    Outputs("calibrate", [table, model], force).check_model(out)
+    preload(["streetshift.use.calibrate"])
+    local = _table_model(model, trust_code).calibrate(
+        table, target, method=method, columns=parse_columns(columns), ranges=parse_ranges(ranges), scale=scale
     )
-    print(result.summary, f"\nWrote {out}.")
+    local.save(out, force=force)
+    print(local.calibration, f"\nWrote {out}.")
 
 
 @app.command()
@@ -192,27 +196,22 @@ def suggest(
     model: TransferModel,
     out: OutFile,
     count: Annotated[int, typer.Option(help="How many images you can label.")] = 50,
-    strategy: Annotated[str | None, typer.Option(help="random, typical or unfamiliar.")] = None,
+    strategy: Annotated[str, typer.Option(help="random, typical or unfamiliar.")] = "random",
     columns: ColumnsOption = None,
     ranges: RangeOption = None,
+    trust_code: TrustCode = False,
     force: ForceOption = False,
 ) -> None:
     """Choose the images of a new city to label first."""
     with importing():
+        from streetshift.use.model import TableModel
         from streetshift.use.rows import check_format, write_rows
-        from streetshift.use.suggest import DEFAULT_STRATEGY
-        from streetshift.use.suggest import suggest as suggest_rows
 
     check_format(out)
     # The list is never recorded as this command's own, since people may be labelling from it.
     Outputs("suggest", [table], force).check(out)
-    chosen = suggest_rows(
-        table,
-        model,
-        count,
-        strategy or DEFAULT_STRATEGY,
-        columns=parse_columns(columns),
-        ranges=parse_ranges(ranges),
+    chosen = TableModel.load(model, trust_code).suggest(
+        table, count, strategy, columns=parse_columns(columns), ranges=parse_ranges(ranges)
     )
     write_rows(out, chosen)
     print(
@@ -268,7 +267,7 @@ def audit(
     for rows in (result.groups, result.deciles):
         if not rows.empty:
             print(rows.to_string(index=False, float_format="{:.3f}".format, max_rows=40), end="\n\n")
-    print("\n".join(result.findings))
+    print(result)
 
 
 @app.command("map")

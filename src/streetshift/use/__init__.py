@@ -1,1 +1,1 @@
-"""Using a saved model outside any project. Each module is one command, as a typed function."""
+"""What an analyst does with a model, outside any project. The commands and the Python API both call this."""

@@ -39,6 +39,14 @@ def open_areas(areas: Areas, name: str | None) -> tuple[Layer, pd.Series]:
     return layer, names if _is_code(column) else _told_apart(names, layer, by_attributes=not name)
 
 
+def given_names(names: pd.Series, layer: Layer, name: str | None) -> pd.Series:
+    """Codes that are integers in the layer are so in a result too, so that the two merge."""
+    codes = layer.table.cells[layer.table.require(name)] if name else None
+    if codes is not None and codes.dtype.kind in "iu" and names.isin(codes.astype("str")).all():
+        return names.astype(codes.dtype)
+    return names
+
+
 def _is_code(column: str) -> bool:
     return bool(re.search(r"(code|id|key)\d*$|^(cd|cod)", normal_name(column))) and not is_row_number_name(
         column

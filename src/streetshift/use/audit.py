@@ -14,8 +14,9 @@ from streetshift.evaluation.equity import decile_of, disparity, mean_wasserstein
 from streetshift.settings.columns import Range, Reading
 from streetshift.spatial.sphere import block_numbers
 from streetshift.tables.ranges import Scale
-from streetshift.use.areas import Areas, assign_areas, open_areas, refuse_name_without_areas
-from streetshift.use.rows import Rows, refuse_unknown_ranges
+from streetshift.use.areas import Areas, assign_areas, given_names, open_areas, refuse_name_without_areas
+from streetshift.use.display import as_html, explains_options
+from streetshift.use.rows import Sources
 from streetshift.use.truth import open_both, pair
 
 FEWEST_ROWS = 10
@@ -39,16 +40,23 @@ class Audit:
     gaps: pd.DataFrame
     findings: list[str]
 
+    def __repr__(self) -> str:
+        return "\n".join(self.findings)
 
+    def _repr_html_(self) -> str:
+        return as_html("Audit", self.findings, {"By group": self.groups, "By decile": self.deciles})
+
+
+@explains_options
 def audit(
-    table: Rows,
+    table: Sources,
     truth: str,
     prediction: str,
     areas: Areas | None = None,
     area_name: str | None = None,
     indicator: str | None = None,
     block_m: float = 250,
-    labels: Rows | None = None,
+    labels: Sources | None = None,
     *,
     columns: Mapping[str, str] | None = None,
     ranges: Mapping[str, Range] | None = None,
@@ -62,8 +70,7 @@ def audit(
     refuse_name_without_areas(areas, area_name)
     if not block_m >= 1:
         raise UserError(f"--block-m must be at least 1, not {block_m}.")
-    cells, labelled = open_both(table, labels, truth, columns or {}, ranges or {})
-    refuse_unknown_ranges(ranges or {}, [*cells.columns, *labelled.columns, indicator or ""])
+    cells, labelled = open_both(table, labels, truth, Reading.of(columns, ranges), indicator)
     rows, label_row = pair(cells, prediction, labelled, truth, scale)
     numeric = rows["truth"].dtype.kind == "f"
     rows["group"] = rows["city"]
@@ -93,6 +100,8 @@ def audit(
     if numeric:
         statistics["spearman"] = _correlation
     groups, gaps = _compare(rows, "group", statistics)
+    if areas is not None:
+        groups["group"] = given_names(groups["group"], layer, area_name)
     deciles = pd.DataFrame()
     if indicator and rows["indicator"].notna().any():
         ranked = rows.dropna(subset="indicator")
@@ -143,15 +152,15 @@ def _compare(
         return summary, []
     sizes = blocks.groupby(by).size().to_numpy()
     starts = sizes.cumsum() - sizes
-    # If every group were served alike, blocks could be dealt out among the groups at random.
+    # A permutation test: if every group were served alike, any block could be any group's.
     generator, columns = np.random.default_rng(0), np.ascontiguousarray(blocks.to_numpy().T)
     orders = (generator.permutation(len(blocks)) for _ in range(_RESAMPLES))
-    dealt = [np.column_stack([np.add.reduceat(c.take(order), starts) for c in columns]) for order in orders]
+    totals = [np.column_stack([np.add.reduceat(c.take(order), starts) for c in columns]) for order in orders]
     gaps: list[dict[str, Any]] = []
     for metric, statistic in statistics.items():
         if summary[metric].count() > 1:
             found = disparity(summary[metric])
-            by_chance = pd.DataFrame([statistic(sums) for sums in dealt]).std(axis=1, ddof=0)
+            by_chance = pd.DataFrame([statistic(sums) for sums in totals]).std(axis=1, ddof=0)
             chance = (1 + (by_chance >= found["gap"] - 1e-12).sum()) / (1 + _RESAMPLES)
             gap = {"by": by, "metric": metric, "gap": found["gap"], "range": found["range"]}
             gaps.append(
@@ -174,7 +183,8 @@ def _bundled(blocks: pd.DataFrame, by: str) -> pd.DataFrame:
 def _findings(
     rows: pd.DataFrame, given: int, groups: pd.DataFrame, gaps: list[dict[str, Any]], *, has_deciles: bool
 ) -> list[str]:
-    worst = groups.loc[groups["error"].idxmax()]
+    # As objects, or a row of numbers would turn an area's code into a float.
+    worst = groups.astype(object).loc[groups["error"].idxmax()]
     rest = f" The rest lack a value or an area, or are in a group of fewer than {FEWEST_ROWS}."
     findings = [
         f"{len(rows):,} of {given:,} rows are audited, in {len(groups)} group{'s' * (len(groups) > 1)}."
@@ -187,7 +197,7 @@ def _findings(
     if sparse := (groups["blocks"] < FEWEST_BLOCKS).sum():
         findings.append(f"Groups with fewer than {FEWEST_BLOCKS} blocks have no interval: {sparse} of them.")
     if "spearman" in groups and groups["spearman"].notna().any():
-        lowest = groups.loc[groups["spearman"].idxmin()]
+        lowest = groups.astype(object).loc[groups["spearman"].idxmin()]
         findings.append(f"The lowest Spearman correlation is in {lowest['group']}: {lowest['spearman']:.2f}.")
     for gap in gaps:
         verdict = "within" if gap["within_noise"] else "beyond"

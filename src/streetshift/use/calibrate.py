@@ -9,9 +9,9 @@ import pandas as pd
 
 from streetshift.errors import NotEstimable, UserError
 from streetshift.runtime.environment import TEMPLATE
-from streetshift.runtime.outputs import Outputs
 from streetshift.settings.base import PARAMS
 from streetshift.settings.columns import Range, Reading
+from streetshift.settings.compute import Compute
 from streetshift.settings.transfer import Architecture, Schedule, TransferSettings
 from streetshift.spatial.sphere import block_numbers
 from streetshift.tables.names import normal_name
@@ -23,8 +23,9 @@ from streetshift.transfer.fitted import TransferModel
 from streetshift.transfer.methods import METHODS, REGISTRY
 from streetshift.transfer.methods.base import Access, Run, method_of
 from streetshift.transfer.model import Deployed, deploy
-from streetshift.use.predict import model_columns, with_declared_range
-from streetshift.use.rows import Rows, as_path, open_table
+from streetshift.use.display import as_html
+from streetshift.use.predict import read_descriptors, with_declared_range
+from streetshift.use.rows import AUTOMATIC, Sources, as_source, open_table
 
 # In widths of the range of the training labels. Another city's values are not this far outside it.
 _FARTHEST_LABEL = 10
@@ -36,38 +37,38 @@ class Calibration:
     # None without labels, when no gain can be measured.
     gain: Gain | None = None
 
+    def __repr__(self) -> str:
+        return self.summary
+
+    def _repr_html_(self) -> str:
+        return as_html("Calibration", [self.summary])
+
 
 def calibrate(
-    table: Rows,
-    model: str | Path,
-    out: str | Path,
+    table: Sources,
+    deployed: Deployed,
+    *,
     target: str | None = None,
     method: str | None = None,
-    *,
     columns: Mapping[str, str] | None = None,
     ranges: Mapping[str, Range] | None = None,
     scale: Scale | None = None,
-    force: bool = False,
-) -> Calibration:
-    """Write a new model to `out`. `method` adapts without labels; otherwise `target` holds them.
-
-    `scale` is the labels' lowest and highest possible value, if they are not on the model's scale.
-    """
-    Outputs("calibrate", [table, model], force).check_model(out := Path(out))
-    deployed, reading = Deployed.load(Path(model)), Reading.of(columns, ranges)
+    compute: Compute = AUTOMATIC,
+) -> tuple[Deployed, Calibration]:
+    """`method` adapts without labels; otherwise `target` holds them, on the model's scale or on `scale`."""
+    reading = Reading.of(columns, ranges)
     if method and target:
         raise UserError("--method uses no labels, so give either it or --target.")
     if method:
-        deployed, result = _adapt(deployed, open_table(table, reading=reading), method)
+        deployed, result = _adapt(deployed, open_table(table, reading=reading), method, compute)
     else:
         column = target or deployed.facts["column"]
-        source, scenes = as_path(table), deployed.facts["scenes"]
+        source, scenes = as_source(table), deployed.facts["scenes"]
         if scenes and not target and isinstance(source, Path) and source.is_dir():
             cells = open_table(source, ["place"], reading).cells
             source = cells.assign(**{column: cells["place"].astype("str").map(scenes)})
         deployed, result = _correct(deployed, open_table(source, [column], reading), column, scale)
-    replace(deployed, facts=deployed.facts | {"calibration": result.summary}).save(out)
-    return result
+    return replace(deployed, facts=deployed.facts | {"calibration": result.summary}), result
 
 
 def _correct(
@@ -93,7 +94,7 @@ def _correct(
         deployed, labels = _numbers(deployed, table, column, scale)
     if labels.count() > 1 and labels.nunique() == 1:
         raise UserError(f"{table.path}: every label in {column!r} is the same. Leave unlabelled rows empty.")
-    rows = model_columns(table, deployed).assign(**{deployed.task: labels})
+    rows = read_descriptors(table, deployed).rows.assign(**{deployed.task: labels})
     rows = rows[labels.notna()].sort_values("image_id")
     calibrated, gain = correct_with_labels(deployed, rows, block_numbers(rows, BLOCK_M))
     summary = (
@@ -126,17 +127,16 @@ def _numbers(
     return deployed, labels
 
 
-def _adapt(deployed: Deployed, table: Table, name: str) -> tuple[Deployed, Calibration]:
-    if name not in METHODS or method_of(REGISTRY.find(name)).access not in (
-        Access.POOL,
-        Access.POOL_AND_CONTEXT,
-    ):
+def _adapt(deployed: Deployed, table: Table, name: str, compute: Compute) -> tuple[Deployed, Calibration]:
+    # Only our own methods: a user's would be looked for in the working folder.
+    method = method_of(REGISTRY.find(name)) if name in METHODS else None
+    if method is None or method.access not in (Access.POOL, Access.POOL_AND_CONTEXT):
         raise UserError(
             f"{name} does not adapt to a city. Use dann, moment_alignment, conditional_adapter or coral."
         )
-    method, study = method_of(REGISTRY.find(name)), deployed.facts["study"]
+    study = deployed.facts["study"]
     context = study["context"] if method.access is Access.POOL_AND_CONTEXT else []
-    pool = model_columns(table, deployed, tuple(context)).sort_values("image_id")
+    pool = read_descriptors(table, deployed, tuple(context)).rows.sort_values("image_id")
     if len(pool) < FEWEST_LABELS:
         raise UserError(f"Adapting to a city needs {FEWEST_LABELS} rows; {table.path} has {len(pool)}.")
     rows = pd.concat(
@@ -145,7 +145,8 @@ def _adapt(deployed: Deployed, table: Table, name: str) -> tuple[Deployed, Calib
     benchmark = Benchmark(
         rows, deployed.task, deployed.model.encoding.features, context, study["preprocessing"]
     )
-    run = Run(study["seed"], Architecture(**study["network"]), Schedule(**study["training"]), "auto", "auto")
+    network, schedule = Architecture(**study["network"]), Schedule(**study["training"])
+    run = Run(study["seed"], network, schedule, compute.device, compute.precision)
     options = study.get("options", {}).get(name) or TransferSettings.load(TEMPLATE / PARAMS).options[name]
     try:
         encoding, data = benchmark.grant(method.access, "local", run.seed)

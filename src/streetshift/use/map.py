@@ -12,11 +12,13 @@ from scipy.special import stdtrit
 from streetshift.errors import UserError
 from streetshift.settings.columns import Range, Reading
 from streetshift.spatial.sphere import block_numbers
+from streetshift.tables.intake import check_reading
 from streetshift.tables.ranges import Scale
-from streetshift.tables.roles import ROLES, SPELLINGS, refuse_unknown_roles
+from streetshift.tables.roles import ROLES, SPELLINGS
 from streetshift.tables.table import Table
-from streetshift.use.areas import Areas, assign_areas, open_areas, refuse_name_without_areas
-from streetshift.use.rows import Rows, locations, open_table, refuse_unknown_ranges, score_range
+from streetshift.use.areas import Areas, assign_areas, given_names, open_areas, refuse_name_without_areas
+from streetshift.use.display import explains_options
+from streetshift.use.rows import Sources, locations, open_table, score_range
 
 MOST_CELLS = 50_000
 
@@ -24,8 +26,9 @@ MOST_CELLS = 50_000
 _BLOCK_M = 50
 
 
+@explains_options
 def map_means(
-    table: Rows,
+    table: Sources,
     column: str | None = None,
     areas: Areas | None = None,
     area_name: str | None = None,
@@ -35,7 +38,7 @@ def map_means(
     columns: Mapping[str, str] | None = None,
     ranges: Mapping[str, Range] | None = None,
 ) -> gpd.GeoDataFrame:
-    """One row a cell: `area`, `outcome`, `images`, `blocks`, `mean`, and its 95% `low` and `high`.
+    """One row a cell: `area_name`, `outcome`, `images`, `blocks`, `mean`, and its 95% `low` and `high`.
 
     The interval is for which places were photographed. It does not include the model's own error.
     For a column of classes, the mean is the share of the class `share_of`.
@@ -43,18 +46,18 @@ def map_means(
     """
     refuse_name_without_areas(areas, area_name)
     cells = open_table(table, reading=Reading.of(columns, ranges))
-    refuse_unknown_roles(cells.reading, ROLES)
-    refuse_unknown_ranges(cells.reading.ranges, cells.columns)
+    check_reading(cells.reading, ROLES, cells.columns, cells.path)
     column = cells.require(column, fix="Correct --column.") if column else _first_outcome(cells)
     outcome, values, possible = _values(cells, column, share_of)
-    rows = locations(cells, need_positions=True, keyed=False, measures=[column]).assign(value=values)
+    rows = locations(cells, key=None, need_positions=True, measures=[column]).assign(value=values)
     if flag := cells.find("applicable"):
         rows["applicable"] = cells.numbers(flag)
     rows = rows.dropna(subset=["lat", "lon", "value"])
     if rows.empty:
         raise UserError(f"{cells.path} has no row with both a position and a value of {outcome}.")
     if areas is not None:
-        rows["area"], shapes = assign_areas(rows, *open_areas(areas, area_name))
+        layer, names = open_areas(areas, area_name)
+        rows["area"], shapes = assign_areas(rows, layer, names)
     elif not 0 <= resolution <= 15:
         raise UserError(f"--resolution must be from 0 to 15, not {resolution}.")
     else:
@@ -69,21 +72,24 @@ def map_means(
         commonest = rows.groupby(["area", "city"]).size().sort_values(kind="stable").reset_index("city")
         means["city"] = commonest["city"].groupby("area").last()
     means[["low", "high"]] = means[["low", "high"]].clip(*possible)
-    geometry = (
-        shapes[means.index].to_numpy() if areas is not None else [_hexagon(cell) for cell in means.index]
-    )
-    means = means.reset_index()
+    # As a column, `area` would be hidden by the GeoDataFrame's own.
+    means = means.reset_index(names="area_name")
+    if areas is None:
+        geometry = list(map(_hexagon, means["area_name"]))
+    else:
+        geometry = list(shapes[means["area_name"]])
+        means["area_name"] = given_names(means["area_name"], layer, area_name)
     means.insert(1, "outcome", outcome)
     if (mark := cells.find("data")) and (cells.text(mark) == "synthetic").any():
         means["data"] = "synthetic"
-    mapped = gpd.GeoDataFrame(means, geometry=list(geometry), crs=4326)
+    mapped = gpd.GeoDataFrame(means, geometry=geometry, crs=4326)
     mapped.attrs["left_out"] = len(cells.cells) - int(means["images"].sum())
     return mapped
 
 
 def _first_outcome(table: Table) -> str:
     for name in table.columns:
-        if f"{name}_low" in table.columns or f"{name}_set" in table.columns:
+        if any(f"{name.removesuffix('_')}_{end}" in table.columns for end in ("low", "set")):
             return name
     raise UserError(f"Say which column of {table.path} to map, with --column.")
 
@@ -92,7 +98,7 @@ def _values(table: Table, column: str, share_of: str | None) -> tuple[str, pd.Se
     """What to call the outcome, each row's number, and the range that a mean can have."""
     if share_of is None and not table.holds_classes(column):
         values = table.measures(column)
-        return column, values, score_range(table, column, values)
+        return column.removesuffix("_"), values, score_range(table, column, values)
     classes = table.classes(column)
     names = {name.casefold(): name for name in sorted(classes.dropna().unique())}
     if (chosen := names.get((share_of or "").casefold())) is None:

@@ -19,6 +19,7 @@ from streetshift.errors import UserError
 from streetshift.runtime.files import atomic
 from streetshift.runtime.outputs import Outputs
 from streetshift.spatial.areas import locate_points
+from streetshift.use.display import explains_options
 from streetshift.use.rows import write_rows
 
 _COLOURS = "viridis"
@@ -40,9 +41,11 @@ def check_map_folder(folder: Path, outputs: Outputs) -> None:
     outputs.check(*(folder / f"map.{suffix}" for suffix in ("gpkg", "png", "html")))
 
 
+@explains_options
 def write_map(folder: str | Path, means: gpd.GeoDataFrame, *, force: bool = False) -> None:
     """Write map.gpkg, map.png and map.html. Distant places, such as cities, are drawn apart on one scale."""
     check_map_folder(folder := Path(folder), outputs := Outputs("map", force=force))
+    means = means.rename(columns={"area_name": "area"}).astype({"area": "str"})
     title = f"Mean {means['outcome'].iloc[0]}" + (" (synthetic)" if "data" in means else "")
     places, scale = _places(means), Normalize(means["mean"].min(), means["mean"].max())
     with outputs.writing(folder / "map.gpkg"):

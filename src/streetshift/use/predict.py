@@ -1,7 +1,7 @@
 """Outcomes for a descriptor table."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import geopandas as gpd
@@ -12,10 +12,11 @@ from streetshift.datasets.provenance import synthetic_mark
 from streetshift.errors import UserError
 from streetshift.runtime.progress import track
 from streetshift.settings.columns import Range, Reading
-from streetshift.tables.roles import PATH, ROLES, SPELLINGS, describes_the_record, refuse_unknown_roles
+from streetshift.tables.intake import check_reading
+from streetshift.tables.roles import PATH, ROLES, SPELLINGS, describes_the_record
 from streetshift.tables.table import Table
 from streetshift.transfer.model import Deployed
-from streetshift.use.rows import Rows, key_of, locations, open_table, refuse_unknown_ranges, with_points
+from streetshift.use.rows import Sources, given_ids, key_of, locations, open_table, with_points
 
 _ROWS_THAT_SHOW_A_COLUMN = 5
 _ROWS_AT_ONCE = 20_000
@@ -24,23 +25,37 @@ _FAR_ABOVE_A_FRACTION = 2
 _ONES_THAT_SHOW_A_FLAG = 20
 
 
+@dataclass(frozen=True)
+class Descriptors:
+    """A user's table, as one model reads it."""
+
+    table: Table
+    # The standard columns, with ids as text, and all that the model reads, under the model's names.
+    rows: pd.DataFrame
+    key: str | None
+    # The table's own names for the model's features and label.
+    measures: list[str]
+
+
 def predict(
-    table: Rows,
-    model: str | Path,
+    table: Sources,
+    model: Deployed | str | Path,
     *,
     columns: Mapping[str, str] | None = None,
     ranges: Mapping[str, Range] | None = None,
 ) -> gpd.GeoDataFrame:
     """`image_id`, the outcome with its 90% interval or set, `applicable`, and the rows' city and position."""
-    deployed, cells = Deployed.load(Path(model)), open_table(table, reading=Reading.of(columns, ranges))
-    rows, deployed = (
-        model_columns(cells, deployed),
-        with_declared_range(deployed, cells, deployed.facts["column"]),
-    )
+    deployed = opened(model)
+    read = read_descriptors(open_table(table, reading=Reading.of(columns, ranges)), deployed)
+    rows, deployed = read.rows, with_declared_range(deployed, read.table, deployed.facts["column"])
     starts = range(0, len(rows), _ROWS_AT_ONCE)
     parts = track(starts, "Predicting", len(starts)) if len(starts) > 1 else starts
     results = pd.concat(deployed.predict(rows.iloc[start : start + _ROWS_AT_ONCE]) for start in parts)
-    return with_points(label_rows(rows, results, cells, deployed), table)
+    return with_points(identified(results, read, deployed), table)
+
+
+def opened(model: Deployed | str | Path) -> Deployed:
+    return model if isinstance(model, Deployed) else Deployed.load(Path(model))
 
 
 def with_declared_range(deployed: Deployed, table: Table, outcome: str) -> Deployed:
@@ -50,14 +65,13 @@ def with_declared_range(deployed: Deployed, table: Table, outcome: str) -> Deplo
     return replace(deployed, facts=deployed.facts | {"range": list(table.range_of(outcome))})
 
 
-def model_columns(table: Table, deployed: Deployed, more: tuple[str, ...] = ()) -> pd.DataFrame:
-    """The standard columns and all that the model reads, matched by name."""
+def read_descriptors(table: Table, deployed: Deployed, more: tuple[str, ...] = ()) -> Descriptors:
+    """Columns are matched by name. `more` are needed besides the model's own."""
     refuse_pixel_counts(table)
     encoding = deployed.model.encoding
     needed = list(dict.fromkeys([*encoding.features, *encoding.context, *more]))
     known = [*ROLES, deployed.facts["column"], *needed, *deployed.source.columns]
-    refuse_unknown_roles(table.reading, known)
-    refuse_unknown_ranges(table.reading.ranges, [*known, *table.columns])
+    check_reading(table.reading, known, table.columns, table.path)
     found = {name: table.find(name) for name in needed if name != "lat"}
     if absent := [name for name, column in found.items() if column is None]:
         rest = f", and {len(absent) - 10} more" if len(absent) > 10 else ""
@@ -65,7 +79,10 @@ def model_columns(table: Table, deployed: Deployed, more: tuple[str, ...] = ()) 
             f"{table.path} lacks columns that the model needs: {', '.join(absent[:10])}{rest}. "
             "If they have other names, give --columns NAME=COLUMN."
         )
-    rows = locations(table, need_positions="lat" in needed, measures=_measures(table, deployed))
+    trained = [deployed.facts["column"], *deployed.source.columns.drop(["city", "partition"])]
+    measures = [column for name in trained if name != "lat" and (column := table.find(name))]
+    key = key_of(table, measures)
+    rows = locations(table, key, need_positions="lat" in needed, measures=measures)
     # float32 as in training, so that a row gives the same answer here as it did there.
     numbers = {
         name: table.float32(column, deployed.source.get(name, ())) for name, column in found.items() if column
@@ -79,12 +96,7 @@ def model_columns(table: Table, deployed: Deployed, more: tuple[str, ...] = ()) 
             table.refuse(table.require(name), values < 0, "is negative, but the model takes it for a count.")
     rows = rows.join(pd.DataFrame(numbers))
     _refuse_fractions(table, rows, deployed)
-    return rows
-
-
-def _measures(table: Table, deployed: Deployed) -> list[str]:
-    names = [deployed.facts["column"], *deployed.source.columns.drop(["city", "partition"])]
-    return [column for name in names if name != "lat" and (column := table.find(name))]
+    return Descriptors(table, rows, key, measures)
 
 
 def _refuse_fractions(table: Table, rows: pd.DataFrame, deployed: Deployed) -> None:
@@ -116,14 +128,16 @@ def _refuse_fractions(table: Table, rows: pd.DataFrame, deployed: Deployed) -> N
         )
 
 
-def label_rows(rows: pd.DataFrame, results: pd.DataFrame, table: Table, deployed: Deployed) -> pd.DataFrame:
+def identified(results: pd.DataFrame, read: Descriptors, deployed: Deployed) -> pd.DataFrame:
+    """`results`, for some of the rows, between their ids and their places."""
+    table, key = read.table, read.key
+    ids = given_ids(table, key, read.rows["image_id"]) if key else read.rows["image_id"]
     places = [*(["city"] if table.find(*SPELLINGS["city"]) else []), "lat", "lon"]
-    labelled = rows[["image_id"]].join(results, how="right").join(rows[places])
+    rows = ids.to_frame("image_id").join(results, how="right").join(read.rows[places])
     # A key goes under its own name too, and without one whatever else tells the user which photo is meant.
-    key = key_of(table, measures := _measures(table, deployed))
-    standard = [table.find(*spellings) for spellings in SPELLINGS.values()]
-    kept = [key] if key else [c for c in table.columns if describes_the_record(c) or c == table.find(*PATH)]
+    standard, path = [table.find(*spellings) for spellings in SPELLINGS.values()], table.find(*PATH)
+    kept = [key] if key else [name for name in table.columns if describes_the_record(name) or name == path]
     for name in reversed(kept):
-        if name not in (*labelled, *standard, *measures, "geometry"):
-            labelled.insert(1, name, table.cells[name])
-    return labelled.assign(**synthetic_mark(deployed.facts["synthetic"]))
+        if name not in (*rows, *standard, *read.measures, "geometry"):
+            rows.insert(1, name, ids if name == key != path else table.cells[name])
+    return rows.assign(**synthetic_mark(deployed.facts["synthetic"]))

@@ -1,6 +1,7 @@
-"""Tables in and out of the commands that use a model."""
+"""Tables on their way to a model, and results on their way back."""
 
-from collections.abc import Collection, Iterable, Sequence
+import os
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
@@ -12,26 +13,46 @@ import pandas as pd
 from streetshift.datasets.streetscapes import StreetscapesFolder
 from streetshift.errors import UserError
 from streetshift.runtime.files import write_csv, write_parquet
-from streetshift.settings.columns import AS_SAVED, EVERY_COLUMN, Reading
+from streetshift.settings.columns import AS_SAVED, Reading
+from streetshift.settings.compute import Compute
 from streetshift.tables.locations import read_found
-from streetshift.tables.names import matching
 from streetshift.tables.points import points_as_columns
 from streetshift.tables.polygons import DRIVERS, write_features
 from streetshift.tables.ranges import Scale, outcome_range
-from streetshift.tables.roles import SPELLINGS, find_key, invented_ids
-from streetshift.tables.table import Table, read_table
+from streetshift.tables.roles import PATH, SPELLINGS, find_key, invented_ids
+from streetshift.tables.table import PARQUET_SUFFIXES, Table, read_table
 
 # A file, or a table that is already in memory.
 Rows: TypeAlias = str | Path | pd.DataFrame
+# Or several files.
+Sources: TypeAlias = Rows | Iterable[str | Path]
+
+AUTOMATIC = Compute(device="auto", precision="auto", workers=0)
+
+# As text and back, these are unchanged, and they fit 64 bits.
+_PLAIN_INTEGER = r"0|-?[1-9][0-9]{0,17}"
 
 
 def as_path(rows: Rows) -> Path | pd.DataFrame:
-    return Path(rows) if isinstance(rows, str) else rows
+    return Path(rows).expanduser() if isinstance(rows, str | os.PathLike) else rows
 
 
-def open_table(rows: Rows, outcomes: Sequence[str] = (), reading: Reading = AS_SAVED) -> Table:
-    """`outcomes` are the columns to read, besides features, if `rows` is a Global Streetscapes folder."""
-    rows = as_path(rows)
+def as_source(given: Sources) -> Path | pd.DataFrame | list[Path]:
+    if isinstance(given, str | os.PathLike | pd.DataFrame):
+        return as_path(given)
+    items = list(given) if isinstance(given, Iterable) and not isinstance(given, Mapping) else [given]
+    if odd := [item for item in items if not isinstance(item, str | os.PathLike)]:
+        raise UserError(f"Give a path, a list of paths or a DataFrame; found {type(odd[0]).__name__}.")
+    if not items:
+        raise UserError("The list of paths is empty.")
+    return [Path(item).expanduser() for item in items]
+
+
+def open_table(given: Sources, outcomes: Sequence[str] = (), reading: Reading = AS_SAVED) -> Table:
+    """`outcomes` are the columns to read, besides features, from a Global Streetscapes folder."""
+    rows = as_source(given)
+    if isinstance(rows, list):
+        return _stacked([open_table(path, outcomes, reading) for path in rows])
     name = rows if isinstance(rows, Path) else Path("The table")
     if isinstance(rows, Path) and rows.is_dir():
         folder = StreetscapesFolder(rows, reading)
@@ -51,21 +72,36 @@ def open_table(rows: Rows, outcomes: Sequence[str] = (), reading: Reading = AS_S
     return Table(name, rows.rename(columns=str).set_axis(pd.RangeIndex(1, len(rows) + 1)), reading=reading)
 
 
-def locations(
-    table: Table, *, need_positions: bool = False, keyed: bool = True, measures: Collection[str] = ()
-) -> pd.DataFrame:
-    """The standard columns. Rows without cities are in one. `measures` are columns that are no key.
+def _stacked(tables: list[Table]) -> Table:
+    """Numbers are read as in one file, so files that may write them differently are not mixed."""
+    first, last = tables[0], tables[-1]
+    if len(tables) == 1:
+        return first
+    for table in tables[1:]:
+        if (table.path.suffix.lower(), table.separator) != (first.path.suffix.lower(), first.separator):
+            raise UserError(f"{first.path} and {table.path} differ in format. Save them alike.")
+        if odd := sorted(set(table.columns) ^ set(first.columns)):
+            raise UserError(f"Only one of {first.path} and {table.path} has the column {odd[0]!r}.")
+    cells = pd.concat(table.cells for table in tables)
+    name = Path(f"{first.path} to {last.path.name}")
+    return replace(first, path=name, cells=cells.set_axis(pd.RangeIndex(1, len(cells) + 1)))
 
-    Without a key, or unless `keyed`, the ids are invented.
+
+def locations(
+    table: Table, key: str | None, *, need_positions: bool = False, measures: Collection[str] = ()
+) -> pd.DataFrame:
+    """The standard columns. Rows without cities are in one. `measures` are columns that name no place.
+
+    Without a `key`, the ids are invented.
     """
     found = {name: table.find(*spellings) for name, spellings in SPELLINGS.items() if name != "year"}
-    found["image_id"] = key_of(table, measures) if keyed else None
+    found["image_id"] = key
     if need_positions:
         found |= {name: table.require(*SPELLINGS[name]) for name in ("lat", "lon")}
     stand_ins = {"image_id": invented_ids(table.cells.index), "city": "all"}
     absent = {name: value for name, value in stand_ins.items() if not found[name]}
     cells = table.cells.drop(columns=[name for name in measures if name not in found.values()])
-    if not keyed and (city := found["city"]):
+    if not key and (city := found["city"]):
         cells = cells.assign(**{city: table.text(city).fillna("(no city)")})
     own = {name: column or name for name, column in found.items() if column or name in absent}
     return read_found(replace(table, cells=cells.assign(**absent)), own)
@@ -79,23 +115,35 @@ def key_of(table: Table, measures: Collection[str]) -> str | None:
     return key
 
 
-def refuse_unknown_ranges(ranges: Collection[str], names: Iterable[str]) -> None:
-    """A misspelt column in --range would otherwise do nothing."""
-    known = list(names)
-    for name in ranges:
-        if name != EVERY_COLUMN and not matching([name], known):
-            raise UserError(f"--range {name}: there is no such column.")
+def given_ids(table: Table, key: str, ids: pd.Series) -> pd.Series:
+    """`ids`, read as text from the column `key`, in the type that merges with the user's own table."""
+    cells, suffix = table.cells[key].loc[ids.index], table.path.suffix.lower()
+    if key == table.find(*PATH):
+        return ids
+    if table.separator or suffix in (".xlsx", ".json"):
+        return ids.astype("int64") if ids.str.fullmatch(_PLAIN_INTEGER).all() else ids
+    # The reader of Parquet allows for gaps, which a key does not have.
+    if suffix in PARQUET_SUFFIXES and isinstance(cells.dtype, pd.Int64Dtype | pd.UInt64Dtype):
+        return cells.astype(cells.dtype.numpy_dtype)
+    return cells
 
 
-def with_points(rows: pd.DataFrame, given: Rows) -> gpd.GeoDataFrame:
-    """`rows` are some of `open_table(given)`. They keep a DataFrame's index, so that they align with it."""
+def with_points(rows: pd.DataFrame, given: object) -> gpd.GeoDataFrame:
+    """`rows` are some of `open_table(given)`. They keep a DataFrame's index, so that they align with it.
+
+    A column such as `area` becomes `area_`, which our readers take for the same name.
+    """
     located = rows["lat"].notna() & rows["lon"].notna()
     points = gpd.GeoSeries.from_xy(rows["lon"], rows["lat"], crs=4326).where(located, None)
-    placed = gpd.GeoDataFrame(rows, geometry=points)
+    placed = gpd.GeoDataFrame(rows.rename(columns=lambda x: x + "_" * _is_property(x)), geometry=points)
     if not isinstance(given, pd.DataFrame):
         return placed.reset_index(drop=True)
     # Unnamed, since a name that is also a column's cannot be merged on.
     return placed.set_axis(given.index[rows.index - 1].set_names([None] * given.index.nlevels))
+
+
+def _is_property(name: str) -> bool:
+    return isinstance(getattr(gpd.GeoDataFrame, name, None), property)
 
 
 def score_range(table: Table, column: str, values: pd.Series) -> Scale:
@@ -112,7 +160,12 @@ def check_format(out: Path) -> None:
 
 
 def write_rows(out: Path, rows: gpd.GeoDataFrame) -> None:
+    """In a file, ids are text, which no program rounds, and `area_` is `area` again."""
     suffix = out.suffix.lower()
+    stems = {name: name.removesuffix("_") for name in rows.columns}
+    rows = rows.rename(columns={name: x for name, x in stems.items() if _is_property(x) and x not in rows})
+    if "image_id" in rows and rows["image_id"].dtype != "str":
+        rows = rows.assign(image_id=Table(out, rows).text("image_id"))
     if suffix in DRIVERS:
         write_features(out, rows, use_arrow=True)
     else:

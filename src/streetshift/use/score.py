@@ -14,7 +14,6 @@ from filelock import FileLock
 from streetshift.datasets.provenance import synthetic_mark
 from streetshift.datasets.surveys.questions import one_row_a_photo
 from streetshift.errors import UserError
-from streetshift.runtime.environment import cache_root
 from streetshift.runtime.hashing import digest, package_hash
 from streetshift.runtime.jobs import run_jobs
 from streetshift.settings.columns import Reading
@@ -22,11 +21,10 @@ from streetshift.settings.compute import Compute
 from streetshift.tables.polygons import POLYGON_SUFFIXES
 from streetshift.tables.roles import PATH, ROLES, SPELLINGS, refuse_unknown_roles
 from streetshift.tables.table import TABLE_SUFFIXES
-from streetshift.use.rows import Rows, as_path, locations, open_table, with_points
-from streetshift.use.score_part import PartScorer, identity_of, settled
+from streetshift.use.rows import AUTOMATIC as AUTOMATIC
+from streetshift.use.rows import Sources, as_source, given_ids, locations, open_table, with_points
+from streetshift.use.score_part import InMemory, PartScorer, SavedModel, scoring_cache, settled
 from streetshift.vision.photos import photo_suffixes, stored_photo
-
-AUTOMATIC = Compute(device="auto", precision="auto", workers=0)
 
 # What is kept beside photos. Any other file in their folder is scored, or listed as skipped.
 _COMPANIONS = {
@@ -46,39 +44,48 @@ class Scored:
 
 
 def score(
-    photos: Rows,
-    model: str | Path,
+    photos: Sources,
+    model: InMemory | str | Path,
     compute: Compute = AUTOMATIC,
     *,
     columns: Mapping[str, str] | None = None,
     save: Callable[[Scored], object] | None = None,
+    trust_code: bool = False,
 ) -> Scored:
     """A row a photo: each dimension with its 90% interval, `applicable`, `panorama` and the position.
 
-    `photos` is a folder, one photo, or a manifest with `path`; `columns` maps our names to the manifest's.
+    `photos` is a photo, a folder, a list of those, or a manifest with `path`. Given a model's folder, only
+    the processes that score load it, and import PyTorch.
     A run that was stopped resumes, and so does one whose `save`, which is given the result, failed.
     """
-    photos, model = as_path(photos), Path(model).resolve()
-    identity, listed = identity_of(model), _list_photos(photos, Reading.of(columns, None))
+    source = as_source(photos.to_frame("path") if isinstance(photos, pd.Series) else photos)
+    listed = _list_photos(source, Reading.of(columns, None))
     # A cluster's machines could each settle on another precision. Local workers agree.
     compute = settled(compute) if compute.cluster else compute
     # In an order of their own, so that not even rounding depends on that of a manifest.
     paths = sorted(set(listed["path"].dropna()))
     if not paths:
         raise _none_scored(listed)
-    run = digest(identity, package_hash(), compute.device, paths)
-    scorer = PartScorer(model, identity, compute, cache_root().resolve() / "scoring" / run[:32])
     parts = [paths[start : start + _PHOTOS_A_PART] for start in range(0, len(paths), _PHOTOS_A_PART)]
+    if not isinstance(model, InMemory):
+        saved = SavedModel.at(Path(model), trust_code is True)
+    elif len(parts) > 1 or compute.cluster or save:
+        saved = model.saved()
+    else:
+        # There is nothing to share out, or to resume.
+        return _assemble(listed, model.score(paths, compute), source)
+    run = digest(saved.identity, package_hash(), compute.device, paths)
+    scorer = PartScorer(saved, compute, scoring_cache() / run[:32])
     # The same command, run twice at once, would otherwise delete the other's parts.
     with FileLock(scorer.work.with_suffix(".lock")):
-        scored = _assemble(listed, pd.concat(run_jobs(scorer, parts, "Scoring photos", compute)), photos)
+        scored = _assemble(listed, pd.concat(run_jobs(scorer, parts, "Scoring photos", compute)), source)
         if save:
             save(scored)
         shutil.rmtree(scorer.work, ignore_errors=True)
     return scored
 
 
-def _assemble(listed: pd.DataFrame, by_path: pd.DataFrame, given: Rows) -> Scored:
+def _assemble(listed: pd.DataFrame, by_path: pd.DataFrame, given: object) -> Scored:
     mark = synthetic_mark(by_path.pop("synthetic").any())
     results = by_path.reindex(listed["path"]).set_axis(listed.index)
     reasons = results.pop("reason").where(listed["path"].notna(), listed["reason"])
@@ -97,8 +104,13 @@ def _none_scored(skipped: pd.DataFrame) -> UserError:
     return UserError(f"No photo could be scored. The first: {skipped['reason'].iloc[0]}")
 
 
-def _list_photos(photos: Rows, reading: Reading) -> pd.DataFrame:
+def _list_photos(photos: Path | pd.DataFrame | list[Path], reading: Reading) -> pd.DataFrame:
     """`image_id`, the position, and a `path`, or else the `reason` for skipping the row."""
+    if isinstance(photos, list):
+        entries = [entry for path in photos for entry in (_walk(path) if path.is_dir() else [(path, None)])]
+        if not entries:
+            raise UserError(f"{photos[0]} holds no photo.")
+        return pd.DataFrame([_file_row(str(path), path, reason) for path, reason in entries])
     if isinstance(photos, Path) and photos.is_dir():
         found = [(path.relative_to(photos).as_posix(), path, reason) for path, reason in _walk(photos)]
         if not found:
@@ -115,10 +127,9 @@ def _list_photos(photos: Rows, reading: Reading) -> pd.DataFrame:
     if key := table.find(*SPELLINGS["image_id"]):
         city, *position = (table.find(*SPELLINGS[name]) for name in ("city", "lat", "lon"))
         table = one_row_a_photo(table, key, filter(None, (column, city, *position)), position)
-    rows, paths = locations(table, keyed=bool(key)), table.text(column)
+    rows, paths = locations(table, key), table.text(column)
     rows = rows[["image_id", *(["city"] if table.find(*SPELLINGS["city"]) else []), "lat", "lon"]]
-    if not key:
-        rows["image_id"] = paths
+    rows["image_id"] = given_ids(table, key, rows["image_id"]) if key else paths
     folder = (photos.parent if isinstance(photos, Path) else Path()).absolute()
     return rows.assign(path=[str(folder / path) for path in paths], reason=None).drop_duplicates()
 

@@ -12,11 +12,12 @@ from streetshift.errors import UserError
 from streetshift.settings.columns import Range, Reading
 from streetshift.spatial.partition import sampling_keys
 from streetshift.transfer.model import Deployed
-from streetshift.use.predict import label_rows, model_columns
-from streetshift.use.rows import Rows, open_table, with_points
+from streetshift.use.predict import identified, opened, read_descriptors
+from streetshift.use.rows import Sources, open_table, with_points
 
 Positions = NDArray[np.int64]
 
+DEFAULT_COUNT, DEFAULT_STRATEGY = 50, "random"
 MOST_SUGGESTIONS = 2000
 _MOST_CLUSTERED = 20_000
 
@@ -47,12 +48,11 @@ STRATEGIES: dict[str, Callable[[Deployed, pd.DataFrame, int], Positions]] = {
     "typical": _typical,
     "unfamiliar": _unfamiliar,
 }
-DEFAULT_STRATEGY = "random"
 
 
 def suggest(
-    table: Rows,
-    model: str | Path,
+    table: Sources,
+    model: Deployed | str | Path,
     count: int,
     strategy: str = DEFAULT_STRATEGY,
     seed: int = 0,
@@ -63,8 +63,9 @@ def suggest(
     """`count` rows for `calibrate`, with an empty label and no prediction that could sway the labeller."""
     if strategy not in STRATEGIES:
         raise UserError(f"There is no strategy {strategy}. Choose from {', '.join(STRATEGIES)}.")
-    deployed, cells = Deployed.load(Path(model)), open_table(table, reading=Reading.of(columns, ranges))
-    rows = model_columns(cells, deployed)
+    deployed = opened(model)
+    read = read_descriptors(open_table(table, reading=Reading.of(columns, ranges)), deployed)
+    rows = read.rows
     if not 1 <= count <= min(len(rows), MOST_SUGGESTIONS):
         raise UserError(f"--count must be from 1 to {min(len(rows), MOST_SUGGESTIONS):,}, not {count}.")
     shuffled = rows.iloc[np.argsort(sampling_keys(rows["image_id"], seed))]
@@ -73,4 +74,4 @@ def suggest(
     # `calibrate` needs the context too. Latitude comes with the position.
     blank = chosen[[x for x in dict.fromkeys([*encoding.features, *encoding.context]) if x != "lat"]].copy()
     blank.insert(0, deployed.facts["column"], np.nan)
-    return with_points(label_rows(rows, blank, cells, deployed), table)
+    return with_points(identified(blank, read, deployed), table)

@@ -1,12 +1,11 @@
 """Setting each prediction beside its truth, which may be in another table."""
 
-from collections.abc import Mapping
-
 import pandas as pd
 
 from streetshift.errors import UserError
-from streetshift.settings.columns import Range, Reading
+from streetshift.settings.columns import Reading
 from streetshift.spatial.sphere import metres_apart
+from streetshift.tables.intake import check_reading
 from streetshift.tables.ranges import Scale, rescaled, usual_scale
 from streetshift.tables.roles import (
     PATH,
@@ -17,10 +16,9 @@ from streetshift.tables.roles import (
     describes_the_record,
     goes_up_in_ones,
     is_row_number_name,
-    refuse_unknown_roles,
 )
 from streetshift.tables.table import Table
-from streetshift.use.rows import Rows, key_of, locations, open_table, score_range
+from streetshift.use.rows import Sources, key_of, locations, open_table, score_range
 
 # Before a name in `columns`, it is for the table of labels alone.
 _OF_LABELS = "labels."
@@ -29,17 +27,19 @@ _SAME_PLACE_M = 200
 
 
 def open_both(
-    table: Rows, labels: Rows | None, truth: str, columns: Mapping[str, str], ranges: Mapping[str, Range]
+    table: Sources, labels: Sources | None, truth: str, reading: Reading, indicator: str | None
 ) -> tuple[Table, Table]:
-    """Each name in `columns` serves whichever table has that column."""
+    """Each name in `reading` serves whichever table has that column. `indicator` may be in neither."""
+    columns, ranges = {name: column for name, column in reading.columns.items() if column}, reading.ranges
     shared = {name: column for name, column in columns.items() if not name.startswith(_OF_LABELS)}
     own = {name.removeprefix(_OF_LABELS): column for name, column in columns.items() if name not in shared}
-    refuse_unknown_roles(Reading.of(shared | own, None), ROLES)
+    together, unnamed = Reading.of(shared | own, ranges), Reading.of(None, ranges)
+    predicted = open_table(table, reading=together if labels is None else unnamed)
+    labelled = predicted if labels is None else open_table(labels, [truth], unnamed)
+    known = [*predicted.columns, *labelled.columns, *filter(None, [indicator])]
+    check_reading(together, ROLES, known, predicted.path)
     if labels is None:
-        both = open_table(table, reading=Reading.of(shared | own, ranges))
-        return both, both
-    reading = Reading.of(None, ranges)
-    predicted, labelled = open_table(table, reading=reading), open_table(labels, [truth], reading)
+        return predicted, predicted
     theirs = {name: column for name, column in shared.items() if labelled.find(column)}
     ours = {name: column for name, column in shared.items() if predicted.find(column) or name not in theirs}
     return predicted.read_with(Reading.of(ours, ranges)), labelled.read_with(Reading.of(theirs | own, ranges))
@@ -60,8 +60,8 @@ def pair(
     else:
         # Without labels to join, ids only put the rows in an order that does not depend on the file's.
         key = key_of(predicted, [prediction, truth])
-        keyed = key is not None and predicted.text(key).is_unique
-        rows = locations(predicted, keyed=keyed, measures=[prediction, truth])
+        unique = key if key and predicted.text(key).is_unique else None
+        rows = locations(predicted, unique, measures=[prediction, truth])
         label_row = rows.index.to_series()
     if _are_classes(predicted, prediction, labelled, truth):
         outcomes = _classes(predicted, prediction, labelled, truth, label_row)
@@ -80,13 +80,10 @@ def _matched(
     predicted: Table, prediction: str, labelled: Table, truth: str
 ) -> tuple[pd.DataFrame, pd.Series]:
     """Each prediction's place, from either table, and the number of its row among the labels."""
-    rows, known = locations(predicted, measures=[prediction]), locations(labelled, measures=[truth])
-    for table, ids in ((predicted, rows["image_id"]), (labelled, known["image_id"])):
-        if are_invented(ids):
-            raise UserError(
-                f"{table.path} has no ids to match labels by. Name its key: --columns image_id=COLUMN"
-            )
-    our_key, their_key = _keys(predicted, prediction, labelled, truth)
+    our_key, their_key = _key(predicted, prediction), _key(labelled, truth)
+    rows = locations(predicted, our_key, measures=[prediction])
+    known = locations(labelled, their_key, measures=[truth])
+    our_key, their_key = _keys(predicted, our_key, labelled, their_key)
     ours, their_ids = (
         t.ids(key).str.replace("\\", "/") for t, key in ((predicted, our_key), (labelled, their_key))
     )
@@ -105,10 +102,17 @@ def _matched(
     return rows.fillna(theirs[["lat", "lon", "sequence_id"]]), label_row
 
 
-def _keys(predicted: Table, prediction: str, labelled: Table, truth: str) -> tuple[str, str]:
+def _key(table: Table, measure: str) -> str:
+    key = key_of(table, [measure])
+    if key is None or are_invented(table.text(key)):
+        raise UserError(
+            f"{table.path} has no ids to match labels by. Name its key: --columns image_id=COLUMN"
+        )
+    return key
+
+
+def _keys(predicted: Table, ours: str, labelled: Table, theirs: str) -> tuple[str, str]:
     """The columns to match. A key that both tables have under one name beats any that may number rows."""
-    ours, theirs = key_of(predicted, [prediction]), key_of(labelled, [truth])
-    assert ours and theirs
     if _is_chosen(predicted) or _is_chosen(labelled):
         return ours, theirs
     named = all(table.find(*SPELLINGS["image_id"]) for table in (predicted, labelled))
