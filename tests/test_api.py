@@ -357,7 +357,7 @@ def state():
         "random": random.getstate(),
         "numpy": pickle.dumps(numpy.random.get_state()),
         "torch": [torch.get_rng_state().tolist(), torch.is_grad_enabled(), torch.get_default_dtype()],
-        "threads": [torch.get_num_threads(), *sorted(x["num_threads"] for x in threadpoolctl.threadpool_info())],
+        "threads": {torch.get_num_threads(), *(x["num_threads"] for x in threadpoolctl.threadpool_info())},
         "filters": list(warnings.filters),
         "collector": [gc.isenabled(), gc.get_freeze_count(), gc.get_threshold()],
         "logging": [logging.root.level, list(logging.root.handlers)],
@@ -366,7 +366,7 @@ def state():
 
 town = rated_streets(Path.cwd(), range(50), "Town")
 streets = pandas.read_csv(STORED + "/streets.csv")
-votes = pandas.DataFrame({"left": [*"abc"] * 4, "right": [*"bca"] * 4, "winner": ["left", "right", "left"] * 4})
+votes = pandas.DataFrame({"left": [*"abc"] * 4, "right": [*"bca"] * 4, "winner": ["left", "right"] * 6})
 torch.set_num_threads(3)
 threadpoolctl.threadpool_limits(3)
 changed, before = {}, state()
