@@ -84,17 +84,18 @@ scores = eye.score(town)
 scores[["image_id", "safe", "safe_low", "safe_high", "applicable"]].head()
 
 # %% [markdown]
-# `rate` turns the votes into scores, and `audit` compares the model's with them.
+# `rate` turns the votes into ratings from 0 to 50, and `audit` compares the model's scores with them.
 
 # %%
 rated = town.merge(streetshift.rate(votes)[["image_id", "safe"]])
-streetshift.audit(scores, truth="safe", prediction="safe", labels=rated)
+people = rated.rename(columns={"safe": "rating"})
+streetshift.audit(scores, "rating", "safe", labels=people, scale=(0, 50), ranges={"safe": eye.scales["safe"]})
 
 # %% [markdown]
 # `absorb` returns a model that has learnt the town too. It needs none of the earlier cities' photos.
 
 # %%
-taught = eye.absorb(rated)
+taught = eye.absorb(rated, scale=(0, 50))
 taught.save(out / "my-photo-model")
 taught
 

@@ -19,7 +19,7 @@ from typer.testing import CliRunner
 from use.survey import rated_streets
 
 import streetshift
-from streetshift import UserError, audit, load, map_means
+from streetshift import UserError, audit, load, map_means, rate
 from streetshift.cli import app
 from streetshift.lifelong.model import Deployed
 from streetshift.runtime import jobs
@@ -247,11 +247,27 @@ def test_ids_keep_their_type(tables, photos, streets, ids):
 
 
 def test_ids_in_text_are_integers_if_that_loses_nothing_and_a_commands_are_always_text(tables, streets):
-    for ids in (IDS["leading zeros"], pd.Series(range(20))):
+    too_long = pd.Series(map(str, range(2**63, 2**63 + 20)))
+    for ids in (IDS["leading zeros"], IDS["integers"], too_long):
         streets.assign(image_id=ids).to_csv("streets.csv", index=False)
         assert tables.predict("streets.csv")["image_id"].equals(ids)
         command(f"predict streets.csv --model {STORED / 'direct'} --out out.parquet")
         assert pd.read_parquet("out.parquet")["image_id"].equals(ids.astype("str"))
+
+
+@pytest.mark.parametrize("ids", [IDS["integers"][:3], IDS["leading zeros"][:3]])
+def test_ratings_merge_with_their_photos_from_any_source(ids):
+    votes = pd.DataFrame(
+        {"left": [*ids] * 4, "right": [*np.roll(ids, 1)] * 4, "winner": ["left", "right"] * 6}
+    )
+    votes.to_csv("votes.csv", index=False)
+    votes.to_parquet("votes.parquet")
+    for given in (votes, "votes.csv", "votes.parquet"):
+        assert rate(given)["image_id"].equals(ids)
+    with pytest.raises(UserError, match="In Python, --columns is"):
+        rate(votes.rename(columns={"left": "x"}))
+    with pytest.raises(UserError, match="one file or DataFrame"):
+        rate(["votes.csv"])
 
 
 def test_areas_codes_keep_their_type(streets):
@@ -347,7 +363,7 @@ from pathlib import Path
 
 # What other libraries do as they are imported is not ours to undo.
 import geopandas, great_expectations, pandas, sklearn.cluster, sklearn.linear_model
-import numpy, threadpoolctl, torch
+import numpy, threadpoolctl, torch, torch._dynamo
 from use.survey import rated_streets
 
 def state():
@@ -369,7 +385,7 @@ streets = pandas.read_csv(STORED + "/streets.csv")
 votes = pandas.DataFrame({"left": [*"abc"] * 4, "right": [*"bca"] * 4, "winner": ["left", "right"] * 6})
 torch.set_num_threads(3)
 threadpoolctl.threadpool_limits(3)
-changed, before = {}, state()
+changed, before = [], state()
 for step in '''
 import streetshift
 tables = streetshift.load(STORED + "/direct")
@@ -387,9 +403,9 @@ streetshift.map_means(predicted)
 '''.strip().splitlines():
     exec(step)
     after = state()
-    changed |= {f"{step}: {name}": True for name in before if before[name] != after[name]}
+    changed += [f"{step}: {name}" for name in before if before[name] != after[name]]
     before = after
-Path("changed.json").write_text(json.dumps(list(changed)))
+Path("changed.json").write_text(json.dumps(changed))
 """
 
 

@@ -209,6 +209,11 @@ class PhotoModel:
         return list(self.deployed.facts["dimensions"])
 
     @property
+    def scales(self) -> dict[str, Scale]:
+        """Each dimension's lowest and highest possible score."""
+        return {name: (low, high) for name, (low, high) in self.deployed.facts["bounds"].items()}
+
+    @property
     def cities(self) -> list[str]:
         """In the order in which they were learnt."""
         return list(self.deployed.learner.cities)
@@ -283,7 +288,7 @@ class PhotoModel:
 
     def _repr_html_(self) -> str:
         deployed = self.deployed
-        scales = [f"{name} ({low:g} to {high:g})" for name, (low, high) in deployed.facts["bounds"].items()]
+        scales = [f"{name} ({low:g} to {high:g})" for name, (low, high) in self.scales.items()]
         lines = [f"Method: {deployed.learner.recipe.method}.", f"Dimensions: {', '.join(scales)}."]
         heading, table = "On validation photos, which flatter it", deployed.by_city
         if self.comparison is not None:

@@ -16,7 +16,8 @@ from streetshift.tables.intake import check_reading
 from streetshift.tables.roles import PATH, ROLES, SPELLINGS, describes_the_record
 from streetshift.tables.table import Table
 from streetshift.transfer.model import Deployed
-from streetshift.use.rows import Sources, given_ids, key_of, locations, open_table, with_points
+from streetshift.use.ids import given_ids
+from streetshift.use.rows import Sources, key_of, locations, open_table, with_points
 
 _ROWS_THAT_SHOW_A_COLUMN = 5
 _ROWS_AT_ONCE = 20_000
@@ -130,12 +131,13 @@ def _refuse_fractions(table: Table, rows: pd.DataFrame, deployed: Deployed) -> N
 
 def identified(results: pd.DataFrame, read: Descriptors, deployed: Deployed) -> pd.DataFrame:
     """`results`, for some of the rows, between their ids and their places."""
-    table, key = read.table, read.key
-    ids = given_ids(table, key, read.rows["image_id"]) if key else read.rows["image_id"]
+    table, key, path, ids = read.table, read.key, read.table.find(*PATH), read.rows["image_id"]
+    if key and key != path:
+        ids = given_ids(table, table.cells[key], ids)
     places = [*(["city"] if table.find(*SPELLINGS["city"]) else []), "lat", "lon"]
     rows = ids.to_frame("image_id").join(results, how="right").join(read.rows[places])
     # A key goes under its own name too, and without one whatever else tells the user which photo is meant.
-    standard, path = [table.find(*spellings) for spellings in SPELLINGS.values()], table.find(*PATH)
+    standard = [table.find(*spellings) for spellings in SPELLINGS.values()]
     kept = [key] if key else [name for name in table.columns if describes_the_record(name) or name == path]
     for name in reversed(kept):
         if name not in (*rows, *standard, *read.measures, "geometry"):

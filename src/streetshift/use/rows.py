@@ -19,8 +19,9 @@ from streetshift.tables.locations import read_found
 from streetshift.tables.points import points_as_columns
 from streetshift.tables.polygons import DRIVERS, write_features
 from streetshift.tables.ranges import Scale, outcome_range
-from streetshift.tables.roles import PATH, SPELLINGS, find_key, invented_ids
-from streetshift.tables.table import PARQUET_SUFFIXES, Table, read_table
+from streetshift.tables.roles import SPELLINGS, find_key, invented_ids
+from streetshift.tables.table import Table, read_table
+from streetshift.use.ids import with_text_ids
 
 # A file, or a table that is already in memory.
 Rows: TypeAlias = str | Path | pd.DataFrame
@@ -28,9 +29,6 @@ Rows: TypeAlias = str | Path | pd.DataFrame
 Sources: TypeAlias = Rows | Iterable[str | Path]
 
 AUTOMATIC = Compute(device="auto", precision="auto", workers=0)
-
-# As text and back, these are unchanged, and they fit 64 bits.
-_PLAIN_INTEGER = r"0|-?[1-9][0-9]{0,17}"
 
 
 def as_path(rows: Rows) -> Path | pd.DataFrame:
@@ -115,19 +113,6 @@ def key_of(table: Table, measures: Collection[str]) -> str | None:
     return key
 
 
-def given_ids(table: Table, key: str, ids: pd.Series) -> pd.Series:
-    """`ids`, read as text from the column `key`, in the type that merges with the user's own table."""
-    cells, suffix = table.cells[key].loc[ids.index], table.path.suffix.lower()
-    if key == table.find(*PATH):
-        return ids
-    if table.separator or suffix in (".xlsx", ".json"):
-        return ids.astype("int64") if ids.str.fullmatch(_PLAIN_INTEGER).all() else ids
-    # The reader of Parquet allows for gaps, which a key does not have.
-    if suffix in PARQUET_SUFFIXES and isinstance(cells.dtype, pd.Int64Dtype | pd.UInt64Dtype):
-        return cells.astype(cells.dtype.numpy_dtype)
-    return cells
-
-
 def with_points(rows: pd.DataFrame, given: object) -> gpd.GeoDataFrame:
     """`rows` are some of `open_table(given)`. They keep a DataFrame's index, so that they align with it.
 
@@ -160,12 +145,10 @@ def check_format(out: Path) -> None:
 
 
 def write_rows(out: Path, rows: gpd.GeoDataFrame) -> None:
-    """In a file, ids are text, which no program rounds, and `area_` is `area` again."""
-    suffix = out.suffix.lower()
+    """In a file, `area_` is `area` again."""
+    suffix, rows = out.suffix.lower(), with_text_ids(rows)
     stems = {name: name.removesuffix("_") for name in rows.columns}
     rows = rows.rename(columns={name: x for name, x in stems.items() if _is_property(x) and x not in rows})
-    if "image_id" in rows and rows["image_id"].dtype != "str":
-        rows = rows.assign(image_id=Table(out, rows).text("image_id"))
     if suffix in DRIVERS:
         write_features(out, rows, use_arrow=True)
     else:

@@ -21,8 +21,9 @@ from streetshift.settings.compute import Compute
 from streetshift.tables.polygons import POLYGON_SUFFIXES
 from streetshift.tables.roles import PATH, ROLES, SPELLINGS, refuse_unknown_roles
 from streetshift.tables.table import TABLE_SUFFIXES
+from streetshift.use.ids import given_ids
 from streetshift.use.rows import AUTOMATIC as AUTOMATIC
-from streetshift.use.rows import Sources, as_source, given_ids, locations, open_table, with_points
+from streetshift.use.rows import Sources, as_source, locations, open_table, with_points
 from streetshift.use.score_part import InMemory, PartScorer, SavedModel, scoring_cache, settled
 from streetshift.vision.photos import photo_suffixes, stored_photo
 
@@ -129,7 +130,7 @@ def _list_photos(photos: Path | pd.DataFrame | list[Path], reading: Reading) -> 
         table = one_row_a_photo(table, key, filter(None, (column, city, *position)), position)
     rows, paths = locations(table, key), table.text(column)
     rows = rows[["image_id", *(["city"] if table.find(*SPELLINGS["city"]) else []), "lat", "lon"]]
-    rows["image_id"] = given_ids(table, key, rows["image_id"]) if key else paths
+    rows["image_id"] = given_ids(table, table.cells[key], rows["image_id"]) if key else paths
     folder = (photos.parent if isinstance(photos, Path) else Path()).absolute()
     return rows.assign(path=[str(folder / path) for path in paths], reason=None).drop_duplicates()
 
