@@ -5,10 +5,8 @@ import pytest
 from projects import TINY_TRANSFER, make_project, run_stages
 from sklearn.metrics import f1_score, mean_absolute_error
 
+from streetshift import load
 from streetshift.report.results import Results, where
-from streetshift.use.calibrate import calibrate
-from streetshift.use.predict import predict
-from streetshift.use.suggest import suggest
 
 
 def test_a_trial_s_scores_are_those_of_suggest_then_calibrate_then_predict(tmp_path, monkeypatch):
@@ -25,9 +23,9 @@ def test_a_trial_s_scores_are_those_of_suggest_then_calibrate_then_predict(tmp_p
         trial = where(trials, task=task, metric=metric, kept=True).iloc[-1]
         city = where(rows, city=trial["city"]).dropna(subset=task)
         pool, test = (where(city, partition=name) for name in ("target_adapt", "target_test"))
-        model = root / "models/transfer" / task / "best"
-        chosen = suggest(pool, model, trial["budget"])["image_id"]
-        calibrate(pool[pool["image_id"].isin(chosen)], model, tmp_path / task, target=task)
-        delivered = [score(test[task], predict(test, folder)[task]) for folder in (model, tmp_path / task)]
+        model = load(root / "models/transfer" / task / "best")
+        chosen = model.suggest(pool, trial["budget"])["image_id"]
+        local = model.calibrate(pool[pool["image_id"].isin(chosen)], task)
+        delivered = [score(test[task], each.predict(test)[task]) for each in (model, local)]
         assert delivered == pytest.approx([trial["before"], trial["after"]], abs=1e-6)
         assert trial["before"] != trial["after"]

@@ -127,6 +127,7 @@ def rate(
     """Turn pairwise votes into scores with uncertainty."""
     from streetshift.runtime.files import write_csv, write_parquet
     from streetshift.runtime.outputs import Outputs
+    from streetshift.use.ids import with_text_ids
     from streetshift.use.rate import rate as rate_votes
 
     writers = {".csv": write_csv, ".parquet": write_parquet}
@@ -148,7 +149,7 @@ def rate(
     if len(junk):
         outputs.check(junk_path)
     with outputs.writing(out):
-        writers[out.suffix.lower()](out, scores)
+        writers[out.suffix.lower()](out, with_text_ids(scores).sort_values("image_id"))
     if len(junk):
         with outputs.writing(junk_path):
             write_csv(junk_path, junk)

@@ -1,5 +1,6 @@
 """Pairwise votes to scores, outside any project."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal, TypeAlias, TypedDict, TypeVar, Unpack, overload
@@ -18,6 +19,8 @@ from streetshift.settings.columns import Reading
 from streetshift.settings.photos import Ratings
 from streetshift.tables.roles import refuse_unknown_roles
 from streetshift.tables.table import Table
+from streetshift.use.display import explains_options
+from streetshift.use.ids import given_ids
 
 Votes: TypeAlias = str | Path | pd.DataFrame
 Settings = TypeVar("Settings", bound=Section)
@@ -45,6 +48,7 @@ def rate(
 def rate(
     votes: Votes, *, return_junk: Literal[True], **options: Unpack[_Options]
 ) -> tuple[pd.DataFrame, pd.DataFrame]: ...
+@explains_options
 def rate(
     votes: Votes,
     *,
@@ -76,8 +80,10 @@ def rate(
         from streetshift.use.rows import open_table  # It imports GeoPandas, which the command can spare.
 
         table = open_table(votes).read_with(wanted.reading)
+    elif isinstance(votes, str | os.PathLike):
+        table = read_vote_table(Path(votes).expanduser(), wanted)
     else:
-        table = read_vote_table(Path(votes), wanted)
+        raise UserError("rate takes one file or DataFrame. Join several files' votes in a DataFrame.")
 
     read = read_votes(table, wanted, by_time=not file_order)
     asked = sorted(read["dimension"][read["reason"].isna()].unique())
@@ -96,8 +102,8 @@ def rate(
         log.info(
             f"{name}: {scores[name].count():,} scored, {scores[name].isna().sum():,} with too few votes."
         )
+    scores = _with_given_ids(scores, usable, table)
     if isinstance(votes, pd.DataFrame):
-        scores = _with_given_ids(scores, usable, table)
         junk = junk.drop(columns="file").set_axis(votes.index[junk["row"] - 1])
     return (scores, junk) if return_junk else scores
 
@@ -109,8 +115,8 @@ def _with_given_ids(scores: pd.DataFrame, usable: pd.DataFrame, table: Table) ->
     if whole := [side.dtype for side in sides if side.dtype.kind in "iu"]:
         sides = [side.astype(whole[0]) if _is_whole_floats(side) else side for side in sides]
     given = pd.concat(sides).set_axis(pd.concat([usable["left"], usable["right"]]))
-    ids = given[~given.index.duplicated()].loc[scores["image_id"]].reset_index(drop=True)
-    scores = scores.assign(image_id=ids)
+    cells = given[~given.index.duplicated()].loc[scores["image_id"]].reset_index(drop=True)
+    scores = scores.assign(image_id=(ids := given_ids(table, cells, scores["image_id"])))
     return scores.sort_values("image_id", ignore_index=True) if ids.dtype.kind in "iuf" else scores
 
 

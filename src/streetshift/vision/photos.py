@@ -3,9 +3,10 @@
 import html
 import math
 import re
+import threading
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from numbers import Real
@@ -75,6 +76,28 @@ def photo_suffixes() -> tuple[str, ...]:
     return tuple(dict.fromkeys([*_USUAL, *known, *_HEIC]))
 
 
+_readers, _counting, _filter = 0, threading.Lock(), ExitStack()
+
+
+@contextmanager
+def _without_size_warning() -> Iterator[None]:
+    """Threads share one filter. If each set and removed its own, one could be left in the user's program."""
+    global _readers
+    with _counting:
+        if not _readers:
+            _filter.enter_context(
+                warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning)
+            )
+        _readers += 1
+    try:
+        yield
+    finally:
+        with _counting:
+            _readers -= 1
+            if not _readers:
+                _filter.close()
+
+
 @contextmanager
 def stored_photo(path: Path) -> Iterator[Image.Image]:
     """The file as Pillow opens it, whatever its suffix. Pillow's errors in the block become a `UserError`."""
@@ -82,7 +105,7 @@ def stored_photo(path: Path) -> Iterator[Image.Image]:
         # Pillow warns about sizes below our own limit. Given a name, it maps an uncompressed TIFF into memory
         # in its turned shape, which shears it.
         with (
-            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
+            _without_size_warning(),
             path.open("rb") as file,
             Image.open(file, formats=_formats()) as stored,
         ):
