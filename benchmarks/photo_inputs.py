@@ -88,7 +88,7 @@ def deploy(images, backbone, folder):
     """Save an `analytic` model of `images`, made in float32, and give its scores for them."""
     from streetshift.lifelong.data.examples import Turn, labelled
     from streetshift.lifelong.methods.base import recipe_for
-    from streetshift.lifelong.model import Deployed
+    from streetshift.lifelong.model import DeployedLifelong
     from streetshift.lifelong.stream import absorb, new_learner
     from streetshift.vision.embedding import Embedder
 
@@ -99,6 +99,6 @@ def deploy(images, backbone, folder):
     examples = labelled(images, DIMENSIONS, {photo.sha256: photo for photo in photos})
     absorb(learner, Turn("City 0", examples, examples), 0, compute)
     facts = {"dimensions": DIMENSIONS, "bounds": {name: [0, 1] for name in DIMENSIONS}, "synthetic": True}
-    deployed = Deployed.of(learner, examples, facts, compute)
+    deployed = DeployedLifelong.of(learner, examples, facts, compute)
     deployed.save(folder)
     return 0.0, deployed.sample_scores

@@ -14,7 +14,7 @@ from streetshift.evaluation.bootstrap import mean_interval
 from streetshift.spatial.sphere import block_numbers
 from streetshift.transfer import paths
 from streetshift.transfer.calibration import BLOCK_M, correct_with_labels
-from streetshift.transfer.model import Deployed
+from streetshift.transfer.model import DeployedTransfer
 from streetshift.use.suggest import STRATEGIES
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -31,7 +31,7 @@ def error(model, rows):
 
 pools = pd.read_parquet(paths.rows_path("primary"), filters=[("partition", "==", "target_adapt")])
 for folder in sorted(paths.DEPLOYED.glob("*/best")):
-    model, results = Deployed.load(folder), []
+    model, results = DeployedTransfer.load(folder), []
     for city, pool in pools.dropna(subset=model.task).groupby("city"):
         for repeat in range(arguments.repeats if len(pool) >= 3 * arguments.count else 0):
             shuffled = pool.sample(frac=1, random_state=repeat)

@@ -22,7 +22,7 @@ from streetshift.settings.compute import Compute
 from streetshift.settings.transfer import PRIMARY, TransferSettings
 from streetshift.transfer import paths
 from streetshift.transfer.data.benchmark import Benchmark
-from streetshift.transfer.data.dataset import Dataset
+from streetshift.transfer.data.dataset import TableDataset
 from streetshift.transfer.fitting import plan_method
 from streetshift.transfer.methods.base import method_of
 
@@ -38,7 +38,7 @@ LARGEST_GAP = 0.015
 
 def planned(methods, cities=None, seeds=None):
     """Each fit of the project in this folder, with its data, and its test inputs and labels."""
-    settings, dataset = TransferSettings.load(), Dataset.load()
+    settings, dataset = TransferSettings.load(), TableDataset.load()
     benchmark = Benchmark.load(dataset, PRIMARY, TASK, dataset.tasks[TASK].features)
     targets = dataset.with_role(PRIMARY, "target")[:cities]
     for name in methods:

@@ -21,7 +21,7 @@ from use.survey import rated_streets
 import streetshift
 from streetshift import UserError, audit, load, map_means, rate
 from streetshift.cli import app
-from streetshift.lifelong.model import Deployed
+from streetshift.lifelong.model import DeployedLifelong
 from streetshift.runtime import jobs
 from streetshift.runtime.methods import MethodCode
 from streetshift.use import score as scoring
@@ -162,7 +162,7 @@ def test_a_model_for_photos_outlives_its_folder_with_its_backbone_and_ledger(pho
 def test_a_few_photos_start_no_worker_and_a_second_call_reads_no_model(monkeypatch):
     model = load(STORED / "hvsp_ll", threads=4, **ON_CPU)
     monkeypatch.delattr(jobs, "Parallel")
-    monkeypatch.delattr(Deployed, "load")
+    monkeypatch.delattr(DeployedLifelong, "load")
     first = model.score(PHOTOS)
     shutil.rmtree(model._own_files.path)
     assert model.score(PHOTOS).equals(first)

@@ -23,6 +23,7 @@ from streetshift.cli import app
 from streetshift.errors import UserError
 from streetshift.lifelong.checkpoint import load_learner
 from streetshift.project.fingerprints import FINGERPRINTS, is_current, write_fingerprints
+from streetshift.project.params import check_option_names
 from streetshift.runtime.store import load_model, save_model
 from streetshift.settings.base import read_params
 from streetshift.settings.whole import check_params
@@ -151,6 +152,21 @@ def test_a_method_that_cannot_be_found_is_named(project, files, message):
     with pytest.raises(UserError, match=message):
         check_params(read_params())
         write_fingerprints()
+
+
+@pytest.mark.parametrize(
+    ("key", "message"),
+    [
+        ("lifelong.method.hvps_ll.floor_share", "Did you mean lifelong.method.hvsp_ll?"),
+        ("lifelong.method.hvsp_ll.flor_share", "Did you mean lifelong.method.hvsp_ll.floor_share?"),
+        ("transfer.options.unlisted.rate", "must be named in own_methods.transfer"),
+    ],
+)
+def test_a_misspelt_method_or_option_is_named_before_any_fit(project, key, message):
+    check_option_names(read_params())
+    change_settings(project, {key: 1})
+    with pytest.raises(UserError, match=re.escape(message)):
+        check_option_names(read_params())
 
 
 def test_a_transfer_method_is_fitted_by_workers_scored_and_deployed(project):

@@ -14,7 +14,7 @@ from vision.checkpoints import SIDE, make
 from streetshift.errors import UserError
 from streetshift.evaluation.scores import spearman
 from streetshift.lifelong.checkpoint import load_learner, save_learner
-from streetshift.lifelong.data.dataset import Dataset
+from streetshift.lifelong.data.dataset import PhotoDataset
 from streetshift.lifelong.stages import embed
 from streetshift.lifelong.stages.explain import explain
 from streetshift.lifelong.stream import absorb, new_learner, predict
@@ -69,7 +69,7 @@ def test_a_plain_head_learns_on_a_resnet_too(backbones, recipe, embedded, worksp
 def test_an_explanation_has_a_cell_for_each_patch(family, tiny, recipe, embedded, drawn):
     learner = new_learner(recipe("hvsp_ll", on(tiny(family)[0])), 2, seed=0)
     absorb(learner, embedded(learner.recipe)[0][0], 0, CPU)
-    dataset = Dataset(drawn, DIMENSIONS, {}, CITIES, synthetic=True)
+    dataset = PhotoDataset(drawn, DIMENSIONS, {}, CITIES, synthetic=True)
     made = explain(learner, dataset, Explain(photos=1, top_patches=1, names={}), CPU)
     cells = made.tables["patches.csv"].query("tier == 'macro'")
     # The photo is 4:3, and only SigLIP squashes it.

@@ -1,14 +1,14 @@
 import pandas as pd
 from lifelong.toys import CITIES, CPU, DIMENSIONS
 
-from streetshift.lifelong.data.dataset import Dataset
+from streetshift.lifelong.data.dataset import PhotoDataset
 from streetshift.lifelong.stages.folds import compare
 from streetshift.settings.lifelong import Folds
 
 
 def test_copies_in_other_blocks_add_nothing_to_the_score(recipe, drawn):
     def scored(images):
-        dataset = Dataset(images, DIMENSIONS, {}, CITIES, synthetic=True)
+        dataset = PhotoDataset(images, DIMENSIONS, {}, CITIES, synthetic=True)
         return compare(
             {"probe": recipe("probe")}, dataset, Folds(run=[], count=3, repeats=1, block_m=500), CPU
         )

@@ -12,7 +12,7 @@ from scipy.stats import spearmanr
 
 from streetshift.errors import UserError
 from streetshift.lifelong import fitting, stream
-from streetshift.lifelong.data.dataset import Dataset
+from streetshift.lifelong.data.dataset import PhotoDataset
 from streetshift.lifelong.paths import (
     BEST_MODEL,
     HEADLINE,
@@ -102,7 +102,7 @@ def test_the_study_end_to_end(project, drawn):
 
 def test_the_plain_functions_write_no_output_and_give_the_stages_results(project):
     project({"methods": ["probe"]})
-    dataset, votes = Dataset.load(), pd.read_parquet(VOTES)
+    dataset, votes = PhotoDataset.load(), pd.read_parquet(VOTES)
     fitted = fitting.fit("probe", dataset, LifelongSettings.load(), CPU)
     headline = scoring.summarise(scoring.score([fitted.predictions], dataset, votes))
     assert fitted.learners[0].cities == CITIES

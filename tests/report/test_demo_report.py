@@ -27,7 +27,7 @@ from typer.testing import CliRunner
 from streetshift.cli import app
 from streetshift.errors import UserError
 from streetshift.lifelong.checkpoint import load_learner
-from streetshift.lifelong.data.dataset import Dataset
+from streetshift.lifelong.data.dataset import PhotoDataset
 from streetshift.lifelong.paths import METHOD_MODELS
 from streetshift.lifelong.results.explanation import patch_in_context
 from streetshift.lifelong.stages import explain
@@ -357,7 +357,10 @@ def test_an_explanation_s_csv_holds_its_bars_and_its_patches(project, demo, monk
         grid = patches.pivot(index="row", columns="column", values="anchor").map(colours.get)
         assert np.allclose(picture.images[1].get_array(), grid.to_numpy().tolist())
 
-    images, learner = Dataset.load().images.set_index("image_id"), load_learner(METHOD_MODELS / "hvsp_ll")
+    images, learner = (
+        PhotoDataset.load().images.set_index("image_id"),
+        load_learner(METHOD_MODELS / "hvsp_ll"),
+    )
     embedder = Embedder(learner.recipe.encoding, Compute.load())
 
     def tile(top):

@@ -16,7 +16,7 @@ from streetshift.settings.compute import Compute
 from streetshift.settings.transfer import TransferSettings
 from streetshift.transfer import paths
 from streetshift.transfer.data.benchmark import Benchmark
-from streetshift.transfer.data.dataset import Dataset
+from streetshift.transfer.data.dataset import TableDataset
 from streetshift.transfer.fitting import fit_models, plan_method
 from streetshift.transfer.methods import METHODS
 from streetshift.transfer.methods.base import Access
@@ -63,7 +63,7 @@ def scrambled(rows, part, features):
 def test_weights_depend_on_exactly_what_the_method_may_see(project, method):
     if method not in METHODS:
         add_own_methods(project)
-    settings, dataset = TransferSettings.load(), Dataset.load()
+    settings, dataset = TransferSettings.load(), TableDataset.load()
     fits = list(plan_method(settings, Compute.load(), dataset, method, tasks=["green_view"], cities=[CITY]))
 
     def weights(rows):
@@ -83,7 +83,7 @@ def test_weights_depend_on_exactly_what_the_method_may_see(project, method):
 
 
 def benchmark(rows, task="green_view"):
-    dataset = Dataset.load()
+    dataset = TableDataset.load()
     features = dataset.tasks[task].features
     return Benchmark(
         rows,

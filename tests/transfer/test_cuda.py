@@ -6,7 +6,7 @@ import torch
 
 from streetshift.settings.compute import Compute
 from streetshift.settings.transfer import TransferSettings
-from streetshift.transfer.data.dataset import Dataset
+from streetshift.transfer.data.dataset import TableDataset
 from streetshift.transfer.fitting import plan_method, run_fits
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -16,7 +16,7 @@ NEURAL = ["direct", "augmentation", "dann", "moment_alignment", "conditional_ada
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 @pytest.mark.parametrize("method", NEURAL)
 def test_a_gpu_predicts_as_the_cpu_does(project, method, precision):
-    settings, dataset = TransferSettings.load(), Dataset.load()
+    settings, dataset = TransferSettings.load(), TableDataset.load()
 
     def predictions(device, precision):
         compute = Compute(device=device, precision=precision, workers=1)

@@ -11,7 +11,7 @@ from projects import TINY_TRANSFER, make_project, run_stages
 
 from streetshift.transfer import paths
 from streetshift.transfer.calibration import correct_with_labels
-from streetshift.transfer.model import Deployed
+from streetshift.transfer.model import DeployedTransfer
 from streetshift.transfer.results.predictions import read_run
 from streetshift.trust.applicability import BlankRows
 
@@ -56,7 +56,7 @@ def study(tmp_path_factory):
 
 def load(task, partition="target_test"):
     rows = pd.read_parquet(paths.rows_path("primary"))
-    return Deployed.load(paths.DEPLOYED / task / "best"), rows[rows["partition"] == partition]
+    return DeployedTransfer.load(paths.DEPLOYED / task / "best"), rows[rows["partition"] == partition]
 
 
 @pytest.mark.parametrize(("task", "ends"), [("shade", (0, 1)), ("lit", (0.1, 0.7))])
@@ -107,7 +107,7 @@ def test_the_range_of_the_facts_holds_and_is_otherwise_inferred(study, tmp_path)
     deployed, test = load("lit")
     assert replace(deployed, facts={"task": "lit"}).range == (0, 1)
     replace(deployed, facts=deployed.facts | {"range": (0.2, math.inf)}).save(tmp_path / "open")
-    opened = Deployed.load(tmp_path / "open")
+    opened = DeployedTransfer.load(tmp_path / "open")
     values = opened.predict(test)["lit"]
     assert opened.range == (0.2, math.inf) and values.min() == pytest.approx(0.2) and values.max() > 0.75
 

@@ -8,7 +8,7 @@ from streetshift.runtime.hashing import file_sha256, files_under
 from streetshift.transfer import paths
 from streetshift.transfer.data import corpus
 from streetshift.transfer.data.corpus import read_crosswalk, to_typology
-from streetshift.transfer.data.dataset import Dataset
+from streetshift.transfer.data.dataset import TableDataset
 
 
 def test_the_manifest_accounts_for_every_row(project):
@@ -52,7 +52,7 @@ def test_neither_the_tables_row_order_nor_reading_features_setting_by_setting_ch
 
 
 def test_tasks_get_their_features(project):
-    tasks = Dataset.load().tasks
+    tasks = TableDataset.load().tasks
     assert len(tasks["typology"].features) == 65
     assert set(tasks["typology"].features) - set(tasks["green_view"].features) == {"Vegetation", "Terrain"}
 
@@ -126,7 +126,7 @@ def plain(tmp_path, monkeypatch):
 
 def test_the_best_covered_city_that_can_be_split_is_the_source_and_the_rest_have_reasons(plain, capsys):
     run_stages(plain, "prepare")
-    roles = {name: city.role for name, city in Dataset.load().cities["primary"].items()}
+    roles = {name: city.role for name, city in TableDataset.load().cities["primary"].items()}
     assert roles == {
         "Large": "source",
         "Medium": "target",
@@ -134,7 +134,7 @@ def test_the_best_covered_city_that_can_be_split_is_the_source_and_the_rest_have
         "Narrow": "unused",
         "Tiny": "unused",
     }
-    assert list(Dataset.load().tasks) == ["score"]
+    assert list(TableDataset.load().tasks) == ["score"]
     printed = capsys.readouterr().out
     assert "Narrow: all of its rows lie in one 1000 m column" in printed and "Tiny: too small" in printed
 
@@ -214,7 +214,7 @@ def test_caps_keep_scarce_labels_and_an_unlabelled_city_takes_no_role(plain):
     edit_table(lambda t: t.assign(score=t["score"].where((t["city"] != "Large") & (t.index % 5 < 3))))
     change_settings(plain, {"transfer.partition.caps.source_train": 220})
     run_stages(plain, "prepare")
-    cities = Dataset.load().cities["primary"]
+    cities = TableDataset.load().cities["primary"]
     assert cities["Medium"].role == "source" and "0 target_test rows with a label" in cities["Large"].reason
     over_cap = pd.read_parquet(paths.manifest_path("primary")).query("reason == 'over_cap'")
     assert len(over_cap) and over_cap["score_missing"].all()
@@ -223,7 +223,7 @@ def test_caps_keep_scarce_labels_and_an_unlabelled_city_takes_no_role(plain):
 def test_one_city_is_left_to_be_a_target(plain):
     change_settings(plain, {"transfer.cities.source_count": 3})
     run_stages(plain, "prepare")
-    assert Dataset.load().with_role("primary", "target") == ["=1+1"]
+    assert TableDataset.load().with_role("primary", "target") == ["=1+1"]
 
 
 def test_sequence_numbers_may_restart_in_every_city(plain):
@@ -240,14 +240,14 @@ def test_perception_columns_that_the_sources_lack_do_not_stop_the_gate(plain):
     dimensions = ["Beautiful", "Lively", "Safe", "Wealthy", "Boring", "Depressing"]
     edit_table(lambda t: t.assign(**dict.fromkeys(dimensions, t["score"].where(t["city"] == "Medium"))))
     run_stages(plain, "prepare", "gate")
-    assert list(Dataset.load().tasks) == ["score"]
+    assert list(TableDataset.load().tasks) == ["score"]
 
 
 def test_the_composites_own_dimensions_are_not_its_features(plain):
     edit_table(lambda t: t.assign(calm=np.random.default_rng(1).random(len(t))))
     change_settings(plain, {"transfer.composite": {"positive": ["Calm"], "reversed": []}})
     run_stages(plain, "prepare", "gate")
-    assert Dataset.load().tasks["perception_composite"].features == ["cars"]
+    assert TableDataset.load().tasks["perception_composite"].features == ["cars"]
 
 
 def test_a_method_that_is_switched_off_leaves_nothing_and_candidates_follow_their_weights(plain):

@@ -15,7 +15,7 @@ from streetshift.runtime.hashing import file_sha256, files_under
 from streetshift.settings.compute import Compute
 from streetshift.settings.transfer import TransferSettings
 from streetshift.transfer import fitting, paths
-from streetshift.transfer.data.dataset import Dataset
+from streetshift.transfer.data.dataset import TableDataset
 from streetshift.transfer.fitted import TransferModel
 from streetshift.transfer.methods import METHODS
 from streetshift.transfer.results.predictions import read_run
@@ -174,7 +174,7 @@ def test_results_do_not_depend_on_the_workers_and_finished_fits_are_not_repeated
 
 
 def test_the_stages_functions_give_values_and_write_no_output(project):
-    settings, compute, dataset = TransferSettings.load(), Compute.load(), Dataset.load()
+    settings, compute, dataset = TransferSettings.load(), Compute.load(), TableDataset.load()
     (project / "params.yaml").unlink()
     before = files_under([project])
     files = dict(prepare(settings))

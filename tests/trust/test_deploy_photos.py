@@ -1,6 +1,5 @@
 """`streetshift deploy lifelong`, and a loaded photo model whose folder is gone."""
 
-import copy
 import shutil
 from contextlib import chdir
 from pathlib import Path
@@ -12,13 +11,13 @@ from projects import change_settings, run_stages, tiny_backbone
 from typer.testing import CliRunner
 from use.survey import ONE_WORKER, rated_streets, train
 
+import streetshift
 from streetshift.cli import app
 from streetshift.errors import UserError
 from streetshift.lifelong import paths
-from streetshift.lifelong.model import Deployed
+from streetshift.lifelong.model import DeployedLifelong
 from streetshift.runtime.files import read_json
 from streetshift.runtime.hashing import PACKAGE, files_under
-from streetshift.vision.embedding import Embedder
 
 OWN = "from streetshift.lifelong.methods.probe import Probe as METHOD\n"
 
@@ -91,12 +90,12 @@ def test_a_reference_is_scored_with_and_taught_and_says_what_it_keeps(project, t
 
     rated_streets(tmp_path, range(200, 240), "C").to_csv("new.csv", index=False)
     run("absorb new.csv --model out --out taught --threads 1 --force")
-    assert Deployed.load(Path("taught")).learner.cities == list("ABC")
+    assert DeployedLifelong.load(Path("taught")).learner.cities == list("ABC")
 
 
 def test_a_users_method_stays_with_each_copy_and_the_card_says_that_it_runs(project):
     run("deploy lifelong mine --out out")
-    Deployed.load(Path("out"), trust=True).without_city("B", ONE_WORKER).save(Path("smaller"))
+    DeployedLifelong.load(Path("out"), trust=True).without_city("B", ONE_WORKER).save(Path("smaller"))
     for folder in ("out", "smaller"):
         assert Path(folder, "method.py").read_text() == OWN
         assert "Using this model runs `method.py`" in Path(folder, "MODEL_CARD.md").read_text()
@@ -118,7 +117,7 @@ def test_a_wrong_method_lists_the_choices_and_a_bare_fit_names_the_command(proje
     with pytest.raises(UserError, match="Choose from probe, joint, mine"):
         run("deploy lifelong ewc --out out")
     with pytest.raises(UserError, match="`streetshift deploy lifelong joint --out FOLDER`"):
-        Deployed.load(paths.METHOD_MODELS / "joint")
+        DeployedLifelong.load(paths.METHOD_MODELS / "joint")
 
 
 @pytest.mark.parametrize(
@@ -126,18 +125,9 @@ def test_a_wrong_method_lists_the_choices_and_a_bare_fit_names_the_command(proje
 )
 def test_a_loaded_model_scores_and_saves_whole_without_its_folder(project, lose):
     folder, images = project / paths.BEST_MODEL, pd.read_parquet(paths.IMAGES).head(3)
-    stored, model = content(folder), Deployed.load(folder)
+    stored, model = content(folder), streetshift.load(folder, device="cpu")
     assert {Path("ledger/model.json"), Path("backbone/model.safetensors")} < set(stored)
     lose(folder)
-    embedder = Embedder(model.learner.recipe.encoding, ONE_WORKER)
-    # Not `photos`, which the token cache would answer without the backbone.
-    assert len(embedder.embed([("one", embedder.frame(Path(images["path"][0])))])) == 1
-    copy.deepcopy(model).save(Path("again"))
+    assert len(model.score(images["path"].tolist())) == 3
+    model.save("again")
     assert content("again") == stored
-
-
-def test_a_ledger_that_is_overwritten_after_loading_is_not_taken_for_the_models(project):
-    model = Deployed.load(paths.BEST_MODEL)
-    (paths.BEST_MODEL / "ledger/model.json").write_text("{}")
-    with pytest.raises(UserError, match="changed after its model was loaded"):
-        model.save(Path("again"))

@@ -16,7 +16,7 @@ from streetshift.errors import UserError
 from streetshift.runtime.hashing import PACKAGE, files_under
 from streetshift.transfer import paths
 from streetshift.transfer.calibration import correct_with_labels
-from streetshift.transfer.model import Deployed
+from streetshift.transfer.model import DeployedTransfer
 from streetshift.transfer.results.predictions import read_run
 
 FEATURES = list("abcd")
@@ -91,7 +91,7 @@ def run(command):
 
 def deploy(arguments, out="out"):
     run(f"deploy transfer {arguments} --out {out}")
-    return Deployed.load(Path(out), trust=True)
+    return DeployedTransfer.load(Path(out), trust=True)
 
 
 def card(folder="out"):
@@ -143,9 +143,13 @@ def test_a_fit_for_one_city_covers_fresh_rows_there_and_is_calibrated(project, m
     chosen.assign(height=chosen["height"] + 1).to_csv("labelled.csv", index=False)
     run("calibrate labelled.csv --model out --out calibrated")
     taller = fresh.assign(height=fresh["height"] + 1)
-    assert coverage(Deployed.load(Path("calibrated")).predict(taller), taller) == pytest.approx(0.9, abs=0.06)
+    assert coverage(DeployedTransfer.load(Path("calibrated")).predict(taller), taller) == pytest.approx(
+        0.9, abs=0.06
+    )
     run("calibrate fresh.csv --model out --out adapted --method coral")
-    assert coverage(Deployed.load(Path("adapted")).predict(fresh), fresh) == pytest.approx(0.9, abs=0.06)
+    assert coverage(DeployedTransfer.load(Path("adapted")).predict(fresh), fresh) == pytest.approx(
+        0.9, abs=0.06
+    )
     assert "before calibration" in card("adapted") and "adapted to the city of its" in card("adapted")
 
 
@@ -171,7 +175,7 @@ def test_a_users_method_stays_with_each_copy_and_the_card_says_that_it_runs(proj
         assert Path(folder, "method.py").read_text() == NEAREST
         assert "Using this model runs `method.py`" in card(folder)
         with pytest.raises(UserError, match="--trust-code"):
-            Deployed.load(Path(folder))
+            DeployedTransfer.load(Path(folder))
 
 
 def test_test_labels_change_the_scores_and_no_interval(project):
@@ -236,7 +240,7 @@ def test_a_model_is_replaced_only_by_force_and_never_put_where_dvc_deletes(proje
 
 def test_the_error_of_a_bare_fit_gives_the_command_that_deploys_it(project):
     with pytest.raises(UserError, match="without intervals") as error:
-        Deployed.load(paths.fit_folder("local", "height", "Bogotá", 7))
+        DeployedTransfer.load(paths.fit_folder("local", "height", "Bogotá", 7))
     run(str(error.value).split("`")[1].removeprefix("streetshift "))
-    about = Deployed.load(Path("FOLDER")).model.about
+    about = DeployedTransfer.load(Path("FOLDER")).model.about
     assert (about["method"], about["city"], about["seed"]) == ("local", "Bogotá", 7)

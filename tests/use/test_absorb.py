@@ -19,7 +19,7 @@ from streetshift.cli import app
 from streetshift.errors import UserError
 from streetshift.lifelong.ledger import Ledger
 from streetshift.lifelong.methods.probe import Statistics
-from streetshift.lifelong.model import Deployed
+from streetshift.lifelong.model import DeployedLifelong
 from streetshift.lifelong.results.exam import Exam
 from streetshift.runtime.hashing import file_sha256, files_under
 from streetshift.use.absorb import absorb
@@ -42,7 +42,7 @@ def fresh(tmp_path_factory):
 
 
 def teach(rows, model, out="out", **options):
-    absorbed = absorb(rows, Deployed.load(Path(model)), options.pop("compute", ONE_WORKER), **options)
+    absorbed = absorb(rows, DeployedLifelong.load(Path(model)), options.pop("compute", ONE_WORKER), **options)
     absorbed.model.save(Path(out))
     return absorbed.comparison
 
@@ -54,13 +54,13 @@ def saved_bytes(model, folder):
 
 def sides(model, rows):
     """Each row's partition, by the model's record."""
-    recorded = Deployed.load(Path(model)).ledger.photos.set_index("sha256")
+    recorded = DeployedLifelong.load(Path(model)).ledger.photos.set_index("sha256")
     return rows["path"].map(Path).map(file_sha256).map(recorded["partition"])
 
 
 def photos_learnt(model):
     """By the sums in the ridge itself."""
-    learner = Deployed.load(Path(model)).learner
+    learner = DeployedLifelong.load(Path(model)).learner
     counts = [round(Statistics(*city.get()).centred()[2]) for city in learner.by_city]
     return dict(zip(learner.cities, counts, strict=True))
 
@@ -79,7 +79,7 @@ def test_absorbing_city_by_city_equals_running_the_stream(survey, method, precis
     monkeypatch.chdir(tmp_path)
 
     rows[rows["city"] == "B"].to_csv("b.csv", index=False)
-    ab = absorb("b.csv", Deployed.load(first), compute).model
+    ab = absorb("b.csv", DeployedLifelong.load(first), compute).model
     before = saved_bytes(ab, Path("ab"))
     abc = absorb(rows[rows["city"] == "C"], ab, compute)
     assert saved_bytes(ab, Path("ab")) == before
@@ -100,7 +100,7 @@ def test_absorbing_city_by_city_equals_running_the_stream(survey, method, precis
 def test_absorb_writes_nothing_decodes_a_photo_once_and_returns_what_it_logs(
     model, fresh, monkeypatch, capsys
 ):
-    rows, known = fresh.assign(city=["b"] * 10 + ["New"] * 50), Deployed.load(model)
+    rows, known = fresh.assign(city=["b"] * 10 + ["New"] * 50), DeployedLifelong.load(model)
     # Embedding decodes a photo too, unless the cache has it.
     Embedder(known.learner.recipe.encoding, ONE_WORKER).photos(
         rows.assign(sha256=rows["path"].map(Path).map(file_sha256))
@@ -118,7 +118,7 @@ def test_absorb_writes_nothing_decodes_a_photo_once_and_returns_what_it_logs(
 def test_positions_come_from_a_geodataframe_or_from_written_points(model, fresh):
     points = gpd.GeoSeries.from_xy(10 + fresh.index / 1000, [1] * len(fresh), crs=4326)
     for rows in (gpd.GeoDataFrame(fresh, geometry=points.to_crs(3857)), fresh.assign(place=points.to_wkt())):
-        areas = absorb(rows, Deployed.load(model), ONE_WORKER).model.ledger.areas
+        areas = absorb(rows, DeployedLifelong.load(model), ONE_WORKER).model.ledger.areas
         assert areas["partition"].tolist() == ["test", "val"] and areas["west"].between(10, 10.06).all()
 
 
@@ -137,7 +137,7 @@ def test_a_bad_argument_is_named(model, fresh, options, message):
 
 
 def test_removing_a_city_leaves_nothing_of_it(survey, model, tmp_path):
-    Deployed.load(model).without_city("C", ONE_WORKER).save(tmp_path / "without")
+    DeployedLifelong.load(model).without_city("C", ONE_WORKER).save(tmp_path / "without")
     never = train(tmp_path / "never", survey, "analytic", list("AB"))
     for folder in (".", "trust", "ledger"):
         name = f"{folder}/weights.safetensors"
@@ -214,7 +214,7 @@ def test_old_photos_and_more_under_a_new_name_top_up_the_city_as_the_new_ones_al
 def test_a_topped_up_ridge_equals_one_fitted_on_all_the_rows(survey, model, fresh):
     rows = pd.concat([survey[0], fresh[:20].assign(city="B")], ignore_index=True)
     teach(rows[150:], model)
-    learner, rows = Deployed.load(Path("out")).learner, rows[sides("out", rows) == "train"]
+    learner, rows = DeployedLifelong.load(Path("out")).learner, rows[sides("out", rows) == "train"]
     rows = rows.assign(sha256=rows["path"].map(Path).map(file_sha256))
     photos = Embedder(learner.recipe.encoding, ONE_WORKER).photos(rows)
     labels = torch.tensor(rows[["safe", "lively"]].to_numpy("float32") / 10)
@@ -312,7 +312,7 @@ def test_photos_that_may_lie_in_a_known_citys_held_out_areas_need_force(
 def test_a_neighbour_and_a_far_namesake_are_new_cities(located, fresh, tmp_path, city, east):
     table = teach(scattered(fresh, 2, east).assign(city=city), located, tmp_path / "out")
     assert table["city"].tolist() == ["A", "B", city]
-    assert set(Deployed.load(tmp_path / "out").ledger.without("A").ground["city"]) == {"B", city}
+    assert set(DeployedLifelong.load(tmp_path / "out").ledger.without("A").ground["city"]) == {"B", city}
 
 
 def test_the_gate_stops_a_top_up_that_was_split_badly(located, fresh, tmp_path, monkeypatch):
@@ -433,7 +433,7 @@ def first_version(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("method", ["analytic", "hvsp_ll"])
 def test_a_model_of_the_first_version_absorbs_and_knows_the_photos_that_it_kept(first_version, fresh, method):
-    old, rows = Deployed.load(STORED / method), first_version
+    old, rows = DeployedLifelong.load(STORED / method), first_version
     assert old.facts["photos"]["split"]["rate_first"] is False and old.ledger.photos.equals(Ledger().photos)
     kept = rows[rows["partition"] == "val"][:2].assign(city="New")
     table = teach(pd.concat([kept, fresh]).drop(columns="partition"), STORED / method, force=True)

@@ -101,7 +101,11 @@ def upgrade() -> None:
 @app.command()
 def check() -> None:
     """Check params.yaml, and that the project was made by this code."""
+    from streetshift.project.params import check_option_names
+    from streetshift.settings.base import read_params
+
     check_project()
+    check_option_names(read_params())
 
 
 @app.command()

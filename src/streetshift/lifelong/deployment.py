@@ -12,13 +12,13 @@ import pandas as pd
 from streetshift.errors import UserError
 from streetshift.lifelong import paths
 from streetshift.lifelong.checkpoint import load_learner
-from streetshift.lifelong.data.dataset import Dataset
+from streetshift.lifelong.data.dataset import PhotoDataset
 from streetshift.lifelong.data.examples import labelled
 from streetshift.lifelong.ledger import Ledger
 from streetshift.lifelong.methods import REGISTRY
 from streetshift.lifelong.methods.base import Learner
-from streetshift.lifelong.model import Deployed, applicability_of, validation_sample
-from streetshift.lifelong.results.exam import Exam, Kind, Result
+from streetshift.lifelong.model import DeployedLifelong, applicability_of, validation_sample
+from streetshift.lifelong.results.exam import CityScore, Exam, Kind
 from streetshift.lifelong.results.predictions import HELD_OUT, MAIN, score_column
 from streetshift.runtime.files import read_json, read_parquet
 from streetshift.settings.compute import Compute
@@ -49,7 +49,7 @@ _WITHOUT_A_SOURCE: dict[str, object] = {
 class LifelongStudy:
     """What deploying needs besides a fit: the photos, and what `absorb` needs to treat new ones alike."""
 
-    dataset: Dataset
+    dataset: PhotoDataset
     ledger: Ledger
     settings: PhotoSettings
     # The dimensions whose labels came from votes.
@@ -59,7 +59,7 @@ class LifelongStudy:
     def load(cls) -> Self:
         origins = read_json(paths.RATINGS_SUMMARY)["dimensions"]
         rated = [name for name, origin in origins.items() if origin["scores_from"] != "source"]
-        dataset, ledger = Dataset.load(), Ledger()
+        dataset, ledger = PhotoDataset.load(), Ledger()
         # Data that the first version prepared has no signatures.
         if paths.SIGNATURES.is_file():
             ledger = ledger.including(dataset.images.merge(read_parquet(paths.SIGNATURES)), dataset.cities)
@@ -68,7 +68,7 @@ class LifelongStudy:
 
 def deploy(
     learner: Learner[Any], predictions: pd.DataFrame, study: LifelongStudy, compute: Compute
-) -> tuple[Deployed, pd.DataFrame]:
+) -> tuple[DeployedLifelong, pd.DataFrame]:
     """The usable model, and `trust_by_city` of each dimension, with widths and errors from 0 to 1.
 
     `predictions` are the fit's. `seen` cities judge the deployed model. `unseen` ones judge the same method's
@@ -86,7 +86,7 @@ def deploy(
         "photos": study.settings.model_dump(mode="json") | _WITHOUT_A_SOURCE,
         "rated": study.rated,
     }
-    model = Deployed.of(learner, sample, facts, compute)
+    model = DeployedLifelong.of(learner, sample, facts, compute)
 
     # The model and its intervals are fixed by now; test labels only measure them.
     test = held_out[held_out["partition"] == "test"]
@@ -112,7 +112,9 @@ def fit_description(method: str) -> dict[str, Any]:
     return description
 
 
-def find_fit(settings: LifelongSettings, method: str, dataset: Dataset) -> tuple[Learner[Any], pd.DataFrame]:
+def find_fit(
+    settings: LifelongSettings, method: str, dataset: PhotoDataset
+) -> tuple[Learner[Any], pd.DataFrame]:
     """`load_fit` where DVC does not vouch for it: the fit must be of `dataset`."""
     if method not in settings.methods:
         raise UserError(f"{method} is not in lifelong.methods. Choose from {', '.join(settings.methods)}.")
@@ -148,21 +150,21 @@ def _last_scores(
     return test.merge(last, on="image_id"), set(own["trained_on"])
 
 
-def _calibrated_on(rows: pd.DataFrame, model: Deployed, cities: set[str]) -> Deployed:
+def _calibrated_on(rows: pd.DataFrame, model: DeployedLifelong, cities: set[str]) -> DeployedLifelong:
     misses = ((rows[score_column(name)] - rows[name]).abs() for name in model.facts["dimensions"])
     sample = [photo for photo in model.sample.photos if photo.city in cities]
     radii = np.array([conformal_radius(each) for each in misses])
     return replace(model, radii=radii, applicability=applicability_of(model.learner, sample))
 
 
-def _results(model: Deployed, rows: pd.DataFrame, kind: Kind) -> tuple[Result, ...]:
+def _results(model: DeployedLifelong, rows: pd.DataFrame, kind: Kind) -> tuple[CityScore, ...]:
     dimensions = model.facts["dimensions"]
     exam = Exam.of(rows["city"].tolist(), rows[dimensions].to_numpy(float), model.facts)
     return exam.results(rows[list(map(score_column, dimensions))].to_numpy(float), kind)
 
 
 def _judge(
-    model: Deployed, rows: pd.DataFrame, photos: Mapping[str, Photo], kind: str
+    model: DeployedLifelong, rows: pd.DataFrame, photos: Mapping[str, Photo], kind: str
 ) -> Iterator[pd.DataFrame]:
     applicable = model.applies([photos[sha256] for sha256 in rows["sha256"]], rows[_LEGIBLE])
     for outcome in model.outcomes:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from streetshift.errors import UserError
 from streetshift.lifelong.checkpoint import restore
-from streetshift.lifelong.data.dataset import Dataset
+from streetshift.lifelong.data.dataset import PhotoDataset
 from streetshift.lifelong.data.examples import Turn, labelled
 from streetshift.lifelong.methods.base import Learner, Recipe, recipe_for, seeds_for
 from streetshift.lifelong.results.predictions import DEFAULT_VARIANT, HELD_OUT, MAIN, score_column
@@ -27,7 +27,7 @@ _SECONDS_WORTH_A_LINE = 10
 
 
 @dataclass(frozen=True)
-class Fit:
+class StreamFit:
     recipe: Recipe[Any]
     seed: int
     streams: Mapping[str, Sequence[str]]
@@ -42,7 +42,7 @@ class Fit:
 
 
 @dataclass(frozen=True)
-class Fitted:
+class StreamResults:
     predictions: pd.DataFrame
     # Each fit's `training_seconds`. No two runs repeat them, so they are no output of a stage.
     timings: pd.DataFrame
@@ -50,17 +50,17 @@ class Fitted:
     learners: list[Learner[Any]]
 
 
-def fit(method: str, dataset: Dataset, settings: LifelongSettings, compute: Compute) -> Fitted:
+def fit(method: str, dataset: PhotoDataset, settings: LifelongSettings, compute: Compute) -> StreamResults:
     """Take a method through the stream of cities, once for each seed. The model of seed 0 is kept."""
     recipe, streams = recipe_for(method, settings), _streams(dataset, settings.stream)
     fits = [
-        Fit(recipe, seed, streams, degraded_share=settings.stream.degraded_share, keeps_model=seed == 0)
+        StreamFit(recipe, seed, streams, degraded_share=settings.stream.degraded_share, keeps_model=seed == 0)
         for seed in seeds_for(recipe, settings.seeds)
     ]
     return run_fits(method, fits, dataset, compute)
 
 
-def run_fits(name: str, fits: Sequence[Fit], dataset: Dataset, compute: Compute) -> Fitted:
+def run_fits(name: str, fits: Sequence[StreamFit], dataset: PhotoDataset, compute: Compute) -> StreamResults:
     compute = with_precision_settled(compute)
     # The cache is filled up front, so that parallel fits do not each embed the same photos.
     for encoding, degraded_share in dict.fromkeys((fit.encoding, fit.degraded_share) for fit in fits):
@@ -75,16 +75,16 @@ def run_fits(name: str, fits: Sequence[Fit], dataset: Dataset, compute: Compute)
             photos = embedded(dataset.images, fit.encoding, compute)
             learners.append(restore(fit.recipe, outcome.state, photos))
     predictions = pd.concat([outcome.predictions for outcome in outcomes], ignore_index=True)
-    return Fitted(predictions, pd.DataFrame(timings), learners)
+    return StreamResults(predictions, pd.DataFrame(timings), learners)
 
 
-def city_order(dataset: Dataset, stream: Stream) -> list[str]:
+def city_order(dataset: PhotoDataset, stream: Stream) -> list[str]:
     """The cities that the settings list, then the others in their default order."""
     dataset.require_cities(stream.order, "lifelong.stream.order")
     return list(dict.fromkeys([*stream.order, *dataset.cities]))
 
 
-def _streams(dataset: Dataset, stream: Stream) -> dict[str, list[str]]:
+def _streams(dataset: PhotoDataset, stream: Stream) -> dict[str, list[str]]:
     """Holding out the last cities costs nothing: that stream's checkpoints are the main one's."""
     order = city_order(dataset, stream)
     if isinstance(stream.held_out, int):
@@ -104,7 +104,7 @@ def embedded(
     return {photo.sha256: photo for photo in Embedder(encoding, compute, view).photos(images)}
 
 
-def turn_of(dataset: Dataset, city: str, photos: Mapping[str, Photo]) -> Turn:
+def turn_of(dataset: PhotoDataset, city: str, photos: Mapping[str, Photo]) -> Turn:
     turn = Turn(
         city,
         *(labelled(dataset.rows(part, city), dataset.dimensions, photos) for part in ("train", "val")),
@@ -123,10 +123,10 @@ class _Outcome(NamedTuple):
 
 @dataclass(frozen=True)
 class _Fitter:
-    dataset: Dataset
+    dataset: PhotoDataset
     compute: Compute
 
-    def __call__(self, fit: Fit) -> _Outcome:
+    def __call__(self, fit: StreamFit) -> _Outcome:
         photos = embedded(self.dataset.images, fit.encoding, self.compute)
         tables, seconds, state = [], 0.0, None
         for stream, cities in fit.streams.items():
@@ -145,7 +145,7 @@ class _Fitter:
         predictions = pd.concat(tables).assign(method=fit.recipe.method, variant=fit.variant, seed=fit.seed)
         return _Outcome(predictions, seconds, state)
 
-    def _finish(self, step: Step, fit: Fit, photos: Mapping[str, Photo]) -> list[pd.DataFrame]:
+    def _finish(self, step: Step, fit: StreamFit, photos: Mapping[str, Photo]) -> list[pd.DataFrame]:
         """What only the final model is asked for."""
         rows = self.dataset.degraded_rows(fit.degraded_share)
         degraded = embedded(rows, fit.encoding, self.compute, View.DEGRADED)
@@ -166,7 +166,7 @@ class _Fitter:
         return table
 
 
-def _announce(fit: Fit, step: Step, number: int) -> None:
+def _announce(fit: StreamFit, step: Step, number: int) -> None:
     """The progress bar counts whole fits, and one of those can take hours."""
     if (seconds := step.training_seconds()) > _SECONDS_WORTH_A_LINE:
         name = f"{fit.recipe.method} ({fit.variant}, seed {fit.seed})"

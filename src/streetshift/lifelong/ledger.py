@@ -74,9 +74,6 @@ class Ledger:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        """Empty for a model that was saved, or shared, without one."""
-        if not folder.is_dir():
-            return cls()
         description, arrays = load_model(folder, _KIND)
         photos = pd.DataFrame(description["photos"], columns=cls().photos.columns[:-1], dtype="str")
         photos = photos.mask(photos == "").assign(signature=[row.tobytes() for row in arrays["signatures"]])

@@ -24,10 +24,9 @@ from streetshift.lifelong.data.examples import Examples
 from streetshift.lifelong.ledger import Ledger
 from streetshift.lifelong.methods.base import Learner
 from streetshift.lifelong.methods.probe import Probe
-from streetshift.lifelong.results.exam import Exam, Result
+from streetshift.lifelong.results.exam import CityScore, Exam
 from streetshift.lifelong.stream import predict
 from streetshift.runtime.files import atomic
-from streetshift.runtime.held import HeldFolder
 from streetshift.runtime.methods import Trust
 from streetshift.settings.compute import Compute
 from streetshift.trust.applicability import Applicability
@@ -86,10 +85,8 @@ Scoring works without that folder."""
 
 
 @dataclass(frozen=True)
-class Deployed:
-    _learner: Learner[Any]
-    # The backbone's files, unless they are the Hub's.
-    _backbone: HeldFolder | None
+class DeployedLifelong:
+    learner: Learner[Any]
     sample: Examples
     # `dimensions`, `bounds`, `synthetic`, `seed`; `photos` and `rated` say how its data was prepared.
     facts: dict[str, Any]
@@ -98,29 +95,20 @@ class Deployed:
     radii: NDArray[np.float64]
     # The learner's scores for the sample.
     sample_scores: NDArray[np.float32]
-    results: tuple[Result, ...] = ()
+    results: tuple[CityScore, ...] = ()
     # Read on demand: it grows with the training photos, and scoring has no use for it.
-    _ledger: Ledger | HeldFolder = field(default_factory=Ledger)
+    _ledger: Ledger | Path = field(default_factory=Ledger)
 
     @classmethod
     def of(cls, learner: Learner[Any], sample: Examples, facts: dict[str, Any], compute: Compute) -> Self:
         scores = predict(learner, sample.photos, compute)
         radii = np.array([conformal_radius(misses) for misses in np.abs(scores - sample.labels.numpy()).T])
         applicability = applicability_of(learner, sample.photos)
-        return cls(learner, _held_backbone(learner), sample, facts, applicability, radii, scores)
-
-    @property
-    def learner(self) -> Learner[Any]:
-        """A learner knows its backbone by path, so it is told if the files have had to move."""
-        recipe = self._learner.recipe
-        if self._backbone and (folder := self._backbone.path()) != Path(recipe.backbone.name).resolve():
-            moved = recipe.backbone.model_copy(update={"name": str(folder)})
-            self._learner.recipe = replace(recipe, backbone=moved)
-        return self._learner
+        return cls(learner, sample, facts, applicability, radii, scores)
 
     @cached_property
     def ledger(self) -> Ledger:
-        return Ledger.load(self._ledger.path()) if isinstance(self._ledger, HeldFolder) else self._ledger
+        return Ledger.load(self._ledger) if isinstance(self._ledger, Path) else self._ledger
 
     @property
     def outcomes(self) -> list[PredictionInterval]:
@@ -130,11 +118,11 @@ class Deployed:
         ]
 
     @property
-    def dated_results(self) -> tuple[Result, ...]:
+    def dated_results(self) -> tuple[CityScore, ...]:
         """Its results, as a model that is made from it inherits them."""
         return tuple(result._replace(current=False) for result in self.results)
 
-    def with_records(self, results: tuple[Result, ...], ledger: Ledger) -> Self:
+    def with_records(self, results: tuple[CityScore, ...], ledger: Ledger) -> Self:
         return replace(self, results=results, _ledger=ledger)
 
     def exam(self, examples: Examples) -> Exam:
@@ -171,7 +159,7 @@ class Deployed:
     @property
     def card(self) -> Card:
         learner, facts = self.learner, self.facts
-        backbone = "in this folder" if self._backbone else literal(learner.recipe.backbone.name)
+        backbone = literal(name) if locate(name := learner.recipe.backbone.name).on_hub else "in this folder"
         scales = ", ".join(
             f"{literal(name)} ({low:g} to {high:g})" for name, (low, high) in facts["bounds"].items()
         )
@@ -211,20 +199,19 @@ class Deployed:
 
     @classmethod
     def load(cls, folder: Path, trust: Trust = False) -> Self:
-        """The model needs nothing more of `folder`, which may then be moved or deleted."""
+        """It needs `folder` for its ledger and any backbone. `streetshift.load` gives a model that does not."""
         learner = load_learner(folder, trust)
         applicability, description, arrays = load_trust(folder, "lifelong", [learner.recipe.method])
         photos = saved_photos(description["sample"], grouped(arrays))
         return cls(
             learner,
-            _held_backbone(learner),
             Examples.of(photos, torch.tensor(arrays["labels"])),
             _migrated(description["facts"]),
             applicability,
             arrays["radii"],
             arrays["scores"],
-            tuple(Result(*row) for row in description.get("results", ())),
-            HeldFolder(folder / "ledger") if (folder / "ledger").is_dir() else Ledger(),
+            tuple(CityScore(*row) for row in description.get("results", ())),
+            folder.absolute() / "ledger" if (folder / "ledger").is_dir() else Ledger(),
         )
 
 
@@ -237,11 +224,6 @@ def applicability_of(learner: Learner[Any], photos: Sequence[Photo]) -> Applicab
     return Applicability.fit(describe(photos, learner.recipe.backbone.name), [photo.city for photo in photos])
 
 
-def _held_backbone(learner: Learner[Any]) -> HeldFolder | None:
-    name = learner.recipe.backbone.name
-    return None if locate(name).on_hub else HeldFolder(Path(name))
-
-
 def _migrated(facts: dict[str, Any]) -> dict[str, Any]:
     """The first models lack three of the settings that prepare photos."""
     if (photos := facts.get("photos")) is None:
@@ -250,9 +232,9 @@ def _migrated(facts: dict[str, Any]) -> dict[str, Any]:
     return facts | {"photos": {"ranges": {}, "outcomes": {}} | photos | {"split": split}}
 
 
-def _verdicts(results: Sequence[Result]) -> str:
+def _verdicts(results: Sequence[CityScore]) -> str:
     """The lowest score first, and what is unknown before that."""
-    table = pd.DataFrame(results, columns=Result._fields).sort_values("spearman", kind="stable")
+    table = pd.DataFrame(results, columns=CityScore._fields).sort_values("spearman", kind="stable")
     lines = [text for kind, text in _UNMEASURED.items() if kind not in set(table["kind"])]
     kinds = sorted(table.groupby("kind"), key=lambda group: group[1]["spearman"].mean())
     lines += [_verdict(str(kind), rows) for kind, rows in kinds]
@@ -276,7 +258,7 @@ def _verdict(kind: str, rows: pd.DataFrame) -> str:
     return text
 
 
-def _correlations(model: Deployed) -> pd.DataFrame:
+def _correlations(model: DeployedLifelong) -> pd.DataFrame:
     """The pairs that the model confuses most come first."""
     cities = np.array([photo.city for photo in model.sample.photos])
     labels = pd.DataFrame(model.sample.labels.numpy(), dtype=float)

@@ -8,7 +8,14 @@ from streetshift.errors import UserError
 from streetshift.project.files import add_missing_files
 from streetshift.project.fingerprints import INSTALLED, record_installed
 from streetshift.project.guards import refuse_linked_folders
-from streetshift.project.params import Request, assign, parse_assignments, setting_at, write_params
+from streetshift.project.params import (
+    Request,
+    assign,
+    check_option_names,
+    parse_assignments,
+    setting_at,
+    write_params,
+)
 from streetshift.project.repository import commit_everything, start_repository
 from streetshift.project.snapshots import check_outcomes, raw_folder, take_snapshot
 from streetshift.project.studies import READING_KEYS, STUDIES, paper_preset, study_setup
@@ -84,6 +91,7 @@ def choose_params(root: Path, request: Request) -> dict[str, Any]:
         params, {k: v for k, v in chosen.items() if not (request.data and k.startswith("transfer.tasks."))}
     )
     check_params(params)
+    check_option_names(params)
     if request.study and request.data:
         setup = study_setup(request.study)
         source = relative_path(request.data, root) if request.link else raw_folder(request.study).as_posix()

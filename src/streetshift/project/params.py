@@ -10,8 +10,13 @@ from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.error import YAMLError
 
 from streetshift.errors import UserError
+from streetshift.runtime.environment import TEMPLATE
 from streetshift.runtime.files import atomic
+from streetshift.settings.base import PARAMS, read_params, unknown_key
 from streetshift.settings.columns import AS_SAVED, Reading
+
+# Under which key each study keeps its methods' options.
+METHOD_OPTIONS = {"transfer": "options", "lifelong": "method"}
 
 
 @dataclass(frozen=True)
@@ -82,3 +87,19 @@ def write_params(path: Path, params: dict[str, Any]) -> None:
     )
     with atomic(path) as draft:
         yaml.dump(params, draft)
+
+
+def check_option_names(params: Mapping[str, Any]) -> None:
+    """A method checks its options' values when it runs. A misspelt name need not wait for that."""
+    defaults = read_params(TEMPLATE / PARAMS)
+    for study, key in METHOD_OPTIONS.items():
+        ours, own = defaults[study][key], params["own_methods"][study]
+        for method, options in params[study][key].items():
+            if method not in (*ours, *own):
+                known = [f"{study}.{key}.{name}" for name in (*ours, *own)]
+                remedy = f"A method of your own must be named in own_methods.{study}."
+                raise UserError(f"{PARAMS}: {unknown_key(f'{study}.{key}.{method}', known)} {remedy}")
+            known = [f"{study}.{key}.{method}.{name}" for name in ours.get(method, options)]
+            for name in (f"{study}.{key}.{method}.{name}" for name in options):
+                if name not in known:
+                    raise UserError(f"{PARAMS}: {unknown_key(name, known)}")

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from streetshift.project.files import add_missing_files
 from streetshift.project.fingerprints import INSTALLED, is_same_code, record_installed, write_fingerprints
-from streetshift.project.params import write_params
+from streetshift.project.params import METHOD_OPTIONS, write_params
 from streetshift.runtime.environment import TEMPLATE
 from streetshift.runtime.files import write_bytes
 from streetshift.settings.base import PARAMS, Section, read_params
@@ -61,8 +61,8 @@ def _mend_settings(params: dict[str, Any]) -> list[str]:
     if "code" not in params:
         params["code"] = INSTALLED.as_posix()
         changes.append("Added the setting code.")
-    changes += _mend_options(params, defaults, "transfer", "options")
-    changes += _mend_options(params, defaults, "lifelong", "method")
+    for study, key in METHOD_OPTIONS.items():
+        changes += _mend_options(params, defaults, study, key)
     # The second pass sees sections that only the first has made valid.
     for problem, path in (found for _ in range(2) for found in list(_problems(params))):
         *parents, last = path

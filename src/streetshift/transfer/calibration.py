@@ -14,7 +14,7 @@ from streetshift.evaluation.bootstrap import Interval, cluster_interval
 from streetshift.evaluation.scores import classification_scores, confusion_counts, regression_scores
 from streetshift.spatial.partition import sampling_keys
 from streetshift.spatial.sphere import block_numbers
-from streetshift.transfer.model import Deployed, corrected
+from streetshift.transfer.model import DeployedTransfer, corrected
 from streetshift.trust.intervals import Floats, conformal_radius, misses_of
 
 FEWEST_LABELS = 20
@@ -41,8 +41,8 @@ class Gain:
 
 
 def correct_with_labels(
-    deployed: Deployed, rows: pd.DataFrame, blocks: NDArray[np.int64]
-) -> tuple[Deployed, Gain]:
+    deployed: DeployedTransfer, rows: pd.DataFrame, blocks: NDArray[np.int64]
+) -> tuple[DeployedTransfer, Gain]:
     """Fit a ridge to the model's local errors. Whole `blocks` are held out to judge it and set intervals."""
     encoding = deployed.model.encoding
     labels = encoding.labels(rows[deployed.task])
@@ -89,12 +89,12 @@ def _errors(outputs: Floats, labels: NDArray[np.number]) -> Floats:
     return np.asarray(wrong, dtype=float)
 
 
-def try_calibration(deployed: Deployed, labelled: pd.DataFrame) -> list[dict[str, Any]]:
+def try_calibration(deployed: DeployedTransfer, labelled: pd.DataFrame) -> list[dict[str, Any]]:
     """Records with COLUMNS. Labels come from a city's adaptation pool, and `deployed` stays as it is."""
     return [record for city, rows in labelled.groupby("city") for record in _try_city(deployed, city, rows)]
 
 
-def _try_city(deployed: Deployed, city: str, rows: pd.DataFrame) -> Iterator[dict[str, Any]]:
+def _try_city(deployed: DeployedTransfer, city: str, rows: pd.DataFrame) -> Iterator[dict[str, Any]]:
     pool, test = (rows[rows["partition"] == name] for name in ("target_adapt", "target_test"))
     if pool.empty or test.empty:
         return
@@ -116,7 +116,7 @@ def _try_city(deployed: Deployed, city: str, rows: pd.DataFrame) -> Iterator[dic
                 yield dict(zip(COLUMNS, values, strict=True))
 
 
-def _scores(deployed: Deployed, test: pd.DataFrame) -> dict[str, float]:
+def _scores(deployed: DeployedTransfer, test: pd.DataFrame) -> dict[str, float]:
     truth, predicted = test[deployed.task], deployed.predict(test)[deployed.task]
     if not deployed.model.encoding.classes:
         return regression_scores(truth, predicted)

@@ -16,12 +16,11 @@ from streetshift.tables.names import normal_name, place_key
 from streetshift.tables.preprocessing import Preprocessing, fit_preprocessing
 from streetshift.transfer import paths
 from streetshift.transfer.data.benchmark import local_validation
-from streetshift.transfer.data.dataset import Dataset
+from streetshift.transfer.data.dataset import TableDataset
 from streetshift.transfer.fitted import TransferModel
 from streetshift.transfer.methods import REGISTRY
 from streetshift.transfer.methods.base import Access, method_of
-from streetshift.transfer.model import Deployed
-from streetshift.transfer.model import deploy as with_intervals
+from streetshift.transfer.model import DeployedTransfer, with_intervals
 from streetshift.trust.intervals import trust_by_city
 
 # A fit's line in fits.json.
@@ -33,7 +32,7 @@ class TransferStudy:
     """What deploying needs besides a fit: the primary setting's rows, and its preprocessing by task."""
 
     settings: TransferSettings
-    dataset: Dataset
+    dataset: TableDataset
     rows: pd.DataFrame
     preprocessing: Mapping[str, Preprocessing]
 
@@ -43,10 +42,10 @@ class TransferStudy:
         # A task without a training label has none.
         files = {task: paths.preprocessing_path(PRIMARY, task) for task in settings.tasks}
         preprocessing = {task: read_json(path) for task, path in files.items() if path.is_file()}
-        return cls(settings, Dataset.load(), read_parquet(paths.rows_path(PRIMARY)), preprocessing)
+        return cls(settings, TableDataset.load(), read_parquet(paths.rows_path(PRIMARY)), preprocessing)
 
 
-def deploy(fit: TransferModel, study: TransferStudy) -> tuple[Deployed, list[dict[str, Any]]]:
+def deploy(fit: TransferModel, study: TransferStudy) -> tuple[DeployedTransfer, list[dict[str, Any]]]:
     """The usable model, and `trust_by_city` of the test areas of the cities that `fit` was made for."""
     task, city, settings, dataset = fit.about["task"], fit.about["city"], study.settings, study.dataset
     labelled, inputs = study.rows.dropna(subset=task), [*fit.encoding.features, *dataset.context]

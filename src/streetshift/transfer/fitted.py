@@ -19,7 +19,7 @@ from streetshift.transfer.methods import REGISTRY
 from streetshift.transfer.methods.base import Inputs, Matrix, Weights, method_of
 
 
-class Encoding(BaseModel, frozen=True):
+class ColumnEncoding(BaseModel, frozen=True):
     """How table columns become model inputs, and model outputs become labels."""
 
     features: list[str]
@@ -45,7 +45,7 @@ class Encoding(BaseModel, frozen=True):
 @dataclass(frozen=True)
 class TransferModel:
     code: MethodCode
-    encoding: Encoding
+    encoding: ColumnEncoding
     weights: Weights
     # The task, cities, seed, hashes and choices of the fit.
     about: dict[str, Any]
@@ -80,7 +80,7 @@ class TransferModel:
     def load(cls, folder: Path, trust: Trust = False) -> Self:
         description, weights = load_model(folder, "transfer")
         low, high = description.get("range", (None, None))
-        encoding = Encoding(**description["encoding"])
+        encoding = ColumnEncoding(**description["encoding"])
         return cls(
             REGISTRY.saved(folder, description, trust), encoding, weights, description["about"], (low, high)
         )

@@ -28,7 +28,7 @@ from streetshift.settings.compute import Compute
 from streetshift.settings.transfer import PRIMARY, TransferSettings
 from streetshift.transfer import paths
 from streetshift.transfer.data.benchmark import Benchmark, Grant
-from streetshift.transfer.data.dataset import Dataset
+from streetshift.transfer.data.dataset import TableDataset
 from streetshift.transfer.fitted import TransferModel
 from streetshift.transfer.methods import REGISTRY
 from streetshift.transfer.methods.base import (
@@ -68,14 +68,14 @@ class Fit:
 
 
 @dataclass(frozen=True)
-class Result(Outcome):
+class FitOutcome(Outcome):
     model: TransferModel | None = None
 
 
 def plan_method(
     settings: TransferSettings,
     compute: Compute,
-    dataset: Dataset,
+    dataset: TableDataset,
     name: str,
     setting: str = PRIMARY,
     *,
@@ -96,19 +96,21 @@ def plan_method(
                 yield Fit(setting, task, tuple(dataset.tasks[task].features), code, options, run, city)
 
 
-def run_fits(fits: Sequence[Fit], dataset: Dataset, description: str, workers: Compute | int) -> list[Result]:
+def run_fits(
+    fits: Sequence[Fit], dataset: TableDataset, description: str, workers: Compute | int
+) -> list[FitOutcome]:
     """Predict the target-test rows."""
     return _run(fits, _Fitter(dataset, gives_models=False), description, workers)
 
 
 def fit_models(
-    fits: Sequence[Fit], dataset: Dataset, description: str, workers: Compute | int
-) -> list[Result]:
+    fits: Sequence[Fit], dataset: TableDataset, description: str, workers: Compute | int
+) -> list[FitOutcome]:
     """Like `run_fits`, but with each model. A source-only one also predicts source validation."""
     return _run(fits, _Fitter(dataset, gives_models=True), description, workers)
 
 
-def save_models(method: str, results: Iterable[Result]) -> None:
+def save_models(method: str, results: Iterable[FitOutcome]) -> None:
     with atomic(paths.FITS / method) as draft:
         draft.mkdir()
         for model in (result.model for result in results if result.model):
@@ -117,7 +119,9 @@ def save_models(method: str, results: Iterable[Result]) -> None:
             model.save(draft / folder.relative_to(paths.FITS / method))
 
 
-def _run(fits: Sequence[Fit], fitter: "_Fitter", description: str, workers: Compute | int) -> list[Result]:
+def _run(
+    fits: Sequence[Fit], fitter: "_Fitter", description: str, workers: Compute | int
+) -> list[FitOutcome]:
     # Fits that share a benchmark run together, so that a worker needs only one in memory at a time.
     ordered = sorted(fits, key=_benchmark_key)
     with own_share() as share:
@@ -137,13 +141,13 @@ def _benchmark_key(fit: Fit) -> _BenchmarkKey:
 class _Fitter:
     """Each worker reads the prepared rows itself, so that a job is only a few settings."""
 
-    dataset: Dataset
+    dataset: TableDataset
     gives_models: bool
     # A shard only fills the work folder.
     predicts: bool = field(default_factory=lambda: not is_shard())
     _loaded: tuple[_BenchmarkKey, Benchmark, pd.DataFrame] | None = None
 
-    def __call__(self, fit: Fit) -> Result:
+    def __call__(self, fit: Fit) -> FitOutcome:
         benchmark, rows = self._load(fit)
         labels = {"setting": fit.setting, "task": fit.task, "method": fit.method, "variant": fit.variant}
         record: dict[str, Any] = labels | {"seed": fit.run.seed, "city": fit.city or ""}
@@ -155,14 +159,14 @@ class _Fitter:
             fitted = fit_or_resume(fit, data, hashes)
             done = record | {"status": "fitted", "choices": fitted.choices} | hashes
             if not self.predicts:
-                return Result(done)
+                return FitOutcome(done)
             about, ends = self._about(fit) | done, _range_of_fit(self.dataset.tasks[fit.task].range, data)
             model = TransferModel(fit.code, encoding, fitted.weights, about, ends)
             rows = rows if fit.city is None else rows[rows["city"] == fit.city]
             predictions = tabulate(rows, _predicted(model, rows), done)
-            return Result(done, predictions, model if self.gives_models else None)
+            return FitOutcome(done, predictions, model if self.gives_models else None)
         except NotEstimable as obstacle:
-            return Result(record | {"status": str(obstacle)} | hashes)
+            return FitOutcome(record | {"status": str(obstacle)} | hashes)
 
     def _load(self, fit: Fit) -> tuple[Benchmark, pd.DataFrame]:
         """The benchmark, and the columns to predict from. Those have no labels, and no fit is shown them."""

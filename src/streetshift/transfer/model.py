@@ -54,7 +54,7 @@ city of every row under Data, and the features of any rows that calibrated it.""
 
 
 @dataclass(frozen=True)
-class Deployed:
+class DeployedTransfer:
     model: TransferModel
     applicability: Applicability
     # Half an interval's width, or the largest miss that a prediction set admits.
@@ -166,14 +166,14 @@ class Deployed:
         return cls(model, applicability, radius, pd.DataFrame(source), facts, arrays.get("correction"))
 
 
-def deploy(model: TransferModel, source: pd.DataFrame, facts: dict[str, Any]) -> Deployed:
+def with_intervals(model: TransferModel, source: pd.DataFrame, facts: dict[str, Any]) -> DeployedTransfer:
     """Applicability is likeness to the training rows of `source`. Its validation rows set the intervals."""
     train, validation = (source[source["partition"] == name] for name in ("source_train", "source_val"))
     encoding = model.encoding
     # A local fit has no other city to show how far off a familiar row may be.
     held_out = encoding.inputs(validation).features if method_of(model.code).access is Access.LOCAL else None
     applicability = Applicability.fit(encoding.inputs(train).features, train["city"], held_out)
-    deployed = Deployed(model, applicability, math.nan, source, facts)
+    deployed = DeployedTransfer(model, applicability, math.nan, source, facts)
     misses = misses_of(deployed.outputs(validation), encoding.labels(validation[deployed.task]))
     return replace(deployed, radius=conformal_radius(misses))
 
@@ -186,7 +186,7 @@ def corrected(outputs: Floats, features: Floats, correction: Floats, ends: Scale
     return np.asarray(chances / chances.sum(axis=1, keepdims=True))
 
 
-def _scores(deployed: Deployed) -> str:
+def _scores(deployed: DeployedTransfer) -> str:
     if not (scores := deployed.facts["scores"]):
         return "It has no score: no test row has a label."
     when = ", before calibration" if "calibration" in deployed.facts else ""
@@ -198,7 +198,7 @@ def _scores(deployed: Deployed) -> str:
     )
 
 
-def _purpose(deployed: Deployed) -> str:
+def _purpose(deployed: DeployedTransfer) -> str:
     encoding = deployed.model.encoding
     sides = zip(("at least", "at most"), deployed.range, strict=True)
     limits = " and ".join(f"{side} {end:g}" for side, end in sides if math.isfinite(end))

@@ -17,7 +17,7 @@ from streetshift.gates.receipt import SUITES
 from streetshift.gates.suites import check_facts
 from streetshift.lifelong import stream
 from streetshift.lifelong.checkpoint import learner_state, restore, saved_settings
-from streetshift.lifelong.data.dataset import Dataset
+from streetshift.lifelong.data.dataset import PhotoDataset
 from streetshift.lifelong.data.examples import Examples, labelled
 from streetshift.lifelong.data.facts import gather_facts, leakage
 from streetshift.lifelong.data.inspection import inspect_photos, with_copy_groups
@@ -26,8 +26,8 @@ from streetshift.lifelong.data.population import Prepared, Splitter, describe_fa
 from streetshift.lifelong.data.ratings import RATING_BOUNDS, describe_votes
 from streetshift.lifelong.fitting import embedded, turn_of
 from streetshift.lifelong.methods.base import Learner
-from streetshift.lifelong.model import Deployed, validation_sample
-from streetshift.lifelong.results.exam import Result
+from streetshift.lifelong.model import DeployedLifelong, validation_sample
+from streetshift.lifelong.results.exam import CityScore
 from streetshift.runtime.environment import TEMPLATE
 from streetshift.runtime.progress import log, track
 from streetshift.runtime.worker import one_thread
@@ -56,7 +56,7 @@ Tell = Callable[[str], None]
 
 @dataclass(frozen=True)
 class Absorbed:
-    model: Deployed
+    model: DeployedLifelong
     # How each `city`'s validation `photos` fare. `before` and `after` are Spearman correlations;
     # `error_before` and `error_after` are on the labels' scale.
     comparison: pd.DataFrame
@@ -66,7 +66,7 @@ class Absorbed:
 
 def absorb(
     data: Rows,
-    model: Deployed,
+    model: DeployedLifelong,
     compute: Compute = AUTOMATIC,
     scale: Scale | None = None,
     *,
@@ -107,7 +107,9 @@ def absorb(
     return Absorbed(taught.with_records(results, ledger), comparison, tuple(notes))
 
 
-def _learn(model: Deployed, dataset: Dataset, photos: Mapping[str, Photo], compute: Compute) -> Deployed:
+def _learn(
+    model: DeployedLifelong, dataset: PhotoDataset, photos: Mapping[str, Photo], compute: Compute
+) -> DeployedLifelong:
     """On one thread, and rebuilt for every city, as in the pipeline, so that it is the very same model."""
     learner, sample = model.learner, model.sample
     facts = model.facts | {"synthetic": model.facts["synthetic"] or dataset.synthetic}
@@ -116,7 +118,7 @@ def _learn(model: Deployed, dataset: Dataset, photos: Mapping[str, Photo], compu
             learner, turn = _rebuilt(learner), turn_of(dataset, city, photos)
             stream.absorb(learner, turn, facts["seed"], compute)
             sample = validation_sample(sample + turn.validation)
-        return Deployed.of(learner, sample, facts, compute)
+        return DeployedLifelong.of(learner, sample, facts, compute)
 
 
 def _rebuilt(learner: Learner[Any]) -> Learner[Any]:
@@ -126,7 +128,7 @@ def _rebuilt(learner: Learner[Any]) -> Learner[Any]:
     return restore(learner.recipe, (description, copies))
 
 
-def _refuse_reversed(model: Deployed, train: Examples, compute: Compute) -> None:
+def _refuse_reversed(model: DeployedLifelong, train: Examples, compute: Compute) -> None:
     """The new photos show this far more surely than the few kept ones show the harm that it does."""
     scores = stream.predict(model.learner, train.photos, compute)
     for city, dimension, found in model.exam(train).reversals(scores):
@@ -138,7 +140,12 @@ def _refuse_reversed(model: Deployed, train: Examples, compute: Compute) -> None
 
 
 def _compare(
-    before: Deployed, after: Deployed, validation: Examples, compute: Compute, force: bool, tell: Tell
+    before: DeployedLifelong,
+    after: DeployedLifelong,
+    validation: Examples,
+    compute: Compute,
+    force: bool,
+    tell: Tell,
 ) -> pd.DataFrame:
     exam = before.exam(validation)
     old, new = (stream.predict(model.learner, validation.photos, compute) for model in (before, after))
@@ -157,7 +164,9 @@ def _compare(
     return pd.DataFrame(figures).assign(error_before=was["error"], error_after=now["error"]).reset_index()
 
 
-def _test(before: Deployed, after: Deployed, test: Examples, compute: Compute) -> tuple[Result, ...]:
+def _test(
+    before: DeployedLifelong, after: DeployedLifelong, test: Examples, compute: Compute
+) -> tuple[CityScore, ...]:
     """New cities' scores for the card. To the earlier model, they are unseen."""
     if not test:
         return ()
@@ -167,7 +176,7 @@ def _test(before: Deployed, after: Deployed, test: Examples, compute: Compute) -
 
 
 def _rate(
-    data: Rows, model: Deployed, settings: PhotoSettings, scale: Scale | None, tell: Tell
+    data: Rows, model: DeployedLifelong, settings: PhotoSettings, scale: Scale | None, tell: Tell
 ) -> tuple[Rated, PhotoSettings]:
     """The data's labels, and the settings with the bounds of the dimensions that it has."""
     if scale and not scale[0] < scale[1]:
@@ -201,7 +210,9 @@ def _read_frame(frame: pd.DataFrame, wanted: Wanted) -> Collection:
     return read_manifest(replace(table, cells=table.cells.assign(**added)), wanted).narrowed(wanted)
 
 
-def _bounds(collection: Collection, origin: Path, model: Deployed, scale: Scale | None) -> dict[str, Scale]:
+def _bounds(
+    collection: Collection, origin: Path, model: DeployedLifelong, scale: Scale | None
+) -> dict[str, Scale]:
     """Only the model's dimensions that the data has. Ratings from votes have a scale of their own."""
     images, facts, bounds = collection.images, model.facts, {}
     scales = {name: (low, high) for name, (low, high) in facts["bounds"].items() if name in collection.scored}
@@ -230,8 +241,8 @@ def _bounds(collection: Collection, origin: Path, model: Deployed, scale: Scale 
 
 
 def _prepare(
-    rated: Rated, model: Deployed, settings: PhotoSettings, compute: Compute, force: bool, tell: Tell
-) -> Dataset:
+    rated: Rated, model: DeployedLifelong, settings: PhotoSettings, compute: Compute, force: bool, tell: Tell
+) -> PhotoDataset:
     """The photos that the model has not met: top-ups of known cities first, then new cities."""
     images, inspected = rated.images, inspect_photos(rated.images["path"])
     seen = recognise(model, images, inspected, compute)
@@ -263,7 +274,7 @@ def _prepare(
         tell(line)
     kept = pd.concat(part.images[part.images["city"].isin(cities)].merge(part.signatures) for part in parts)
     kept = kept.reindex(columns=kept.columns.union(model.facts["dimensions"]))
-    return Dataset.of(kept, model.facts["bounds"], cities, is_synthetic(cities))
+    return PhotoDataset.of(kept, model.facts["bounds"], cities, is_synthetic(cities))
 
 
 @dataclass(frozen=True)
@@ -299,7 +310,12 @@ def _new_cities(batch: _Batch, settings: PhotoSettings, tell: Tell) -> Prepared:
 
 
 def _top_up(
-    batch: _Batch, settings: PhotoSettings, model: Deployed, seen: pd.DataFrame, force: bool, tell: Tell
+    batch: _Batch,
+    settings: PhotoSettings,
+    model: DeployedLifelong,
+    seen: pd.DataFrame,
+    force: bool,
+    tell: Tell,
 ) -> Prepared:
     """Repeats stay until the photos are rated, since new photos are compared with them."""
     met_as = seen.dropna(subset="met_as").groupby("sha256")["met_as"].first()

@@ -21,8 +21,8 @@ from streetshift.transfer.calibration import BLOCK_M, FEWEST_LABELS, Gain, corre
 from streetshift.transfer.data.benchmark import Benchmark
 from streetshift.transfer.fitted import TransferModel
 from streetshift.transfer.methods import METHODS, REGISTRY
-from streetshift.transfer.methods.base import Access, Run, method_of
-from streetshift.transfer.model import Deployed, deploy
+from streetshift.transfer.methods.base import Access, Run, checked_fit, method_of
+from streetshift.transfer.model import DeployedTransfer, with_intervals
 from streetshift.use.display import as_html
 from streetshift.use.predict import read_descriptors, with_declared_range
 from streetshift.use.rows import AUTOMATIC, Sources, as_source, open_table
@@ -46,7 +46,7 @@ class Calibration:
 
 def calibrate(
     table: Sources,
-    deployed: Deployed,
+    deployed: DeployedTransfer,
     *,
     target: str | None = None,
     method: str | None = None,
@@ -54,7 +54,7 @@ def calibrate(
     ranges: Mapping[str, Range] | None = None,
     scale: Scale | None = None,
     compute: Compute = AUTOMATIC,
-) -> tuple[Deployed, Calibration]:
+) -> tuple[DeployedTransfer, Calibration]:
     """`method` adapts without labels; otherwise `target` holds them, on the model's scale or on `scale`."""
     reading = Reading.of(columns, ranges)
     if method and target:
@@ -72,8 +72,8 @@ def calibrate(
 
 
 def _correct(
-    deployed: Deployed, table: Table, target: str, scale: Scale | None
-) -> tuple[Deployed, Calibration]:
+    deployed: DeployedTransfer, table: Table, target: str, scale: Scale | None
+) -> tuple[DeployedTransfer, Calibration]:
     fix = "Name the labels with --target, or adapt without labels, such as with --method dann."
     column, classes = table.require(target, fix=fix), deployed.model.encoding.classes
     if classes:
@@ -108,8 +108,8 @@ def _correct(
 
 
 def _numbers(
-    deployed: Deployed, table: Table, column: str, scale: Scale | None
-) -> tuple[Deployed, pd.Series]:
+    deployed: DeployedTransfer, table: Table, column: str, scale: Scale | None
+) -> tuple[DeployedTransfer, pd.Series]:
     """The labels on the model's scale, and the model with any range that the user gave for them."""
     trained, labels = deployed.source[deployed.task], table.measures(column)
     if scale:
@@ -127,7 +127,9 @@ def _numbers(
     return deployed, labels
 
 
-def _adapt(deployed: Deployed, table: Table, name: str, compute: Compute) -> tuple[Deployed, Calibration]:
+def _adapt(
+    deployed: DeployedTransfer, table: Table, name: str, compute: Compute
+) -> tuple[DeployedTransfer, Calibration]:
     # Only our own methods: a user's would be looked for in the working folder.
     method = method_of(REGISTRY.find(name)) if name in METHODS else None
     if method is None or method.access not in (Access.POOL, Access.POOL_AND_CONTEXT):
@@ -150,7 +152,9 @@ def _adapt(deployed: Deployed, table: Table, name: str, compute: Compute) -> tup
     options = study.get("options", {}).get(name) or TransferSettings.load(TEMPLATE / PARAMS).options[name]
     try:
         encoding, data = benchmark.grant(method.access, "local", run.seed)
-        fitted = method.fit(data, method.options.parse(options, f"transfer.options.{name}"), run)
+        fitted = checked_fit(
+            REGISTRY.find(name), data, method.options.parse(options, f"transfer.options.{name}"), run
+        )
     except NotEstimable as obstacle:
         raise UserError(f"{name} could not be fitted: {obstacle}.") from obstacle
     model = TransferModel(
@@ -160,4 +164,4 @@ def _adapt(deployed: Deployed, table: Table, name: str, compute: Compute) -> tup
         f"Refitted by {name} on the source cities and {len(pool):,} unlabelled local rows. Without labels, "
         "nothing shows whether this is better here, and the intervals still come from the source cities."
     )
-    return deploy(model, deployed.source, deployed.facts), Calibration(summary)
+    return with_intervals(model, deployed.source, deployed.facts), Calibration(summary)

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from streetshift.tables.table import PARQUET_SUFFIXES, Table
+from streetshift.tables.formats import PARQUET_SUFFIXES
+from streetshift.tables.table import Table
 
 # As a number and back, these are unchanged.
 _PLAIN_INTEGER = r"0|-?[1-9][0-9]*"

@@ -79,14 +79,14 @@ def _is_for_photos(folder: Path) -> bool:
 class TableModel:
     """Predicts one outcome from a table of street descriptors. `streetshift.load` gives one."""
 
-    deployed: transfer.Deployed
+    deployed: transfer.DeployedTransfer
     compute: Compute
     # On a model that `calibrate` returned: what was done, and what it gained.
     calibration: "Calibration | None" = None
 
     @classmethod
     def load(cls, folder: Path, trust_code: bool = False, compute: Compute = AUTOMATIC) -> Self:
-        return cls(transfer.Deployed.load(folder, trust_code), compute)
+        return cls(transfer.DeployedTransfer.load(folder, trust_code), compute)
 
     @property
     def task(self) -> str:
@@ -180,7 +180,7 @@ class TableModel:
 class PhotoModel:
     """Scores how street photos are perceived. `streetshift.load` gives one."""
 
-    deployed: "lifelong.Deployed"
+    deployed: "lifelong.DeployedLifelong"
     compute: Compute
     # Holds the backbone of a model that carries its own, until the last model that uses it is gone.
     _own_files: "PrivateFolder | None" = None
@@ -190,7 +190,7 @@ class PhotoModel:
 
     @classmethod
     def load(cls, folder: Path, trust_code: bool = False, compute: Compute = AUTOMATIC) -> Self:
-        from streetshift.lifelong.model import Deployed
+        from streetshift.lifelong.model import DeployedLifelong
         from streetshift.use.score_part import PrivateFolder
 
         source, own_files = folder, None
@@ -199,7 +199,7 @@ class PhotoModel:
             own_files = PrivateFolder()
             source = shutil.copytree(folder, own_files.path)
         try:
-            deployed = Deployed.load(source, trust_code)
+            deployed = DeployedLifelong.load(source, trust_code)
             return cls(deployed.with_records(deployed.results, deployed.ledger), compute, own_files)
         except UserError as error:
             raise UserError(str(error).replace(str(source), str(folder))) from None

@@ -15,7 +15,7 @@ from streetshift.settings.columns import Range, Reading
 from streetshift.tables.intake import check_reading
 from streetshift.tables.roles import PATH, ROLES, SPELLINGS, describes_the_record
 from streetshift.tables.table import Table
-from streetshift.transfer.model import Deployed
+from streetshift.transfer.model import DeployedTransfer
 from streetshift.use.ids import given_ids
 from streetshift.use.rows import Sources, key_of, locations, open_table, with_points
 
@@ -27,7 +27,7 @@ _ONES_THAT_SHOW_A_FLAG = 20
 
 
 @dataclass(frozen=True)
-class Descriptors:
+class ModelInputs:
     """A user's table, as one model reads it."""
 
     table: Table
@@ -40,7 +40,7 @@ class Descriptors:
 
 def predict(
     table: Sources,
-    model: Deployed | str | Path,
+    model: DeployedTransfer | str | Path,
     *,
     columns: Mapping[str, str] | None = None,
     ranges: Mapping[str, Range] | None = None,
@@ -55,18 +55,18 @@ def predict(
     return with_points(identified(results, read, deployed), table)
 
 
-def opened(model: Deployed | str | Path) -> Deployed:
-    return model if isinstance(model, Deployed) else Deployed.load(Path(model))
+def opened(model: DeployedTransfer | str | Path) -> DeployedTransfer:
+    return model if isinstance(model, DeployedTransfer) else DeployedTransfer.load(Path(model))
 
 
-def with_declared_range(deployed: Deployed, table: Table, outcome: str) -> Deployed:
+def with_declared_range(deployed: DeployedTransfer, table: Table, outcome: str) -> DeployedTransfer:
     """A range that the user gives for the outcome itself replaces the model's."""
     if not table.has_own_range(outcome):
         return deployed
     return replace(deployed, facts=deployed.facts | {"range": list(table.range_of(outcome))})
 
 
-def read_descriptors(table: Table, deployed: Deployed, more: tuple[str, ...] = ()) -> Descriptors:
+def read_descriptors(table: Table, deployed: DeployedTransfer, more: tuple[str, ...] = ()) -> ModelInputs:
     """Columns are matched by name. `more` are needed besides the model's own."""
     refuse_pixel_counts(table)
     encoding = deployed.model.encoding
@@ -97,10 +97,10 @@ def read_descriptors(table: Table, deployed: Deployed, more: tuple[str, ...] = (
             table.refuse(table.require(name), values < 0, "is negative, but the model takes it for a count.")
     rows = rows.join(pd.DataFrame(numbers))
     _refuse_fractions(table, rows, deployed)
-    return Descriptors(table, rows, key, measures)
+    return ModelInputs(table, rows, key, measures)
 
 
-def _refuse_fractions(table: Table, rows: pd.DataFrame, deployed: Deployed) -> None:
+def _refuse_fractions(table: Table, rows: pd.DataFrame, deployed: DeployedTransfer) -> None:
     """Fractions in place of percentages or flags lie amid the training rows, and would pass as applicable."""
     encoding = deployed.model.encoding
     trained = deployed.source[[x for x in encoding.features if not encoding.preprocessing[x]["log1p"]]]
@@ -129,7 +129,7 @@ def _refuse_fractions(table: Table, rows: pd.DataFrame, deployed: Deployed) -> N
         )
 
 
-def identified(results: pd.DataFrame, read: Descriptors, deployed: Deployed) -> pd.DataFrame:
+def identified(results: pd.DataFrame, read: ModelInputs, deployed: DeployedTransfer) -> pd.DataFrame:
     """`results`, for some of the rows, between their ids and their places."""
     table, key, path, ids = read.table, read.key, read.table.find(*PATH), read.rows["image_id"]
     if key and key != path:

@@ -9,7 +9,7 @@ from streetshift.errors import UserError
 from streetshift.gates.cities import city_overlap, is_qualified
 from streetshift.lifelong.data.population import farthest_side, split_at_random, split_images
 from streetshift.lifelong.ledger import Ledger, sequence_marks
-from streetshift.lifelong.model import Deployed
+from streetshift.lifelong.model import DeployedLifelong
 from streetshift.settings.compute import Compute
 from streetshift.settings.photos import Split
 from streetshift.spatial.partition import IN_BUFFER, NO_POSITION
@@ -31,7 +31,7 @@ _ANOTHER_CITY_KM = 50
 
 
 def recognise(
-    model: Deployed, images: pd.DataFrame, inspected: pd.DataFrame, compute: Compute
+    model: DeployedLifelong, images: pd.DataFrame, inspected: pd.DataFrame, compute: Compute
 ) -> pd.DataFrame:
     """Each row's `sha256` and `copy_group`, with the city (`met_in`) and partition (`met_as`) of a repeat."""
     found = inspected.join(images[["path", "city"]])
@@ -53,7 +53,7 @@ def recognise(
     return found[["sha256", "copy_group"]].assign(met_in=sides["city"], met_as=sides["partition"])
 
 
-def _known(model: Deployed) -> pd.DataFrame:
+def _known(model: DeployedLifelong) -> pd.DataFrame:
     """Every photo whose hash the model holds."""
     kept = {"val": model.sample + model.learner.validation, "train": model.learner.rehearsal}
     rows = [(p.sha256, p.city, partition) for partition, examples in kept.items() for p in examples.photos]
@@ -62,7 +62,7 @@ def _known(model: Deployed) -> pd.DataFrame:
     return pd.concat(both).drop_duplicates("sha256")
 
 
-def known_cities(model: Deployed, cities: pd.Series, seen: pd.DataFrame) -> dict[str, str]:
+def known_cities(model: DeployedLifelong, cities: pd.Series, seen: pd.DataFrame) -> dict[str, str]:
     """The given names that mean one of the model's cities: by spelling, or by sharing most of its photos."""
     by_key = {place_key(city): city for city in model.learner.cities}
     sizes, names = _known(model)["city"].value_counts(), {}
@@ -78,7 +78,7 @@ def known_cities(model: Deployed, cities: pd.Series, seen: pd.DataFrame) -> dict
     return names
 
 
-def require_right_names(model: Deployed, images: pd.DataFrame, seen: pd.DataFrame) -> None:
+def require_right_names(model: DeployedLifelong, images: pd.DataFrame, seen: pd.DataFrame) -> None:
     """Refuse a known city under a new name, and another city under a known one."""
     grounds = dict(list(model.ledger.ground.groupby("city")))
     for name, rows in images.join(seen["met_in"]).groupby("city"):
@@ -126,7 +126,7 @@ def _require_near(rows: pd.DataFrame, ground: pd.DataFrame) -> None:
         )
 
 
-def require_known_repeats(model: Deployed, images: pd.DataFrame, seen: pd.DataFrame) -> None:
+def require_known_repeats(model: DeployedLifelong, images: pd.DataFrame, seen: pd.DataFrame) -> None:
     """Without a city's record, repeated validation photos betray training photos that go unnoticed."""
     for city, rows in seen[~seen["met_in"].isin(model.ledger.whole)].groupby("met_in"):
         validation = rows.index[rows["met_as"] == "val"]

@@ -23,7 +23,7 @@ from streetshift.settings.compute import Compute
 from streetshift.vision.photos import PhotoMetadata, is_legible, read_metadata
 
 if TYPE_CHECKING:
-    from streetshift.lifelong.model import Deployed
+    from streetshift.lifelong.model import DeployedLifelong
 
 _saving = Lock()
 
@@ -45,10 +45,10 @@ class SavedModel:
     identity: str
     trust: Trust
     # The same model, if this process has it already.
-    loaded: "Deployed | None" = field(default=None, compare=False)
+    loaded: "DeployedLifelong | None" = field(default=None, compare=False)
 
     @classmethod
-    def at(cls, folder: Path, trust: Trust, loaded: "Deployed | None" = None) -> Self:
+    def at(cls, folder: Path, trust: Trust, loaded: "DeployedLifelong | None" = None) -> Self:
         folder = folder.expanduser().resolve()
         return cls(folder, _identity_of(folder), trust, loaded)
 
@@ -60,7 +60,7 @@ class SavedModel:
 class InMemory:
     """A loaded model. The first job that is shared out or must resume saves it, for as long as this lives."""
 
-    deployed: "Deployed"
+    deployed: "DeployedLifelong"
     _copy: PrivateFolder | None = None
 
     def score(self, paths: list[str], compute: Compute) -> pd.DataFrame:
@@ -99,7 +99,7 @@ def scoring_cache() -> Path:
     return cache_root().resolve() / "scoring"
 
 
-def _score(deployed: "Deployed", paths: list[str], compute: Compute) -> Result:
+def _score(deployed: "DeployedLifelong", paths: list[str], compute: Compute) -> Result:
     from streetshift.vision.embedding import Embedder, decoded_ahead
     from streetshift.vision.tokens import Photo
 
@@ -159,10 +159,10 @@ def _import_libraries() -> None:
 
 
 @lru_cache(maxsize=1)
-def _load(model: SavedModel) -> "Deployed":
-    from streetshift.lifelong.model import Deployed
+def _load(model: SavedModel) -> "DeployedLifelong":
+    from streetshift.lifelong.model import DeployedLifelong
 
-    deployed = Deployed.load(model.folder, model.trust)
+    deployed = DeployedLifelong.load(model.folder, model.trust)
     if _identity_of(model.folder) != model.identity:
         raise UserError(f"{model.folder} changed while photos were being scored. Run this again.")
     return deployed

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from streetshift.errors import UserError
 from streetshift.settings.columns import Range, Reading
 from streetshift.spatial.partition import sampling_keys
-from streetshift.transfer.model import Deployed
+from streetshift.transfer.model import DeployedTransfer
 from streetshift.use.predict import identified, opened, read_descriptors
 from streetshift.use.rows import Sources, open_table, with_points
 
@@ -22,11 +22,11 @@ MOST_SUGGESTIONS = 2000
 _MOST_CLUSTERED = 20_000
 
 
-def _random(deployed: Deployed, rows: pd.DataFrame, count: int) -> Positions:
+def _random(deployed: DeployedTransfer, rows: pd.DataFrame, count: int) -> Positions:
     return np.arange(count)
 
 
-def _typical(deployed: Deployed, rows: pd.DataFrame, count: int) -> Positions:
+def _typical(deployed: DeployedTransfer, rows: pd.DataFrame, count: int) -> Positions:
     """One image for each cluster of the city's images."""
     # Slow to import, and the default strategy needs neither.
     from scipy.optimize import linear_sum_assignment
@@ -37,13 +37,13 @@ def _typical(deployed: Deployed, rows: pd.DataFrame, count: int) -> Positions:
     return np.asarray(linear_sum_assignment(distances.T)[1])
 
 
-def _unfamiliar(deployed: Deployed, rows: pd.DataFrame, count: int) -> Positions:
+def _unfamiliar(deployed: DeployedTransfer, rows: pd.DataFrame, count: int) -> Positions:
     index = deployed.applicability.index(deployed.model.encoding.inputs(rows).features)
     return np.argsort(-index, kind="stable")[:count]
 
 
 # Each is given the rows in a random order.
-STRATEGIES: dict[str, Callable[[Deployed, pd.DataFrame, int], Positions]] = {
+STRATEGIES: dict[str, Callable[[DeployedTransfer, pd.DataFrame, int], Positions]] = {
     "random": _random,
     "typical": _typical,
     "unfamiliar": _unfamiliar,
@@ -52,7 +52,7 @@ STRATEGIES: dict[str, Callable[[Deployed, pd.DataFrame, int], Positions]] = {
 
 def suggest(
     table: Sources,
-    model: Deployed | str | Path,
+    model: DeployedTransfer | str | Path,
     count: int,
     strategy: str = DEFAULT_STRATEGY,
     seed: int = 0,

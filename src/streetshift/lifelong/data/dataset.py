@@ -13,7 +13,7 @@ from streetshift.runtime.hashing import derive_seed, digest
 
 
 @dataclass(frozen=True)
-class Dataset:
+class PhotoDataset:
     images: pd.DataFrame
     dimensions: list[str]
     bounds: dict[str, list[float]]

@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 from streetshift.datasets.provenance import is_synthetic, synthetic_mark
 from streetshift.datasets.surveys.collection import sd_column
 from streetshift.errors import UserError
-from streetshift.lifelong.data.dataset import Dataset
+from streetshift.lifelong.data.dataset import PhotoDataset
 from streetshift.lifelong.data.inspection import inspect_photos
 from streetshift.lifelong.data.labels import rate_by_side, rated_dimensions
 from streetshift.lifelong.paths import PARTITIONS, VOTE_FIELDS
@@ -56,7 +56,7 @@ class Prepared:
     rated_first: list[str]
 
     @property
-    def dataset(self) -> Dataset:
+    def dataset(self) -> PhotoDataset:
         """What the learners read. Without a city there is nothing to learn, which is an error."""
         if not self.cities:
             raise UserError(
@@ -64,7 +64,7 @@ class Prepared:
                 "photos.minimums, narrow photos.split.buffer_m, or set photos.split.method to random."
                 + (_FEW_VOTES if (self.manifest["reason"] == "too_few_votes").any() else "")
             )
-        return Dataset.of(self.images, self.bounds, self.cities, is_synthetic(self.cities))
+        return PhotoDataset.of(self.images, self.bounds, self.cities, is_synthetic(self.cities))
 
     @property
     def shortfalls(self) -> dict[str, str]:

@@ -23,7 +23,7 @@ _LEAST_FALL, _LEAST_RISE = 0.05, 0.1
 _REVERSED_ERRORS, _REVERSED = 3, -0.15
 
 
-class Result(NamedTuple):
+class CityScore(NamedTuple):
     city: str
     kind: Kind
     photos: int
@@ -54,9 +54,9 @@ class Exam:
             rows.append((city, own.sum(), mean_spearman(scores[own], self.labels[own]), error))
         return pd.DataFrame(rows, columns=["city", "photos", "spearman", "error"])
 
-    def results(self, scores: NDArray[np.floating], kind: Kind) -> tuple[Result, ...]:
+    def results(self, scores: NDArray[np.floating], kind: Kind) -> tuple[CityScore, ...]:
         rows = self.by_city(scores).dropna().sort_values("city").itertuples(index=False)
-        return tuple(Result(city, kind, *figures) for city, *figures in rows)
+        return tuple(CityScore(city, kind, *figures) for city, *figures in rows)
 
     def setbacks(
         self, before: NDArray[np.floating], after: NDArray[np.floating], earlier: Sequence[str]

@@ -18,7 +18,7 @@ from streetshift.evaluation.scores import (
     pairwise_accuracy,
     spearman,
 )
-from streetshift.lifelong.data.dataset import Dataset
+from streetshift.lifelong.data.dataset import PhotoDataset
 from streetshift.lifelong.results.predictions import FIT, HELD_OUT, MAIN, label_column, score_column
 from streetshift.runtime.hashing import derive_seed
 
@@ -38,7 +38,7 @@ class Scores:
 
 def score(
     methods: Iterable[pd.DataFrame],
-    dataset: Dataset,
+    dataset: PhotoDataset,
     votes: pd.DataFrame,
     experiments: Mapping[str, pd.DataFrame] = MappingProxyType({}),
 ) -> Scores:
@@ -182,7 +182,7 @@ def _last_step(rows: pd.DataFrame) -> pd.DataFrame:
     return rows[rows["step"] == rows["step"].max()]
 
 
-def _fits_in(predictions: pd.DataFrame, dataset: Dataset) -> list[ScoredFit]:
+def _fits_in(predictions: pd.DataFrame, dataset: PhotoDataset) -> list[ScoredFit]:
     labels = dataset.images.set_index("image_id")[dataset.dimensions].rename(columns=label_column)
     rows = predictions.join(labels, on="image_id", validate="m:1")
     return [
@@ -210,7 +210,7 @@ def over_seeds(
     return table.reset_index()
 
 
-def _method_tables(fits: Fits, dataset: Dataset, votes: pd.DataFrame) -> dict[str, pd.DataFrame]:
+def _method_tables(fits: Fits, dataset: PhotoDataset, votes: pd.DataFrame) -> dict[str, pd.DataFrame]:
     def summary(fit: ScoredFit) -> pd.DataFrame:
         accuracy = fit.vote_accuracy(votes)["pairwise_accuracy"].mean()
         return pd.DataFrame([fit.headline() | fit.equity() | {"pairwise_accuracy": accuracy}], dtype=float)

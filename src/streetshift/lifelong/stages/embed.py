@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from streetshift.gates.receipt import require_passed
-from streetshift.lifelong.data.dataset import Dataset
+from streetshift.lifelong.data.dataset import PhotoDataset
 from streetshift.lifelong.methods.base import OwnBackbone, recipe_for
 from streetshift.runtime.files import atomic, write_json
 from streetshift.runtime.hashing import digest
@@ -29,7 +29,7 @@ WATCHED = Path(".streetshift/backbones")
 
 def run() -> None:
     require_passed("lifelong")
-    settings, dataset = LifelongSettings.load(), Dataset.load()
+    settings, dataset = LifelongSettings.load(), PhotoDataset.load()
     backbones = _checked_backbones(settings)
     with own_share() as share:
         index = embed(dataset.images[share], settings.backbone, Compute.load())

@@ -8,8 +8,8 @@ from itertools import product
 
 from streetshift.errors import UserError
 from streetshift.gates.receipt import require_passed
-from streetshift.lifelong.data.dataset import Dataset
-from streetshift.lifelong.fitting import Fit, Fitted, city_order, run_fits
+from streetshift.lifelong.data.dataset import PhotoDataset
+from streetshift.lifelong.fitting import StreamFit, StreamResults, city_order, run_fits
 from streetshift.lifelong.methods.base import Recipe, recipe_for
 from streetshift.lifelong.methods.hvsp_ll import HvspOptions
 from streetshift.lifelong.paths import PREDICTIONS, TIMINGS
@@ -19,19 +19,21 @@ from streetshift.runtime.hashing import derive_seed
 from streetshift.settings.compute import Compute
 from streetshift.settings.lifelong import ExperimentOptions, LifelongSettings
 
-Experiment = Callable[[Recipe[HvspOptions], Sequence[str], ExperimentOptions], list[Fit]]
+Experiment = Callable[[Recipe[HvspOptions], Sequence[str], ExperimentOptions], list[StreamFit]]
 
 _GRID_AXES = ("equity_weight", "retention_weight", "spread_weight")
 
 
 def run(name: str) -> None:
     require_passed("lifelong")
-    fitted = fit_experiment(name, Dataset.load(), LifelongSettings.load(), Compute.load())
+    fitted = fit_experiment(name, PhotoDataset.load(), LifelongSettings.load(), Compute.load())
     write_csv(TIMINGS / f"{name}.csv", fitted.timings)
     write_parquet(PREDICTIONS / f"{name}.parquet", fitted.predictions)
 
 
-def fit_experiment(name: str, dataset: Dataset, settings: LifelongSettings, compute: Compute) -> Fitted:
+def fit_experiment(
+    name: str, dataset: PhotoDataset, settings: LifelongSettings, compute: Compute
+) -> StreamResults:
     experiments: dict[str, Experiment] = {
         "ablations": ablations,
         "sensitivity": sensitivity,
@@ -44,7 +46,9 @@ def fit_experiment(name: str, dataset: Dataset, settings: LifelongSettings, comp
     return run_fits(name, fits, dataset, compute)
 
 
-def ablations(recipe: Recipe[HvspOptions], order: Sequence[str], options: ExperimentOptions) -> list[Fit]:
+def ablations(
+    recipe: Recipe[HvspOptions], order: Sequence[str], options: ExperimentOptions
+) -> list[StreamFit]:
     anchors = recipe.options.anchors.model_dump()
     variants: dict[str, Mapping[str, object]] = {
         DEFAULT_VARIANT: {},
@@ -57,7 +61,9 @@ def ablations(recipe: Recipe[HvspOptions], order: Sequence[str], options: Experi
     return _variant_fits(recipe, variants, order, options.ablations.seeds)
 
 
-def sensitivity(recipe: Recipe[HvspOptions], order: Sequence[str], options: ExperimentOptions) -> list[Fit]:
+def sensitivity(
+    recipe: Recipe[HvspOptions], order: Sequence[str], options: ExperimentOptions
+) -> list[StreamFit]:
     """A grid over both lambdas at the set beta, and a line over beta at the set lambdas."""
     grid, base = options.sensitivity, recipe.options
     points = [
@@ -70,7 +76,7 @@ def sensitivity(recipe: Recipe[HvspOptions], order: Sequence[str], options: Expe
     return _variant_fits(recipe, variants, order, grid.seeds)
 
 
-def orders(recipe: Recipe[HvspOptions], order: Sequence[str], options: ExperimentOptions) -> list[Fit]:
+def orders(recipe: Recipe[HvspOptions], order: Sequence[str], options: ExperimentOptions) -> list[StreamFit]:
     """The set order and distinct shuffles of it, as far as there are any."""
     shuffler = random.Random(derive_seed("orders"))
     found = [list(order)]
@@ -78,7 +84,7 @@ def orders(recipe: Recipe[HvspOptions], order: Sequence[str], options: Experimen
         if (shuffled := shuffler.sample(order, len(order))) not in found:
             found.append(shuffled)
     seeds = range(options.orders.seeds)
-    return [Fit(recipe, seed, {MAIN: cities}, " > ".join(cities)) for seed in seeds for cities in found]
+    return [StreamFit(recipe, seed, {MAIN: cities}, " > ".join(cities)) for seed in seeds for cities in found]
 
 
 def _variant_fits(
@@ -86,9 +92,11 @@ def _variant_fits(
     variants: Mapping[str, Mapping[str, object]],
     order: Sequence[str],
     seeds: int,
-) -> list[Fit]:
+) -> list[StreamFit]:
     fits = []
     for variant, changes in variants.items():
         options = HvspOptions.parse({**recipe.options.model_dump(), **changes}, "lifelong.method.hvsp_ll")
-        fits += [Fit(replace(recipe, options=options), seed, {MAIN: order}, variant) for seed in range(seeds)]
+        fits += [
+            StreamFit(replace(recipe, options=options), seed, {MAIN: order}, variant) for seed in range(seeds)
+        ]
     return fits

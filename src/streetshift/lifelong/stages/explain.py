@@ -12,7 +12,7 @@ from PIL import Image
 from streetshift.datasets.provenance import synthetic_mark
 from streetshift.errors import UserError
 from streetshift.lifelong.checkpoint import load_learner
-from streetshift.lifelong.data.dataset import Dataset
+from streetshift.lifelong.data.dataset import PhotoDataset
 from streetshift.lifelong.methods.hvsp_ll import HvspLL
 from streetshift.lifelong.paths import METHOD_MODELS, METRICS
 from streetshift.lifelong.results.explanation import Explainer, draw_anchors, draw_photo, patch_in_context
@@ -40,7 +40,7 @@ def run() -> None:
     if "hvsp_ll" in settings.methods:
         learner = load_learner(METHOD_MODELS / "hvsp_ll")
         assert isinstance(learner, HvspLL)
-        made = explain(learner, Dataset.load(), settings.explain, Compute.load())
+        made = explain(learner, PhotoDataset.load(), settings.explain, Compute.load())
     else:
         log.info("Nothing to explain: hvsp_ll is not among lifelong.methods.")
         made = Explanations()
@@ -53,7 +53,7 @@ def run() -> None:
             write_csv(folder / name, table)
 
 
-def explain(learner: HvspLL, dataset: Dataset, settings: Explain, compute: Compute) -> Explanations:
+def explain(learner: HvspLL, dataset: PhotoDataset, settings: Explain, compute: Compute) -> Explanations:
     drawing = _Drawing(learner, dataset, settings, compute)
     drawing.anchors()
     drawing.photos()
@@ -61,7 +61,7 @@ def explain(learner: HvspLL, dataset: Dataset, settings: Explain, compute: Compu
 
 
 class _Drawing:
-    def __init__(self, learner: HvspLL, dataset: Dataset, settings: Explain, compute: Compute) -> None:
+    def __init__(self, learner: HvspLL, dataset: PhotoDataset, settings: Explain, compute: Compute) -> None:
         self.learner, self.dataset, self.settings = learner, dataset, settings
         self.made = Explanations()
         self.embedder = Embedder(learner.recipe.encoding, compute)

@@ -2,7 +2,7 @@
 
 from streetshift.gates.receipt import require_passed
 from streetshift.lifelong.checkpoint import save_learner
-from streetshift.lifelong.data.dataset import Dataset
+from streetshift.lifelong.data.dataset import PhotoDataset
 from streetshift.lifelong.fitting import fit
 from streetshift.lifelong.paths import METHOD_MODELS, PREDICTIONS, TIMINGS
 from streetshift.runtime.files import write_csv, write_parquet
@@ -12,7 +12,7 @@ from streetshift.settings.lifelong import LifelongSettings
 
 def run(method: str) -> None:
     require_passed("lifelong")
-    dataset = Dataset.load()
+    dataset = PhotoDataset.load()
     fitted = fit(method, dataset, LifelongSettings.load(), Compute.load())
 
     facts = {"dimensions": dataset.dimensions, "bounds": dataset.bounds, "synthetic": dataset.synthetic}

@@ -16,7 +16,7 @@ from streetshift.datasets.provenance import synthetic_mark
 from streetshift.errors import UserError
 from streetshift.evaluation.bootstrap import cluster_interval
 from streetshift.gates.receipt import require_passed
-from streetshift.lifelong.data.dataset import Dataset
+from streetshift.lifelong.data.dataset import PhotoDataset
 from streetshift.lifelong.methods.analytic import Analytic
 from streetshift.lifelong.methods.base import Recipe, recipe_for
 from streetshift.lifelong.methods.probe import Probe
@@ -36,7 +36,7 @@ _RESAMPLES = 2000
 
 def run() -> None:
     require_passed("lifelong")
-    settings, dataset = LifelongSettings.load(), Dataset.load()
+    settings, dataset = LifelongSettings.load(), PhotoDataset.load()
     recipes = contenders(recipe_for("probe", settings), recipe_for("analytic", settings))
     table = compare(recipes, dataset, settings.folds, Compute.load())
     write_csv(METRICS / "folds.csv", table)
@@ -44,7 +44,7 @@ def run() -> None:
 
 
 def compare(
-    recipes: dict[str, Recipe[Any]], dataset: Dataset, folds: Folds, compute: Compute
+    recipes: dict[str, Recipe[Any]], dataset: PhotoDataset, folds: Folds, compute: Compute
 ) -> pd.DataFrame:
     """For each recipe: Spearman, worst city, and the gain over the probe with a 95% interval."""
     images = pd.concat([dataset.rows("train"), dataset.rows("val")], ignore_index=True)
@@ -111,7 +111,7 @@ def _summarise(terms: pd.Series, baseline: pd.Series, images: pd.DataFrame) -> d
 
 @dataclass(frozen=True)
 class _CrossValidator:
-    dataset: Dataset
+    dataset: PhotoDataset
     images: pd.DataFrame
     folds: Folds
     compute: Compute

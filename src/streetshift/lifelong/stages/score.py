@@ -3,7 +3,7 @@
 import pandas as pd
 
 from streetshift.datasets.provenance import synthetic_mark
-from streetshift.lifelong.data.dataset import Dataset
+from streetshift.lifelong.data.dataset import PhotoDataset
 from streetshift.lifelong.paths import HEADLINE, METHOD_MODELS, METRICS, PREDICTIONS, VALIDATION_SCORES, VOTES
 from streetshift.lifelong.results.scoring import score, summarise
 from streetshift.runtime.files import atomic, read_json, read_parquet, remove_others, write_csv, write_json
@@ -12,7 +12,7 @@ from streetshift.settings.lifelong import LifelongSettings
 
 
 def run() -> None:
-    settings, dataset = LifelongSettings.load(), Dataset.load()
+    settings, dataset = LifelongSettings.load(), PhotoDataset.load()
     remove_others(PREDICTIONS, [f"{name}.parquet" for name in (*settings.methods, *settings.experiments)])
     remove_others(METHOD_MODELS, settings.methods)
     experiments: dict[str, pd.DataFrame] = {name: _predictions(name) for name in settings.experiments}
@@ -44,7 +44,7 @@ def _predictions(name: str) -> pd.DataFrame:
     return read_parquet(PREDICTIONS / f"{name}.parquet")
 
 
-def _size(method: str, dataset: Dataset) -> dict[str, object]:
+def _size(method: str, dataset: PhotoDataset) -> dict[str, object]:
     model = read_json(METHOD_MODELS / method / "model.json")["description"]
     kept = sum(len(photos) for photos in model["kept_photos"].values())
     return {

@@ -12,11 +12,11 @@ from streetshift.runtime.files import read_json, read_parquet
 from streetshift.spatial.partition import sampling_keys
 from streetshift.tables.preprocessing import Preprocessing, fit_preprocessing
 from streetshift.transfer import paths
-from streetshift.transfer.data.dataset import Dataset
-from streetshift.transfer.fitted import Encoding
+from streetshift.transfer.data.dataset import TableDataset
+from streetshift.transfer.fitted import ColumnEncoding
 from streetshift.transfer.methods.base import Access, FitData, Labelled, Weights
 
-Grant = tuple[Encoding, FitData]
+Grant = tuple[ColumnEncoding, FitData]
 
 
 def local_validation(rows: pd.DataFrame, seed: int, share: float) -> NDArray[np.bool_]:
@@ -47,7 +47,7 @@ class Benchmark:
         self._source: dict[bool, Grant] = {}
 
     @classmethod
-    def load(cls, dataset: Dataset, setting: str, task: str, features: list[str]) -> Self:
+    def load(cls, dataset: TableDataset, setting: str, task: str, features: list[str]) -> Self:
         rows = read_parquet(paths.rows_path(setting), filters=[("partition", "!=", "target_test")])
         return cls(rows, task, features, dataset.context, read_json(paths.preprocessing_path(setting, task)))
 
@@ -105,7 +105,7 @@ class Benchmark:
         labels = train[self._task].dropna()
         if labels.nunique() < 2:
             raise NotEstimable("unavailable: the training labels do not vary")
-        encoding = Encoding(
+        encoding = ColumnEncoding(
             features=self._features,
             context=context,
             preprocessing={name: dict(preprocessing[name]) for name in (*self._features, *context)},
@@ -121,11 +121,11 @@ class Benchmark:
     def _numeric(self) -> bool:
         return bool(self._train[self._task].dtype.kind == "f")
 
-    def _with_valid_labels(self, rows: pd.DataFrame, encoding: Encoding) -> pd.DataFrame:
+    def _with_valid_labels(self, rows: pd.DataFrame, encoding: ColumnEncoding) -> pd.DataFrame:
         labels = rows[self._task]
         return rows[labels.notna() if self._numeric else labels.isin(encoding.classes)]
 
-    def _labelled(self, rows: pd.DataFrame, encoding: Encoding) -> Labelled:
+    def _labelled(self, rows: pd.DataFrame, encoding: ColumnEncoding) -> Labelled:
         inputs = encoding.inputs(rows)
         return Labelled(
             inputs.features,

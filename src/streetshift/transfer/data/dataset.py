@@ -26,7 +26,7 @@ class City(BaseModel, frozen=True):
     reason: str = ""
 
 
-class Dataset(BaseModel, frozen=True):
+class TableDataset(BaseModel, frozen=True):
     synthetic: bool
     features: list[str]
     counts: list[str]

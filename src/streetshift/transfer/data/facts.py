@@ -23,7 +23,7 @@ from streetshift.settings.transfer import PARTITIONS, PRIMARY, SCORED_PARTITIONS
 from streetshift.tables.ids import IdIndex, repeated_ids
 from streetshift.transfer import paths
 from streetshift.transfer.data.corpus import needs_crosswalk
-from streetshift.transfer.data.dataset import COMPOSITE, Dataset
+from streetshift.transfer.data.dataset import COMPOSITE, TableDataset
 
 _PLACEMENT = ("image_id", "city", "partition", "lat", "lon", "sequence_id", "sha256")
 _HELD_OUT = ("source_val", "target_test")
@@ -32,7 +32,7 @@ _SEPARATED = {"source_train": _HELD_OUT, "target_adapt": _HELD_OUT}
 Facts = Iterator[tuple[str, pd.DataFrame]]
 
 
-def gather_facts(settings: TransferSettings, dataset: Dataset) -> dict[str, pd.DataFrame]:
+def gather_facts(settings: TransferSettings, dataset: TableDataset) -> dict[str, pd.DataFrame]:
     """Suite name to its table of facts, over every active setting."""
     tables = defaultdict(list)
     tables["forbidden_features"] = list(_forbidden(settings, dataset))
@@ -53,7 +53,7 @@ def gather_facts(settings: TransferSettings, dataset: Dataset) -> dict[str, pd.D
     return {suite: pd.concat(parts) for suite, parts in tables.items()}
 
 
-def _labelled_at_source(settings: TransferSettings, dataset: Dataset) -> tuple[IdIndex, pd.DataFrame]:
+def _labelled_at_source(settings: TransferSettings, dataset: TableDataset) -> tuple[IdIndex, pd.DataFrame]:
     """The images of every setting, and for each task whether the source gives them a label."""
     ids = pd.Series(dtype="str")
     for setting in settings.partition.active():
@@ -82,7 +82,7 @@ def _labelled_at_source(settings: TransferSettings, dataset: Dataset) -> tuple[I
     return index, pd.DataFrame(labelled)
 
 
-def _forbidden(settings: TransferSettings, dataset: Dataset) -> Iterator[pd.DataFrame]:
+def _forbidden(settings: TransferSettings, dataset: TableDataset) -> Iterator[pd.DataFrame]:
     outcomes = [*settings.tasks, *(task.column for task in settings.tasks.values()), *dataset.tasks]
     vegetation = settings.features.vegetation
     for name, prepared in dataset.tasks.items():
@@ -94,7 +94,9 @@ def _forbidden(settings: TransferSettings, dataset: Dataset) -> Iterator[pd.Data
         yield forbidden_features(context, [*outcomes, *vegetation], "context ")
 
 
-def _split_facts(rows: pd.DataFrame, setting: str, settings: TransferSettings, dataset: Dataset) -> Facts:
+def _split_facts(
+    rows: pd.DataFrame, setting: str, settings: TransferSettings, dataset: TableDataset
+) -> Facts:
     label = f"{setting}: "
     yield "partition_counts", partition_counts(rows, _limits(setting, settings, dataset), label)
     for task in dataset.tasks:
@@ -127,7 +129,7 @@ def _minimum(partition: Partition, setting: str, name: str) -> int:
     return 1 if thinned else int(getattr(partition.minimums, name))
 
 
-def _limits(setting: str, settings: TransferSettings, dataset: Dataset) -> pd.DataFrame:
+def _limits(setting: str, settings: TransferSettings, dataset: TableDataset) -> pd.DataFrame:
     partition = settings.partition
     limits = {}
     for name in PARTITIONS:
@@ -155,7 +157,7 @@ def _label_facts(rows: pd.DataFrame, setting: str, labelled_at_source: pd.DataFr
             )
 
 
-def _source_facts(rows: pd.DataFrame, dataset: Dataset) -> Facts:
+def _source_facts(rows: pd.DataFrame, dataset: TableDataset) -> Facts:
     """Faults of the user's table, which are the same in every setting."""
     yield "city_overlap", city_overlap(rows)
     shuffled = (
@@ -174,7 +176,7 @@ def _source_facts(rows: pd.DataFrame, dataset: Dataset) -> Facts:
         )
 
 
-def _inputs(dataset: Dataset, task: str) -> list[str]:
+def _inputs(dataset: TableDataset, task: str) -> list[str]:
     # A position is not derived from an outcome, however well it predicts one.
     context = [name for name in dataset.context if name != "lat"]
     return [name for name in dict.fromkeys([*dataset.tasks[task].features, *context]) if name != task]
@@ -190,7 +192,7 @@ def _read_rows(numbers: NDArray[np.intp]) -> pd.DataFrame:
     return pa.Table.from_batches(parts).to_pandas().set_axis(numbers)
 
 
-def _feature_facts(setting: str, dataset: Dataset) -> Facts:
+def _feature_facts(setting: str, dataset: TableDataset) -> Facts:
     label, sources = f"{setting}: ", pc.field("partition").isin(PARTITIONS[:2])
     with pq.ParquetFile(paths.rows_path(setting)) as file:
         rows = pa.Table.from_batches(batch.filter(sources) for batch in file.iter_batches()).to_pandas()

@@ -13,7 +13,7 @@ from streetshift.transfer import paths
 from streetshift.transfer.calibration import try_calibration
 from streetshift.transfer.deployment import TransferStudy, deploy, load_fit
 from streetshift.transfer.fitted import TransferModel
-from streetshift.transfer.model import Deployed
+from streetshift.transfer.model import DeployedTransfer
 from streetshift.transfer.results.predictions import Outcome, tabulate, write_run
 from streetshift.transfer.results.scoring import per_city, score_predictions
 
@@ -40,7 +40,7 @@ def run() -> None:
 
 def deploy_best(
     candidates: Iterable[pd.DataFrame], fits: Fits, study: TransferStudy
-) -> tuple[list[Deployed], list[Outcome]]:
+) -> tuple[list[DeployedTransfer], list[Outcome]]:
     """From each method's source-validation predictions, each task's model and its outcome as `best`."""
     scores = pd.concat(score_predictions(predictions)[0] for predictions in candidates)
     test = study.rows[study.rows["partition"] == "target_test"]

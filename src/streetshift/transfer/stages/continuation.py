@@ -8,7 +8,7 @@ from streetshift.gates.receipt import require_passed
 from streetshift.settings.compute import Compute
 from streetshift.settings.transfer import PRIMARY, TransferSettings
 from streetshift.transfer import paths
-from streetshift.transfer.data.dataset import Dataset
+from streetshift.transfer.data.dataset import TableDataset
 from streetshift.transfer.fitting import plan_method, run_fits
 from streetshift.transfer.methods import REGISTRY, network
 from streetshift.transfer.methods.base import Access, method_of
@@ -17,11 +17,13 @@ from streetshift.transfer.results.predictions import Outcome, write_run
 
 def run(parent: str) -> None:
     require_passed("transfer")
-    settings, compute, dataset = TransferSettings.load(), Compute.load(), Dataset.load()
+    settings, compute, dataset = TransferSettings.load(), Compute.load(), TableDataset.load()
     write_run(f"continuation-{parent}", fit(settings, compute, dataset, parent), synthetic=dataset.synthetic)
 
 
-def fit(settings: TransferSettings, compute: Compute, dataset: Dataset, parent: str) -> Sequence[Outcome]:
+def fit(
+    settings: TransferSettings, compute: Compute, dataset: TableDataset, parent: str
+) -> Sequence[Outcome]:
     """Continue each saved model of the method `parent`, in every target city and at every budget."""
     method = method_of(REGISTRY.find(parent))
     if method.predict is not network.predict or method.access is Access.LOCAL:

@@ -5,15 +5,15 @@ from streetshift.runtime.jobs import starting_workers
 from streetshift.settings.compute import Compute
 from streetshift.settings.transfer import TransferSettings
 from streetshift.transfer import paths
-from streetshift.transfer.data.dataset import Dataset
-from streetshift.transfer.fitting import Result, fit_models, plan_method, save_models
+from streetshift.transfer.data.dataset import TableDataset
+from streetshift.transfer.fitting import FitOutcome, fit_models, plan_method, save_models
 from streetshift.transfer.methods import REGISTRY
 from streetshift.transfer.results.predictions import write_predictions, write_run
 
 
 def run(method: str) -> None:
     require_passed("transfer")
-    settings, compute, dataset = TransferSettings.load(), Compute.load(), Dataset.load()
+    settings, compute, dataset = TransferSettings.load(), Compute.load(), TableDataset.load()
     results = fit(settings, compute, dataset, method)
     save_models(method, results)
     write_run(f"primary-{method}", results, synthetic=dataset.synthetic)
@@ -21,7 +21,7 @@ def run(method: str) -> None:
     write_predictions(paths.CANDIDATES / f"{method}.parquet", results, "source_val")
 
 
-def fit(settings: TransferSettings, compute: Compute, dataset: Dataset, method: str) -> list[Result]:
+def fit(settings: TransferSettings, compute: Compute, dataset: TableDataset, method: str) -> list[FitOutcome]:
     # How many fits there are is known only once the method is imported. Most methods have at least these.
     expected = len(settings.tasks) * len(settings.seeds)
     with starting_workers(compute, expected, [__name__, *REGISTRY.find(method).modules]):

@@ -30,7 +30,7 @@ from streetshift.transfer.data.corpus import (
     task_range,
     with_features,
 )
-from streetshift.transfer.data.dataset import COMPOSITE, City, Dataset, PreparedTask
+from streetshift.transfer.data.dataset import COMPOSITE, City, PreparedTask, TableDataset
 from streetshift.transfer.data.fates import (
     EXCLUDED,
     ROLE_PARTITIONS,
@@ -86,7 +86,7 @@ def prepare(settings: TransferSettings, scratch: Path | None = None) -> Iterator
         tasks[COMPOSITE] = PreparedTask(numeric=True, features=others)
 
     known = corpus.rows[list(settings.tasks)].count()
-    dataset = Dataset(
+    dataset = TableDataset(
         synthetic=synthetic,
         features=roles.features,
         counts=roles.counts,
@@ -154,7 +154,7 @@ def _has_composite(corpus: Corpus, partition: pd.Series, settings: Partition) ->
 
 
 def _setting_files(
-    settings: dict[str, pd.DataFrame], source: Descriptors, dataset: Dataset
+    settings: dict[str, pd.DataFrame], source: Descriptors, dataset: TableDataset
 ) -> Iterator[File]:
     columns = list(dict.fromkeys([*dataset.features, *dataset.context]))
     for setting, rows in with_features(settings, source, columns, dataset.counts):

@@ -11,14 +11,14 @@ from streetshift.runtime.shards import is_shard
 from streetshift.settings.compute import Compute
 from streetshift.settings.transfer import PRIMARY, Sensitivity, TransferSettings
 from streetshift.tables.names import matching
-from streetshift.transfer.data.dataset import COMPOSITE, Dataset
+from streetshift.transfer.data.dataset import COMPOSITE, TableDataset
 from streetshift.transfer.fitting import Fit, plan_method, run_fits
 from streetshift.transfer.results.predictions import Outcome, write_run
 
 
 def run(name: Sensitivity) -> None:
     require_passed("transfer")
-    settings, compute, dataset = TransferSettings.load(), Compute.load(), Dataset.load()
+    settings, compute, dataset = TransferSettings.load(), Compute.load(), TableDataset.load()
     outcomes = fit(settings, compute, dataset, name)
     # A shard gets this far only if there was nothing to fit.
     if not is_shard():
@@ -26,7 +26,7 @@ def run(name: Sensitivity) -> None:
 
 
 def fit(
-    settings: TransferSettings, compute: Compute, dataset: Dataset, name: Sensitivity
+    settings: TransferSettings, compute: Compute, dataset: TableDataset, name: Sensitivity
 ) -> Sequence[Outcome]:
     """A sensitivity that does not apply has one outcome, whose status says why."""
     if name not in get_args(Sensitivity):
@@ -47,7 +47,7 @@ class _Planner:
 
     settings: TransferSettings
     compute: Compute
-    dataset: Dataset
+    dataset: TableDataset
 
     def coefficients(self) -> Iterator[Fit]:
         for coefficient in self.settings.sensitivities.coefficients:

@@ -12,7 +12,7 @@ from streetshift.runtime.progress import log, track
 from streetshift.settings.base import Studies
 from streetshift.settings.transfer import PRIMARY, Bootstrap, TransferSettings
 from streetshift.transfer import paths
-from streetshift.transfer.data.dataset import Dataset
+from streetshift.transfer.data.dataset import TableDataset
 from streetshift.transfer.results.predictions import KEYS, read_run
 from streetshift.transfer.results.scoring import Comparisons, per_city, score_predictions
 from streetshift.trust.intervals import trust_summary
@@ -39,7 +39,7 @@ def run() -> None:
                 write_csv(draft / f"{name}.csv", pd.DataFrame(columns=columns))
         write_json(paths.HEADLINE, {})
         return
-    settings, dataset = TransferSettings.load(), Dataset.load()
+    settings, dataset = TransferSettings.load(), TableDataset.load()
     folders = list(_runs(settings))
     runs = ((analysis, *read_run(name)) for analysis, name in track(folders, "Scoring", len(folders)))
     tables, mark = summarise(dataset, runs, settings.bootstrap), synthetic_mark(dataset.synthetic)
@@ -55,7 +55,9 @@ def run() -> None:
         log.info(f"{count} {kind}: see {paths.TABLES / 'fits.csv'}")
 
 
-def summarise(dataset: Dataset, runs: Iterable[SavedRun], bootstrap: Bootstrap) -> dict[str, pd.DataFrame]:
+def summarise(
+    dataset: TableDataset, runs: Iterable[SavedRun], bootstrap: Bootstrap
+) -> dict[str, pd.DataFrame]:
     """Every table of the study, by name. Only one run's predictions need be in memory at a time."""
     records, scores, confusions = _score_runs(runs)
     comparisons = Comparisons(scores, bootstrap)
@@ -97,7 +99,7 @@ def _score_runs(runs: Iterable[SavedRun]) -> tuple[pd.DataFrame, pd.DataFrame, p
     return table, pd.concat(scores, ignore_index=True), pd.concat(confusions, ignore_index=True)
 
 
-def _population_tables(dataset: Dataset) -> dict[str, pd.DataFrame]:
+def _population_tables(dataset: TableDataset) -> dict[str, pd.DataFrame]:
     cities = [
         {"setting": setting, "city": name} | city.model_dump()
         for setting, by_name in dataset.cities.items()
