@@ -199,7 +199,7 @@ class DeployedLifelong:
 
     @classmethod
     def load(cls, folder: Path, trust: Trust = False) -> Self:
-        """It needs `folder` for its ledger and any backbone. `streetshift.load` gives a model that does not."""
+        """It needs `folder` for its ledger and any backbone. A `PhotoModel` does not."""
         learner = load_learner(folder, trust)
         applicability, description, arrays = load_trust(folder, "lifelong", [learner.recipe.method])
         photos = saved_photos(description["sample"], grouped(arrays))
