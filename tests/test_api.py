@@ -126,6 +126,13 @@ def test_save_replaces_only_a_model_and_only_by_force(tables, photos):
         tables.save("out", force=True)
 
 
+def test_force_does_not_delete_a_repository_inside_a_model(tables):
+    tables.save("kept")
+    Path("kept/.git").mkdir()
+    with pytest.raises(UserError, match=r"also holds \.git"):
+        tables.save("kept", force=True)
+
+
 def test_a_model_for_tables_outlives_its_folder(tables, streets, monkeypatch):
     model = load(shutil.copytree(STORED / "direct", "mine"))
     shutil.rmtree("mine")
@@ -204,6 +211,11 @@ def test_photos_come_as_any_collection_of_paths(photos):
     assert mixed["safe"].tolist() == [by_name[PHOTOS[3].name], *by_name]
     assert len(photos.score((STORED / "photos").glob("*.png"))) == len(PHOTOS)
     assert photos.score(pd.Series(PHOTOS[:2], index=[7, 3])).index.tolist() == [7, 3]
+
+
+def test_a_listed_photos_id_is_its_path_as_it_was_given(photos):
+    shutil.copy(STORED / "photos/photo-00.png", "a.png")
+    assert photos.score(["./a.png"])["image_id"].tolist() == ["./a.png"]
 
 
 def test_a_skipped_photo_is_warned_of_and_listed(photos):

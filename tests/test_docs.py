@@ -1,6 +1,7 @@
 """The manual against the product."""
 
 import re
+from importlib import import_module
 
 import geopandas as gpd
 import pandas as pd
@@ -64,3 +65,11 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+
+
+def test_every_import_in_the_manual_works():
+    pages = "".join(page.read_text() for page in [TEMPLATE / "README.md", *DOCS.glob("*.md")])
+    imports = re.findall(r"^from (streetshift\S*) import (.*)", pages, re.MULTILINE)
+    assert imports
+    for module, names in imports:
+        assert set(names.split(", ")) <= set(vars(import_module(module))), module

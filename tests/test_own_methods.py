@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from contextlib import chdir
 from pathlib import Path
 
@@ -30,6 +31,7 @@ from streetshift.settings.whole import check_params
 from streetshift.transfer import paths
 from streetshift.transfer.fitted import TransferModel
 from streetshift.transfer.methods import METHODS
+from streetshift.transfer.results.predictions import read_run
 
 LISTED = {
     "transfer.methods": ["mmd", "neighbours"],
@@ -193,12 +195,53 @@ def test_a_transfer_method_is_fitted_by_workers_scored_and_deployed(project):
     assert nearest == pytest.approx(train["green_view"].iloc[distances.argmin()], rel=1e-5)
 
 
+TYPED = """\
+from __future__ import annotations
+from dataclasses import dataclass
+from enum import Enum
+import numpy as np
+from streetshift.settings.base import Section
+from streetshift.transfer.methods.base import Access, Fitted, Method
+
+class Options(Section):
+    end: End
+
+class End(Enum):
+    LOW = "low"
+    HIGH = "high"
+
+def fit(data, options, run):
+    @dataclass
+    class Guess:
+        value: float
+
+    return Fitted({"value": np.array([Guess(0.75 if options.end is End.HIGH else 0.25).value])})
+
+def predict(weights, inputs):
+    return np.tile(weights["value"], (len(inputs.features), 1))
+
+METHOD = Method(Access.SOURCE, fit, predict, Options)
+"""
+
+
+def test_a_class_of_the_users_file_is_the_same_class_in_a_worker(project):
+    Path("methods/neighbours.py").write_text(TYPED)
+    task = read_params()["transfer"]["tasks"]["green_view"]
+    changes = {"transfer.options.neighbours": {"end": "high"}, "transfer.tasks": {"green_view": task}}
+    change_settings(project, changes | {"compute.workers": 2, "transfer.seeds": [1, 2]})
+    run_stages(project, "demo", "prepare", "gate", "fit neighbours")
+    assert set(read_run("primary-neighbours")[1]["value"]) == {0.75}
+
+
 def test_a_saved_model_runs_its_own_code_only_on_request(project, tmp_path_factory):
     edit("replay", "METHOD =", "open('ran', 'w').close()\nMETHOD =")
+    change_settings(project, {"lifelong.seeds": 2, "compute.workers": 2})
     run_stages(
         project, "demo", "rate", "prepare", "gate", "embed", "fit replay", "score", "select", study="lifelong"
     )
     model = project / "models/lifelong/best"
+    for name in [name for name in sys.modules if name.startswith("own_method_")]:
+        del sys.modules[name]
     with chdir(tmp_path_factory.mktemp("elsewhere")):
         with pytest.raises(UserError, match="--trust-code"):
             load_learner(model)

@@ -200,6 +200,21 @@ def test_absorb_reads_votes_on_only_some_dimensions_in_the_users_words(model, fr
     assert photos_learnt("more")["New"] - photos_learnt("out")["New"] == added > 0
 
 
+def test_votes_that_compare_a_new_city_with_a_known_one_pass_the_gate(survey, model, fresh):
+    rows, known = fresh.reset_index(drop=True), survey[0].head(10)
+    # Every third new photo is compared only with the known city's.
+    within, across = rows[rows.index % 3 > 0], rows[rows.index % 3 == 0]
+    pairs = pd.concat([within.merge(within, how="cross"), across.merge(known, how="cross")])
+    pairs = pairs.query("image_id_x > image_id_y").sample(frac=1, random_state=0)
+    votes = pd.DataFrame({"left": pairs["image_id_x"], "right": pairs["image_id_y"], "dimension": "safe"})
+    Path("new").mkdir()
+    pd.concat([known, rows])[["image_id", "path", "city"]].to_csv("new/manifest.csv", index=False)
+    votes["winner"] = np.where(pairs["safe_x"] > pairs["safe_y"], "left", "right")
+    votes.to_csv("new/votes.csv", index=False)
+    teach("new", model, force=True)
+    assert sides("out", within).notna().all() and sides("out", across).isna().all()
+
+
 def test_old_photos_and_more_under_a_new_name_top_up_the_city_as_the_new_ones_alone_do(model, fresh):
     teach(fresh[:40], model, "first")
     teach(fresh.assign(city="Second try", image_id="x" + fresh["image_id"]), "first", "again")

@@ -180,7 +180,7 @@ def test_adapting_reads_the_citys_features_and_never_its_labels(model, city, met
 def test_calibrate_says_what_it_needs(model, city):
     with pytest.raises(UserError, match="--method dann"):
         model.calibrate(city.drop(columns="green_view"))
-    with pytest.raises(UserError, match="does not adapt"):
+    with pytest.raises(UserError, match="methods that adapt"):
         model.calibrate(city, method="direct")
     with pytest.raises(UserError, match="needs 20 rows"):
         model.calibrate(city[:3], method="coral")

@@ -16,7 +16,7 @@ from streetshift.lifelong.checkpoint import load_learner, save_learner
 from streetshift.lifelong.stages import embed
 from streetshift.settings.compute import Compute
 from streetshift.use.score import score
-from streetshift.vision.backbones.locate import locate
+from streetshift.vision.backbones.locate import _located, locate
 
 STORED = Path(__file__).parents[1] / "stored/version-1"
 # The stored probe was trained on the first commit of this.
@@ -53,7 +53,7 @@ class Hub:
 
     def forget_downloads(self):
         shutil.rmtree(self.cache, ignore_errors=True)
-        locate.cache_clear()
+        _located.cache_clear()
 
 
 @pytest.fixture
@@ -73,9 +73,9 @@ def hub(file_server, workspace, monkeypatch):
     for name, value in (ours | {"HF_HUB_CACHE": str(hub.cache)}).items():
         monkeypatch.setattr(constants, name, value)
     hub.commit(FIRST)
-    locate.cache_clear()
+    _located.cache_clear()
     yield hub
-    locate.cache_clear()
+    _located.cache_clear()
 
 
 @pytest.fixture
@@ -92,7 +92,7 @@ def revision_used_by(model):
 def test_a_model_downloads_its_own_revision_once(hub, model, file_server):
     hub.commit(SECOND, retrain)
     assert locate(NAME).revision == SECOND and revision_used_by(model) == FIRST
-    file_server.sent.clear(), locate.cache_clear()
+    file_server.sent.clear(), _located.cache_clear()
     shutil.rmtree(hub.revisions)
     assert revision_used_by(model) == FIRST and not file_server.sent
 
@@ -125,7 +125,7 @@ def test_version_1s_model_finds_its_weights_in_the_cache_or_says_how_to_fetch_th
 
 def test_a_download_that_was_stopped_is_finished_from_the_same_commit(hub):
     assert not (locate(NAME).folder / "model.safetensors").exists()
-    hub.commit(SECOND, retrain), locate.cache_clear()
+    hub.commit(SECOND, retrain), _located.cache_clear()
     assert locate(NAME).fingerprint == locate(str(STORED / "analytic/backbone")).fingerprint
 
 
@@ -149,7 +149,7 @@ def test_only_the_vision_towers_shards_are_downloaded_and_only_once(hub, file_se
     assert fingerprint == locate(str(published)).fingerprint
     counts = [len(list(folder.glob("*.safetensors"))) for folder in (locate(NAME).folder, published)]
     assert 1 < counts[0] < counts[1]
-    file_server.sent.clear(), locate.cache_clear(), shutil.rmtree(hub.revisions)
+    file_server.sent.clear(), _located.cache_clear(), shutil.rmtree(hub.revisions)
     assert locate(NAME).fingerprint == fingerprint and not file_server.sent
 
 
@@ -165,6 +165,6 @@ def test_a_carried_backbone_may_be_laid_out_anew_but_not_retrained(workspace):
     model = shutil.copytree(STORED / "analytic", workspace / "model")
     configure(model / "backbone")
     assert load_learner(model).cities == ["Synthetic A", "Synthetic B"]
-    retrain(model / "backbone"), locate.cache_clear()
+    retrain(model / "backbone")
     with pytest.raises(UserError, match="its backbone folder has changed"):
         load_learner(model)

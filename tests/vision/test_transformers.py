@@ -172,6 +172,16 @@ def test_shards_are_the_same_backbone(family, tiny, workspace):
     torch.testing.assert_close(features_of(path, sharded.folder), features_of(path, whole.folder))
 
 
+def test_a_folder_that_gets_other_weights_is_another_backbone_at_once(tiny, workspace):
+    photo, folder = noise(workspace / "photo.png", 64, 48), workspace / "changing"
+    for family in ("vit", "clip"):
+        shutil.rmtree(folder, ignore_errors=True)
+        shutil.copytree(tiny(family)[0], folder)
+        found = features_of(photo, folder)["summary"]
+        assert locate(str(folder)).fingerprint == locate(str(tiny(family)[0])).fingerprint
+        assert torch.equal(found, features_of(photo, tiny(family)[0])["summary"])
+
+
 def lose_a_weight(folder):
     weights = load_file(path := folder / "model.safetensors")
     save_file({name: x for name, x in weights.items() if "cls_token" not in name}, path)

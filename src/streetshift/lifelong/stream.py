@@ -112,7 +112,7 @@ def _starting_key(recipe: Recipe[Any], seed: int, compute: Compute) -> str:
     device = pick_device(compute.device)
     arithmetic = [torch.__version__, device.type, str(pick_dtype(device, compute.precision))]
     # Asking for more seeds leaves the finished ones as they are.
-    options = recipe.options.model_dump(exclude={"most_seeds"})
+    options = recipe.options.model_dump(mode="json", exclude={"most_seeds"})
     settings = [recipe.method, recipe.backbone, recipe.training, options]
     return digest(
         code_sha256(recipe.code, __name__),

@@ -22,6 +22,7 @@ from streetshift.runtime.hashing import files_under
 from streetshift.runtime.outputs import Outputs
 from streetshift.runtime.progress import track
 from streetshift.settings.base import read_params
+from streetshift.settings.methods import OWN_METHODS
 
 MANIFEST = "MANIFEST.json"
 
@@ -32,6 +33,7 @@ _RESULTS = {
     "dvc.lock": "hashes of each stage's inputs and outputs",
     FINGERPRINTS.as_posix(): "hashes of each stage's code",
     "expectations": "gate rules",
+    OWN_METHODS.name: "the project's own methods",
     "data/typology_crosswalk.csv": "typology crosswalk",
 }
 _DATA = {"data/prepared": "prepared data", "data/predictions": "predictions", "models": "models"}

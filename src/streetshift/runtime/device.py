@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from threading import RLock
 
 import torch
 from torch import Tensor
 
 from streetshift.errors import UserError
 from streetshift.settings.compute import Precision
+
+_random_state = RLock()
 
 
 def pick_device(name: str) -> torch.device:
@@ -49,9 +52,12 @@ _SHARE_LEFT_FREE = 0.5
 
 @contextmanager
 def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
-    """The block draws from `seed`, on the CPU and on `device`. The caller's random state is put back."""
+    """The block draws from `seed`, on the CPU and on `device`. The caller's random state is put back.
+
+    That state is the whole process's, so threads take turns.
+    """
     gpus = [device] if device and device.type == "cuda" else []
-    with torch.random.fork_rng(devices=gpus):
+    with _random_state, torch.random.fork_rng(devices=gpus):
         # Not torch.manual_seed, which would reach every GPU.
         torch.default_generator.manual_seed(seed)
         for gpu in gpus:

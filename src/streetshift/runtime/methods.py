@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module
 from pathlib import Path
+from threading import RLock
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -22,6 +23,8 @@ SOURCE_FILE = "method.py"
 Trust = bool | Collection["MethodCode"]
 Trial = TypeVar("Trial")
 
+_running = RLock()
+
 
 @dataclass(frozen=True)
 class MethodCode:
@@ -31,7 +34,7 @@ class MethodCode:
     name: str
     source: str | None = None
     # Where the source was read, for tracebacks.
-    file: str = field(default="", compare=False)
+    file: str = field(default=SOURCE_FILE, compare=False)
 
     @property
     def modules(self) -> list[str]:
@@ -42,6 +45,12 @@ class MethodCode:
         if not hasattr(module, "METHOD"):
             raise UserError(f"The file of the method {self.name} must define METHOD.")
         return module.METHOD
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A worker needs the file's classes for what follows in the same pickle, such as the options."""
+        vars(self).update(state)
+        if self.source is not None:
+            _run(self.source, self.file)
 
     def described(self) -> dict[str, str]:
         """For a saved model's description."""
@@ -145,13 +154,16 @@ def code_sha256(method: MethodCode, *modules: str) -> str:
     return text_sha256(listing_with([method], *modules))
 
 
-@cache
 def _run(source: str, file: str) -> ModuleType:
-    """Dataclasses look a module up as it runs. Once it is gone, what it made is pickled by value."""
-    module = ModuleType(f"own_method_{text_sha256(source)[:16]}")
-    sys.modules[module.__name__] = module
-    try:
-        exec(compile(source, file, "exec", dont_inherit=True), vars(module))
-    finally:
-        del sys.modules[module.__name__]
-    return module
+    """Once a process, as an import is, so that each class in the file is one class wherever it is sent."""
+    name = f"own_method_{text_sha256(source)[:16]}"
+    with _running:
+        if name not in sys.modules:
+            module = sys.modules[name] = ModuleType(name)
+            module.__file__ = file
+            try:
+                exec(compile(source, file, "exec", dont_inherit=True), vars(module))
+            except BaseException:
+                del sys.modules[name]
+                raise
+        return sys.modules[name]

@@ -52,9 +52,9 @@ class Outputs:
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             if not all((folder / name).is_file() for name in _MODEL_FILES[:2]):
                 raise UserError(f"{folder} already exists, and is not a model. Choose another name.")
-            if others := [
-                path.name for path in sorted(folder.glob("[!.]*")) if path.name not in _MODEL_FILES
-            ]:
+            # A hidden file is a file browser's note, but a hidden folder may be a repository.
+            entries = (p for p in sorted(folder.iterdir()) if p.is_dir() or not p.name.startswith("."))
+            if others := [path.name for path in entries if path.name not in _MODEL_FILES]:
                 raise UserError(f"{folder} also holds {others[0]}, which would be lost. Choose another name.")
             if not self.force:
                 raise UserError(f"{folder} already exists, and would be lost. {_REMEDY}")

@@ -29,6 +29,8 @@ _OUR_VARIABLES = "STREETSHIFT_"
 # For libraries that are not loaded yet, and so are beyond the reach of `one_thread`.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 _SECONDS_BETWEEN_LOOKS = 0.5
+# Callers at once would put back each other's limits, and not the user's.
+_thread_counts = threading.RLock()
 
 
 def end_with(parent: int) -> None:
@@ -48,7 +50,7 @@ def end_with(parent: int) -> None:
 @contextmanager
 def one_thread() -> Iterator[None]:
     """Threads change the order of floating-point sums, and so would tie results to the core count."""
-    with ExitStack() as stack:
+    with _thread_counts, ExitStack() as stack:
         if torch := sys.modules.get("torch"):
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(1)

@@ -12,6 +12,7 @@ from pydantic import (
 )
 
 from streetshift.settings.base import Name, Section, Switch
+from streetshift.settings.methods import require_options
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 FractionBelowOne = Annotated[float, Field(ge=0, lt=1)]
@@ -122,8 +123,5 @@ class LifelongSettings(Section):
 
     @model_validator(mode="after")
     def _have_options(self) -> Self:
-        if unknown := [name for name in self.methods if name not in self.method]:
-            raise ValueError(
-                f"methods names {unknown[0]}, which is not in method ({', '.join(self.method)})."
-            )
+        require_options(self.methods, self.method, "method")
         return self

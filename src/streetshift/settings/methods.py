@@ -1,5 +1,6 @@
 """A project's own methods."""
 
+from collections.abc import Collection, Iterable
 from pathlib import Path, PurePosixPath
 from typing import Annotated, ClassVar
 
@@ -32,3 +33,11 @@ class OwnMethods(Section):
 
     transfer: Files
     lifelong: Files
+
+
+def require_options(methods: Iterable[str], options: Collection[str], key: str) -> None:
+    for name in (name for name in methods if name not in options):
+        raise ValueError(
+            f"methods names {name}, which is not in {key} ({', '.join(options)}). "
+            f"If it is your own and has no options, add `{name}: {{}}` there."
+        )

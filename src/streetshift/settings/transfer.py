@@ -8,6 +8,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from streetshift.settings.base import Distinct, Name, Section, Share
 from streetshift.settings.columns import Reading
+from streetshift.settings.methods import require_options
 
 
 class Architecture(Section):
@@ -165,7 +166,7 @@ class TransferSettings(Section):
 
     @model_validator(mode="after")
     def _analyses_have_their_methods(self) -> Self:
-        _require_among("methods", self.methods, "options", self.options)
+        require_options(self.methods, self.options, "options")
         _require_among("continuation.parents", self.continuation.parents, "methods", self.methods)
         if self.partition.further:
             _require_among("further_methods", self.further_methods, "methods", self.methods)

@@ -21,7 +21,14 @@ from streetshift.lifelong.data.dataset import PhotoDataset
 from streetshift.lifelong.data.examples import Examples, labelled
 from streetshift.lifelong.data.facts import gather_facts, leakage
 from streetshift.lifelong.data.inspection import inspect_photos, with_copy_groups
-from streetshift.lifelong.data.labels import Rated, check_within_bounds, rate
+from streetshift.lifelong.data.labels import (
+    Rated,
+    check_within_bounds,
+    rate,
+    rate_images,
+    rated_dimensions,
+    with_ratings,
+)
 from streetshift.lifelong.data.population import Prepared, Splitter, describe_fates, prepare
 from streetshift.lifelong.data.ratings import RATING_BOUNDS, describe_votes
 from streetshift.lifelong.fitting import embedded, turn_of
@@ -255,9 +262,9 @@ def _prepare(
     repeated = seen["met_as"].notna() | seen["copy_group"].isin(seen["copy_group"][known].dropna())
     batch, parts = _Batch(images, rated.votes, inspected), []
     if known.any():
-        parts.append(_top_up(batch.where(known), settings, model, seen[known], force, tell))
+        parts.append(_top_up(batch.where(known, settings), settings, model, seen[known], force, tell))
     if (fresh := ~known & ~repeated).any():
-        parts.append(_new_cities(batch.where(fresh), settings, tell))
+        parts.append(_new_cities(batch.where(fresh, settings), settings, tell))
 
     strays = images.loc[~known & repeated, ["city"]].assign(partition=None, reason=REPEAT)
     lines = [f"{name} is taken to be {city}" for name, city in names.items() if name != city]
@@ -285,12 +292,16 @@ class _Batch:
     votes: pd.DataFrame
     inspected: pd.DataFrame
 
-    def where(self, which: pd.Series) -> "_Batch":
+    def where(self, which: pd.Series, settings: PhotoSettings) -> "_Batch":
         if which.all():
             return self
-        ids = self.images["image_id"][which]
-        between = self.votes["left"].isin(ids) & self.votes["right"].isin(ids)
-        return _Batch(self.images[which], self.votes[between], with_copy_groups(self.inspected[which]))
+        images, names = self.images[which], rated_dimensions(self.images, settings)
+        votes = self.votes[self.votes[["left", "right"]].isin(set(images["image_id"])).all(axis=1)]
+        if names and not settings.split.rate_first:
+            # Each side is rated from these votes alone, and the gate holds its labels to these ratings.
+            ratings = rate_images(images, votes[votes["dimension"].isin(names)], settings.ratings)
+            images = with_ratings(images, which[which], ratings, names)
+        return _Batch(images, votes, with_copy_groups(self.inspected[which]))
 
     def prepare(self, settings: PhotoSettings, split: Splitter | None = None) -> Prepared:
         return prepare(self.images, self.votes, settings, split, self.inspected)

@@ -134,7 +134,8 @@ def _adapt(
     method = method_of(REGISTRY.find(name)) if name in METHODS else None
     if method is None or method.access not in (Access.POOL, Access.POOL_AND_CONTEXT):
         raise UserError(
-            f"{name} does not adapt to a city. Use dann, moment_alignment, conditional_adapter or coral."
+            f"{name} is not one of streetshift's methods that adapt to a city. "
+            "Use dann, moment_alignment, conditional_adapter or coral."
         )
     study = deployed.facts["study"]
     context = study["context"] if method.access is Access.POOL_AND_CONTEXT else []

@@ -35,7 +35,7 @@ def as_path(rows: Rows) -> Path | pd.DataFrame:
     return Path(rows).expanduser() if isinstance(rows, str | os.PathLike) else rows
 
 
-def as_source(given: Sources) -> Path | pd.DataFrame | list[Path]:
+def as_source(given: Sources) -> Path | pd.DataFrame | list[str]:
     if isinstance(given, str | os.PathLike | pd.DataFrame):
         return as_path(given)
     items = list(given) if isinstance(given, Iterable) and not isinstance(given, Mapping) else [given]
@@ -43,7 +43,7 @@ def as_source(given: Sources) -> Path | pd.DataFrame | list[Path]:
         raise UserError(f"Give a path, a list of paths or a DataFrame; found {type(odd[0]).__name__}.")
     if not items:
         raise UserError("The list of paths is empty.")
-    return [Path(item).expanduser() for item in items]
+    return [os.fspath(item) for item in items]
 
 
 def open_table(given: Sources, outcomes: Sequence[str] = (), reading: Reading = AS_SAVED) -> Table:

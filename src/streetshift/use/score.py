@@ -105,13 +105,12 @@ def _none_scored(skipped: pd.DataFrame) -> UserError:
     return UserError(f"No photo could be scored. The first: {skipped['reason'].iloc[0]}")
 
 
-def _list_photos(photos: Path | pd.DataFrame | list[Path], reading: Reading) -> pd.DataFrame:
+def _list_photos(photos: Path | pd.DataFrame | list[str], reading: Reading) -> pd.DataFrame:
     """`image_id`, the position, and a `path`, or else the `reason` for skipping the row."""
     if isinstance(photos, list):
-        entries = [entry for path in photos for entry in (_walk(path) if path.is_dir() else [(path, None)])]
-        if not entries:
+        if not (entries := [row for given in photos for row in _rows_of(given)]):
             raise UserError(f"{photos[0]} holds no photo.")
-        return pd.DataFrame([_file_row(str(path), path, reason) for path, reason in entries])
+        return pd.DataFrame(entries)
     if isinstance(photos, Path) and photos.is_dir():
         found = [(path.relative_to(photos).as_posix(), path, reason) for path, reason in _walk(photos)]
         if not found:
@@ -133,6 +132,13 @@ def _list_photos(photos: Path | pd.DataFrame | list[Path], reading: Reading) -> 
     rows["image_id"] = given_ids(table, table.cells[key], rows["image_id"]) if key else paths
     folder = (photos.parent if isinstance(photos, Path) else Path()).absolute()
     return rows.assign(path=[str(folder / path) for path in paths], reason=None).drop_duplicates()
+
+
+def _rows_of(given: str) -> list[dict[str, object]]:
+    """A photo's id is its path just as it was given, so that results join to the user's list."""
+    if (path := Path(given).expanduser()).is_dir():
+        return [_file_row(str(photo), photo, reason) for photo, reason in _walk(path)]
+    return [_file_row(given, path, None)]
 
 
 def _is_photo(path: Path) -> bool:

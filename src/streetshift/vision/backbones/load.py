@@ -10,7 +10,7 @@ from streetshift.vision.backbones.base import Backbone, Tail
 from streetshift.vision.backbones.dinov2 import Dinov2
 from streetshift.vision.backbones.files import ModelFiles
 from streetshift.vision.backbones.hierarchical import ResNet, Swin
-from streetshift.vision.backbones.locate import locate
+from streetshift.vision.backbones.locate import Pretrained, locate
 from streetshift.vision.backbones.transformer import Transformer
 
 _FAMILIES: dict[str, Callable[[ModelFiles, int], Backbone]] = {
@@ -20,18 +20,16 @@ _FAMILIES: dict[str, Callable[[ModelFiles, int], Backbone]] = {
 }
 
 
-@lru_cache(maxsize=2)
 def load_backbone(name: str, trainable_blocks: int) -> Backbone:
     """A frozen backbone that gradients can pass through, shared within the process."""
-    return _read(name, trainable_blocks)
+    return _for_training(locate(name), trainable_blocks)
 
 
-@lru_cache(maxsize=1)
 def inference_backbone(
     name: str, trainable_blocks: int, device: torch.device, dtype: torch.dtype
 ) -> Backbone:
     """A backbone that only embeds, shared within the process."""
-    return _read(name, trainable_blocks).for_inference(device, dtype)
+    return _for_inference(locate(name), trainable_blocks, device, dtype)
 
 
 def trainable_tail(name: str, trainable_blocks: int) -> Tail:
@@ -39,8 +37,17 @@ def trainable_tail(name: str, trainable_blocks: int) -> Tail:
     return copy.deepcopy(load_backbone(name, trainable_blocks).tail()).requires_grad_(True)
 
 
-def _read(name: str, trainable_blocks: int) -> Backbone:
-    found = locate(name)
+@lru_cache(maxsize=2)
+def _for_training(found: Pretrained, trainable_blocks: int) -> Backbone:
+    return _read(found, trainable_blocks)
+
+
+@lru_cache(maxsize=1)
+def _for_inference(found: Pretrained, blocks: int, device: torch.device, dtype: torch.dtype) -> Backbone:
+    return _read(found, blocks).for_inference(device, dtype)
+
+
+def _read(found: Pretrained, trainable_blocks: int) -> Backbone:
     with found.files.reading():
         backbone = _FAMILIES.get(found.family, Transformer.load)(found.files, trainable_blocks)
     return backbone.eval().requires_grad_(False)

@@ -125,9 +125,16 @@ class Pretrained:
         return "".join(file_sha256(self.folder / name) for name in self.files.weight_files)
 
 
-@cache
 def locate(name: str) -> Pretrained:
     """The network is contacted only if `name` is neither a folder nor already downloaded."""
+    # While a program runs, a name can come to mean another folder, and a folder to hold other files.
+    files = [path for path in Path(name).glob("*") if path.suffix in (".json", ".safetensors")]
+    statuses = (path.stat() for path in sorted(files) if path.is_file())
+    return _located(name, tuple((s.st_dev, s.st_ino, s.st_size, s.st_ctime_ns) for s in statuses))
+
+
+@cache
+def _located(name: str, version: object) -> Pretrained:
     return Pretrained(name)
 
 

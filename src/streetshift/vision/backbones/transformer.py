@@ -33,8 +33,6 @@ _INESSENTIAL = (
 )
 # Between blocks, a few channels can be far larger than any output, and the cache holds nothing over 65,504.
 _STATE_SCALE = 64
-# Photos are framed in threads, any of which may be the first to ask for a patch's size.
-_GLOBAL_STATE = threading.RLock()
 
 
 class Transformer(Backbone):
@@ -268,7 +266,8 @@ def _without_pooler(kind: Any) -> dict[str, bool]:
 @contextmanager
 def _quietly() -> Iterator[Any]:
     """transformers, with no progress bar and no report of unused weights. Global state is put back."""
-    with _GLOBAL_STATE, seeded(0):
+    # Photos are framed in threads, which `seeded` also makes take turns.
+    with seeded(0):
         import transformers
 
         logging = transformers.logging
