@@ -93,7 +93,7 @@ class Network:
             return latent
         scale, shift = self._linear("conditioner", context).chunk(2, dim=1)
         # latent * (1 + scale) + shift, without rounding a small scale away in bfloat16.
-        return latent + shift + latent * scale
+        return torch.addcmul(latent + shift, latent, scale)
 
     def head(self, latent: Tensor) -> Tensor:
         """One column of standardised values, or one of logits a class."""
@@ -110,7 +110,7 @@ class Network:
 
     def _linear(self, layer: str, inputs: Tensor) -> Tensor:
         weight, bias = self.tensors[f"{layer}.weight"].to(inputs.dtype), self.tensors.get(f"{layer}.bias")
-        if weight.dtype == torch.bfloat16 and weight.shape[1] % 16:
-            # bfloat16 products of an awkward width are slow. In this layout, the gradient's is the units'.
+        if weight.shape[1] % 16:
+            # Products of an awkward width are slow. In this layout, the gradient's is the units'.
             weight = weight.t().contiguous().t()
         return functional.linear(inputs, weight, None if bias is None else bias.to(inputs.dtype))
