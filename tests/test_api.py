@@ -25,6 +25,7 @@ from streetshift.lifelong.model import DeployedLifelong
 from streetshift.runtime import jobs
 from streetshift.runtime.methods import MethodCode
 from streetshift.use import score as scoring
+from streetshift.vision.backbones.files import ModelFiles
 from streetshift.vision.embedding import Embedder
 
 STORED = Path(__file__).parent / "stored/version-1"
@@ -171,7 +172,7 @@ def test_a_few_photos_start_no_worker_and_a_second_call_reads_no_model(monkeypat
     monkeypatch.delattr(jobs, "Parallel")
     monkeypatch.delattr(DeployedLifelong, "load")
     first = model.score(PHOTOS)
-    shutil.rmtree(model._own_files.path)
+    monkeypatch.delattr(ModelFiles, "weights")
     assert model.score(PHOTOS).equals(first)
 
 

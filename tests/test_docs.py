@@ -53,7 +53,7 @@ def test_every_command_and_section_of_settings_is_listed():
     assert set(re.findall(r"`(.*?)`", tables)) - {"dvc repro", PARAMS.name} == names_of(
         typer.main.get_command(app)
     )
-    listed = re.findall(r"^\| `([a-z]+)` \|", (DOCS / "settings.md").read_text(), re.MULTILINE)
+    listed = re.findall(r"^\| `([a-z_]+)` \|", (DOCS / "settings.md").read_text(), re.MULTILINE)
     assert set(listed) == set(read_params(TEMPLATE / PARAMS))
 
 

@@ -1,6 +1,6 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -193,6 +193,8 @@ def test_embedding_stops_at_once_if_the_disk_cannot_hold_it(embedder, drawn, mon
 
 def test_two_runs_at_once_embed_and_store_each_photo_once(embedder, drawn, monkeypatch):
     both_began, embedded, fill, frame = Barrier(2), [], Embedder._fill, Embedder.frame
+    # The threads stand for processes, which would not take turns.
+    monkeypatch.setattr("streetshift.runtime.jobs.one_thread", nullcontext)
     monkeypatch.setattr(Embedder, "_fill", lambda *a: (both_began.wait(30), fill(*a)))
     monkeypatch.setattr(Embedder, "frame", lambda *a: (embedded.append(a[1]), frame(*a))[1])
     with ThreadPoolExecutor(2) as runs:
