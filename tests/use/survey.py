@@ -2,12 +2,15 @@
 
 from contextlib import chdir
 from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from PIL import Image
 from projects import make_project
 
+from streetshift.lifelong.model import DeployedLifelong
+from streetshift.runtime.hashing import file_sha256
 from streetshift.settings.compute import Compute
 
 ONE_WORKER = Compute(device="cpu", precision="float32", workers=1)
@@ -53,3 +56,13 @@ def train(root, survey, method, cities, compute=ONE_WORKER):
         for stage, *arguments in (["rate"], ["prepare"], ["gate"], ["fit", method], ["score"], ["select"]):
             import_module(f"streetshift.lifelong.stages.{stage}").run(*arguments)
     return root / "models/lifelong/best"
+
+
+def sides(model, rows):
+    """Each row's partition, by the model's record."""
+    recorded = DeployedLifelong.load(Path(model)).ledger.photos.set_index("sha256")
+    return rows["path"].map(Path).map(file_sha256).map(recorded["partition"])
+
+
+def card_of(model):
+    return Path(model, "MODEL_CARD.md").read_text()

@@ -1,4 +1,4 @@
-"""absorb and the model card, with a tiny backbone of random weights."""
+"""absorb, with a tiny backbone of random weights."""
 
 import re
 import shutil
@@ -13,14 +13,13 @@ import pytest
 import torch
 from PIL import Image
 from typer.testing import CliRunner
-from use.survey import ONE_WORKER, rated_streets, train
+from use.survey import ONE_WORKER, card_of, rated_streets, sides, train
 
 from streetshift.cli import app
 from streetshift.errors import UserError
 from streetshift.lifelong.ledger import Ledger
 from streetshift.lifelong.methods.probe import Statistics
 from streetshift.lifelong.model import DeployedLifelong
-from streetshift.lifelong.results.exam import Exam
 from streetshift.runtime.hashing import file_sha256, files_under
 from streetshift.use.absorb import absorb
 from streetshift.use.repeats import TopUp
@@ -52,21 +51,11 @@ def saved_bytes(model, folder):
     return {path.relative_to(folder): path.read_bytes() for path in files_under([folder])}
 
 
-def sides(model, rows):
-    """Each row's partition, by the model's record."""
-    recorded = DeployedLifelong.load(Path(model)).ledger.photos.set_index("sha256")
-    return rows["path"].map(Path).map(file_sha256).map(recorded["partition"])
-
-
 def photos_learnt(model):
     """By the sums in the ridge itself."""
     learner = DeployedLifelong.load(Path(model)).learner
     counts = [round(Statistics(*city.get()).centred()[2]) for city in learner.by_city]
     return dict(zip(learner.cities, counts, strict=True))
-
-
-def card_of(model):
-    return Path(model, "MODEL_CARD.md").read_text()
 
 
 @pytest.mark.parametrize(("method", "precision"), [("hvsp_ll", "bfloat16"), ("analytic", "float32")])
@@ -145,31 +134,6 @@ def test_removing_a_city_leaves_nothing_of_it(survey, model, tmp_path):
     assert not any('"C"' in path.read_text() for path in Path("without").rglob("model.json"))
     card = card_of("without")
     assert not re.search(r"\bC\b", card) and "this model |" not in card and "2 of these 2 scores date" in card
-
-
-def test_the_card_opens_with_the_test_and_unseen_scores_lowest_first(model):
-    metrics = model.parents[2] / "metrics/lifelong"
-    test, unseen = (pd.read_csv(metrics / f"{name}.csv")["spearman"][0] for name in ("methods", "held_out"))
-    first_section = card_of(model).split("## ")[1]
-    lines = [line for line in first_section.splitlines() if line.startswith("- ")]
-    expected = sorted([(test, "On the test photos"), (unseen, "had not learnt")])
-    for line, (figure, words) in zip(lines, expected, strict=True):
-        assert words in line and f"**{figure:.3f}**" in line
-
-
-def test_the_card_gives_both_correlations_between_dimensions_and_calls_chance_by_its_name(survey, tmp_path):
-    random = np.random.default_rng(0)
-    noise = random.uniform(1, 9, (2, 150))
-    rows = survey[0].assign(safe=noise[0], lively=0.6 * noise[0] + 0.4 * noise[1])
-    model = train(tmp_path, (rows, survey[1]), "probe", ["A"])
-    validation = rows[sides(model, rows) == "val"]
-    scores = score(validation, model, ONE_WORKER).scores
-    given = re.search(r"\| safe and lively \| (\S+) \| (\S+) \|", card_of(model)).groups()
-    expected = [table["safe"].corr(table["lively"]) for table in (scores, validation)]
-    assert list(map(float, given)) == pytest.approx(expected, abs=0.002)
-    assert "cannot be told from chance" in card_of(model) and "nothing is known of how it does" in card_of(
-        model
-    )
 
 
 def test_after_absorbing_the_card_has_the_new_citys_scores_and_dates_the_others(model, fresh):
@@ -362,23 +326,6 @@ def test_a_model_that_got_worse_in_its_earlier_cities_is_written_only_by_force(m
     assert not Path("out").exists()
     table = teach(mismatched, model, force=True).set_index("city")
     assert (table["error_after"] > table["error_before"])[:3].all()
-
-
-def test_noise_is_seldom_called_worse_but_a_loss_of_rank_or_of_level_alone_is():
-    random, cities = np.random.default_rng(0), np.repeat(list("ABCD"), 50)
-    labels = random.normal(0.5, 0.1, (200, 1))
-    exam = Exam.of(cities, labels, {"dimensions": ["safe"], "bounds": {"safe": [0, 10]}})
-
-    def a_model():
-        return labels + random.normal(0, 0.1, labels.shape)
-
-    assert sum(bool(exam.setbacks(a_model(), a_model(), list("ABC"))) for _ in range(40)) <= 4
-    scores = a_model()
-    (shifted,) = exam.setbacks(scores, scores + 0.12 * (cities == "D")[:, None], list("ABC"))
-    assert re.fullmatch("its error rose from .* in D", shifted)
-    flattened = exam.setbacks(scores, 0.5 + random.normal(0, 0.001, labels.shape), list("ABC"))
-    assert re.fullmatch(r"its Spearman correlation fell from 0\.[67]\d to .* earlier cities", flattened[0])
-    assert not any("error" in setback for setback in flattened)
 
 
 def test_only_force_replaces_a_model_and_nothing_replaces_the_one_that_is_taught(model, fresh):
