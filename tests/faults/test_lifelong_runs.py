@@ -19,7 +19,6 @@ from streetshift.project.repository import changed_stages
 from streetshift.project.snapshots import ingest_data
 from streetshift.runtime.files import WORK, read_json
 from streetshift.runtime.hashing import file_sha256
-from streetshift.vision.backbones.locate import _located
 
 SETTINGS = TINY_LIFELONG | {"lifelong.backbone.name": "../tiny-backbone"}
 del SETTINGS["photos.bounds"]
@@ -112,7 +111,6 @@ def test_new_weights_in_a_folder_rerun_the_fits_that_use_them_and_no_others(phot
         assert fitted_on("probe") == before != fitted_on("dualprompt") and changed_stages(*stages) == []
         retrain(shared)
         assert changed_stages(*stages) == ["lifelong_embed@main"]
-        _located.cache_clear()
         run_stages(project, "embed", study="lifelong")
         assert "lifelong_fit@main-probe" in changed_stages(*stages)
 

@@ -1,7 +1,7 @@
 """Reading params.yaml into typed sections."""
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
@@ -63,6 +63,15 @@ class Section(BaseModel):
             return cls.model_validate(values)
         except ValidationError as error:
             raise UserError(f"{PARAMS}: {_explain(error, key)}") from error
+
+
+def require_among(
+    key: str, items: Iterable[str], other_key: str, others: Collection[str], remedy: str = ""
+) -> None:
+    """For a validator. In `remedy`, `{name}` is the item that `others` lacks."""
+    if unknown := [item for item in items if item not in others]:
+        fault = f"{key} names {unknown[0]}, which is not in {other_key} ({', '.join(others)})."
+        raise ValueError(f"{fault} {remedy.format(name=unknown[0])}".rstrip())
 
 
 def unknown_key(key: str, candidates: list[str]) -> str:

@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar
 
 from pydantic import AfterValidator
 
-from streetshift.settings.base import Name, Section
+from streetshift.settings.base import Name, Section, require_among
 
 # DVC watches this folder. A stage cannot depend on a file that a setting may or may not name.
 OWN_METHODS = Path("methods")
@@ -36,8 +36,5 @@ class OwnMethods(Section):
 
 
 def require_options(methods: Iterable[str], options: Collection[str], key: str) -> None:
-    for name in (name for name in methods if name not in options):
-        raise ValueError(
-            f"methods names {name}, which is not in {key} ({', '.join(options)}). "
-            f"If it is your own and has no options, add `{name}: {{}}` there."
-        )
+    remedy = "If it is your own and has no options, add `{name}: {{}}` there."
+    require_among("methods", methods, key, options, remedy)

@@ -1,12 +1,11 @@
 """Settings of the cross-city transfer study."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from streetshift.settings.base import Distinct, Name, Section, Share
+from streetshift.settings.base import Distinct, Name, Section, Share, require_among
 from streetshift.settings.columns import Reading
 from streetshift.settings.methods import require_options
 
@@ -34,11 +33,6 @@ SCORED_PARTITIONS = ("source_train", "source_val", "target_test")
 
 Kind = Literal["regression", "classification"]
 Sensitivity = Literal["coefficients", "zero_alignment", "short_budgets", "vegetation", "composite"]
-
-
-def _require_among(key: str, items: Iterable[str], other_key: str, others: Iterable[str]) -> None:
-    if unknown := [item for item in items if item not in others]:
-        raise ValueError(f"{key} names {unknown[0]}, which is not in {other_key} ({', '.join(others)}).")
 
 
 class Demo(Section):
@@ -104,7 +98,7 @@ class Partition(Section):
         if PRIMARY not in self.settings:
             raise ValueError(f"settings needs one named {PRIMARY}.")
         others = [name for name in self.settings if name != PRIMARY]
-        _require_among("further", self.further, "the other settings", others)
+        require_among("further", self.further, "the other settings", others)
         for name in PARTITIONS:
             if getattr(self.caps, name) < getattr(self.minimums, name):
                 raise ValueError(f"caps.{name} is below minimums.{name}.")
@@ -167,9 +161,9 @@ class TransferSettings(Section):
     @model_validator(mode="after")
     def _analyses_have_their_methods(self) -> Self:
         require_options(self.methods, self.options, "options")
-        _require_among("continuation.parents", self.continuation.parents, "methods", self.methods)
+        require_among("continuation.parents", self.continuation.parents, "methods", self.methods)
         if self.partition.further:
-            _require_among("further_methods", self.further_methods, "methods", self.methods)
+            require_among("further_methods", self.further_methods, "methods", self.methods)
         if self.sensitivities.run:
-            _require_among("sensitivities.methods", self.sensitivities.methods, "methods", self.methods)
+            require_among("sensitivities.methods", self.sensitivities.methods, "methods", self.methods)
         return self
